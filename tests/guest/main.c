@@ -16,6 +16,7 @@ static const struct {
 	{ "bench", workload_bench, "[--call NAME] [--count N] [--rounds N] [--cpu N]" },
 	{ "sleep", workload_sleep, "[--ms N] [--count N]" },
 	{ "sleepers", workload_sleepers, "[--ms N] [--count N]" },
+	{ "hog", workload_hog, "[--ms N]" },
 	{ "open", workload_open, "FILE..." },
 	{ "hackbench", workload_hackbench, "[--groups N] [--count N]" },
 	{ "kexec", workload_kexec, "now|on-panic KERNEL INITRD COMMAND-LINE" },

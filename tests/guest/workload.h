@@ -26,6 +26,7 @@ void workload_calls(const struct options *options);
 void workload_bench(const struct options *options);
 void workload_sleep(const struct options *options);
 void workload_sleepers(const struct options *options);
+void workload_hog(const struct options *options);
 void workload_open(const struct options *options);
 void workload_hackbench(const struct options *options);
 void workload_kexec(const struct options *options);

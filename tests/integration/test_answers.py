@@ -18,7 +18,7 @@ TRACING = "/sys/kernel/tracing"
 
 @pytest.fixture(scope="module")
 def guest(kernel):
-    with rig.LaunchedGuest(kernel, socket=True, env=rig.for_mass_patching(kernel)) as guest:
+    with rig.LaunchedGuest(kernel, socket=True) as guest:
         guest.vmm.client().call("status")
         guest.out("true")
         yield guest

@@ -15,7 +15,7 @@ HOTPLUG = "for on in 0 1; do echo $on >/sys/devices/system/cpu/cpu1/online || ex
 @pytest.fixture(scope="module")
 def guest(kernel):
     with rig.LaunchedGuest(kernel, "-o", os.devnull, "--format", "folded", socket=True,
-                           output=False, env=rig.for_mass_patching(kernel)) as guest:
+                           output=False) as guest:
         guest.out("true")
         yield guest
         assert guest.power_off() == 0

@@ -2,8 +2,7 @@
 
 from .control import Client, RpcError
 from .guest import Guest, GuestLost, log_problems
-from .kernels import (ALL, FLAVOURS, ONE_PER_CPU, Kernel, all_kernels, each_cpu, for_mass_patching,
-                      on_kernels, qemu10)
+from .kernels import ALL, FLAVOURS, ONE_PER_CPU, Kernel, all_kernels, each_cpu, on_kernels, qemu10
 from .kvm import KVM_HOST, KvmGuest, kvm_host
 from .process import BUILD, CHECKOUT, DEADLINE, Process, RigError, wait_until
 from .qemu import Monitor, PlainGuest, debian_guest
@@ -13,6 +12,6 @@ __all__ = [
     "ALL", "BUILD", "CHECKOUT", "Client", "DEADLINE", "FLAVOURS", "Guest", "GuestLost", "KVM_HOST",
     "Kernel", "KvmGuest", "LaunchedGuest", "Monitor", "ONE_PER_CPU", "PlainGuest", "Process",
     "RigError", "RpcError", "VMM", "VMMCTL", "Vmm", "all_kernels", "debian_guest", "each_cpu",
-    "for_mass_patching", "kvm_host", "log_problems", "of_type", "on_kernels", "parse_jsonl",
+    "kvm_host", "log_problems", "of_type", "on_kernels", "parse_jsonl",
     "qemu10", "read_jsonl", "run", "wait_until",
 ]

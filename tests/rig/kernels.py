@@ -59,15 +59,6 @@ def qemu10():
     return {"PATH": f"{emulator.ensure()}:{os.environ['PATH']}"}
 
 
-def for_mass_patching(kernel):
-    """An `env` for a guest that is to patch every function or tracepoint itself.
-
-    QEMU 7.2 can miss a write to code that another vCPU is translating. An x86-64 kernel then meets
-    its own short-lived int3 for ever, with or without vmm.
-    """
-    return qemu10() if kernel.arch == "x86_64" else None
-
-
 def firmware(kernel):
     """QEMU's arguments. With the OpenSBI of 7.2, a riscv64 boot on two vCPUs may hang, rarely."""
     return ["-bios", emulator.opensbi()] if kernel.arch == "riscv64" else []

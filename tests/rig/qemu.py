@@ -7,7 +7,7 @@ from guest_images import initramfs, rootdisk
 
 from .control import Connection
 from .guest import Guest, GuestLost
-from .kernels import firmware
+from .kernels import firmware, qemu10
 from .process import DEADLINE, Process, RigError, wait_until
 from .vmm import Vmm
 
@@ -55,12 +55,15 @@ class PlainGuest(Guest):
     """Boots to a shell. `qmp` is the socket for vmm; `monitor` is a second one for the test.
 
     `qemu` holds further arguments, `disks` raw images (vda onwards), and `env` may be qemu10().
+    That is the default for x86-64 with several vCPUs, which QEMU 7.2 can crash with no tracer.
     """
 
     def __init__(self, kernel, *, append="", cpus=2, memory="1G", cpu=None, machine=None,
                  kpti=False, disks=(), qemu=(), env=None, wait=True):
         super().__init__(kernel, len(disks))
         program, usual_machine, usual_cpu, console = MACHINES[kernel.arch]
+        if env is None and kernel.arch == "x86_64" and cpus > 1:
+            env = qemu10()
         self.qmp = self.folder / "qmp"
         self.monitor = None
         self._attached = []

@@ -100,9 +100,9 @@ static void check_command(char *const *arguments, bool kvm, const char *wanted,
 	struct command command = { 0 };
 	AUTO_BUFFER line = { 0 };
 
-	assert_int_equal(
-		command_build(&command, &config, &arch_arm64, &(struct command_files){ 0 }, kvm),
-		0);
+	assert_int_equal(command_build(&command, &config, &arch_arm64, &(struct command_files){ 0 },
+				       kvm ? ACCELERATOR_KVM : ACCELERATOR_EMULATION),
+			 0);
 	for (char **word = command.items; *word; word++)
 		buffer_printf(&line, "%s ", *word);
 	assert_non_null(strstr(buffer_text(&line), wanted));

@@ -17,6 +17,7 @@ enum error_kind {
 	ERROR_BUSY, /* not now, or someone else holds it */
 	ERROR_GUEST_GONE, /* the guest ended or rebooted meanwhile */
 	ERROR_INTERRUPTED, /* a signal or a deadline ended the wait */
+	ERROR_STUCK, /* the guest seems to be hung */
 };
 
 void error_record(enum error_kind kind, int number, const char *format, ...) PRINTF_LIKE(3, 4);

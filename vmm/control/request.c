@@ -38,6 +38,7 @@ static const struct error_name kind_names[] = {
 	[ERROR_BUSY] = { CODE_SERVER, "busy" },
 	[ERROR_GUEST_GONE] = { CODE_SERVER, "guest_gone" },
 	[ERROR_INTERRUPTED] = { CODE_SERVER, "interrupted" },
+	[ERROR_STUCK] = { CODE_SERVER, "busy" },
 };
 
 #define fail(fault, ...) (error_record(ERROR_USAGE, 0, __VA_ARGS__), fault)

@@ -89,6 +89,11 @@ int machine_run_briefly(struct machine *machine)
 	return machine->ops->run_briefly(machine);
 }
 
+int machine_run_in_turns(struct machine *machine)
+{
+	return machine->ops->run_in_turns(machine);
+}
+
 int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out)
 {
 	*out = (struct vcpu_registers){ 0 };

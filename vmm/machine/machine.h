@@ -96,6 +96,7 @@ struct machine {
 	const char *backend; /* "kvm" or "qemu" */
 	bool launched;
 	unsigned int cpus;
+	bool misses_code_writes; /* the guest can crash if it patches code that another vCPU runs */
 	const struct machine_ram *ram; /* sorted, without overlaps */
 	size_t ram_count;
 	unsigned int pauses; /* nesting of machine_pause() */
@@ -112,6 +113,7 @@ struct machine_ops {
 	int (*resume)(struct machine *machine);
 	int (*hold)(struct machine *machine, bool held);
 	int (*run_briefly)(struct machine *machine);
+	int (*run_in_turns)(struct machine *machine);
 	int (*registers)(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 	int (*doorbell_open)(struct machine *machine, const struct machine_doorbell *doorbell);
 	void (*doorbell_expect)(struct machine *machine, bool expected);
@@ -151,10 +153,16 @@ int machine_resume(struct machine *machine);
 int machine_hold(struct machine *machine, bool held);
 
 /*
- * Lets a launched guest that is paused once run for a small fraction of the time that a kernel
- * takes from turning on paging to its first initcall, and pauses it again.
+ * Lets a guest that is paused once run for a small fraction of the time that a kernel takes from
+ * turning on paging to its first initcall, and pauses it again.
  */
 int machine_run_briefly(struct machine *machine);
+
+/*
+ * Where `misses_code_writes`: gives each vCPU of a paused guest a moment in which it runs alone.
+ * Fails with ERROR_BUSY if the pause is no longer ours to use, and should be ended.
+ */
+int machine_run_in_turns(struct machine *machine);
 
 /* The machine must be paused. */
 int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);

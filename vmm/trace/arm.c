@@ -5,6 +5,7 @@
 #include "vmm/trace/core.h"
 
 #define QUIET_NS NS_PER_SECOND
+#define RETRY_NS NS_PER_SECOND
 
 static const struct {
 	const char *function;
@@ -244,12 +245,31 @@ static void roll_back(struct engine *engine, struct tracer *tracer)
 	error_of(kind, "%s", text ?: "out of memory");
 }
 
+/* The run goes on, so that the hang can be looked into. */
+static void note_hang(struct engine *engine)
+{
+	AUTO_FREE char *text = duplicate(error_text());
+
+	if (!engine->guest.retry_at)
+		engine_notice(engine, "hung", "%s; changes to the tracers have to wait",
+			      text ?: "out of memory");
+	engine->guest.retry_at = now_ns() + RETRY_NS;
+	error_of(ERROR_STUCK, "%s", text ?: "out of memory");
+}
+
 int arm(struct engine *engine, const struct table_change *change)
 {
 	static const struct table_change none;
 	struct arming arming = { engine, change ?: &none, false };
 	int result = engine->phase == PHASE_RUNNING ? bring_in_line(&arming) : 0;
+	bool stuck = result < 0 && error_kind() == ERROR_STUCK;
 
+	if (stuck)
+		note_hang(engine);
+	if (!result) {
+		engine->guest.runtime.stuck = false;
+		engine->guest.retry_at = 0;
+	}
 	if (result < 0 && error_kind() == ERROR_GUEST_GONE)
 		boot_leave_kernel(engine);
 	switch_table(&arming, result >= 0);
@@ -258,7 +278,7 @@ int arm(struct engine *engine, const struct table_change *change)
 	arm_account(engine);
 	if (result < 0 && arming.change->entering)
 		roll_back(engine, arming.change->entering);
-	return result < 0 ? -1 : 0;
+	return result < 0 && (change || !stuck) ? -1 : 0;
 }
 
 static void account_tracer(const struct engine *engine, struct tracer *tracer, uint64_t now)

@@ -49,6 +49,7 @@ struct guest {
 	size_t free_slot; /* no slot before this one is free */
 	gva_t ftrace_caller;
 	gva_t past_direct_test;
+	uint64_t retry_at; /* of the changes that a hung guest could not take; else 0 */
 	uint32_t epoch;
 	uint64_t heartbeat;
 	uint64_t clock_wanted;
@@ -78,6 +79,7 @@ struct engine {
 	uint64_t cookies; /* the bits in use */
 	struct frames frames;
 	size_t kept_events; /* in all trees */
+	struct event plain_event; /* used again and again, so that it need not be cleared */
 	char *scratch;
 	struct buffer notes;
 	uint64_t quiet_until; /* a new tracer's events wait for the end of its attach */
@@ -159,7 +161,7 @@ struct table_change {
 
 /*
  * Changes the table, if asked to, and brings the guest into line with it. Those that leave do so
- * even on failure, and one that enters does not.
+ * even on failure, and one that enters does not. With no `change`, a hung guest is no failure.
  */
 int arm(struct engine *engine, const struct table_change *change);
 

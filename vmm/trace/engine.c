@@ -317,7 +317,8 @@ int engine_step(struct engine *engine, bool deliver, struct engine_progress *out
 
 	*out = (struct engine_progress){ .idle_ns = UNTRACED_IDLE_NS };
 	if (check_kernel(engine, &status) && !engine_at_gate(engine)) {
-		if (engine->guest.unarmed && !status.held && status.state == MACHINE_ALIVE)
+		if (engine->guest.unarmed && !status.held && status.state == MACHINE_ALIVE &&
+		    now_ns() >= engine->guest.retry_at)
 			result = arm(engine, NULL);
 		if (!result && is_tracing(engine))
 			result = trace_step(engine, deliver, out);

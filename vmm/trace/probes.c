@@ -5,7 +5,7 @@
 
 #define MOST_PROBES 4096
 
-/* The kernel warns of an attempt to remove a probe that is not there. */
+/* The kernel warns of an attempt to add a probe twice, or to remove one that is not there. */
 static bool is_registered(const struct kernel *kernel, const struct exo_ops *ops, gva_t ops_address)
 {
 	struct member list, function, data;
@@ -36,8 +36,17 @@ int probe_register(struct engine *engine, struct site *site)
 		.arguments = { site->function.address,
 			       runtime_door(&guest->runtime, EXO_DOOR_TRACEPOINT),
 			       slot_address(&guest->slots, site->slot) },
+		.patches_text = true,
 	};
 
+	/* A call that we gave up on may have left the probe there. */
+	if (!site->registered && ops->is_probe) {
+		int settled = service_settle(&guest->runtime);
+
+		if (settled)
+			return settled;
+		site->registered = is_registered(guest->kernel, ops, call.arguments[2]);
+	}
 	if (site->registered)
 		return 0;
 	*ops = (struct exo_ops){
@@ -64,6 +73,7 @@ int probe_unregister(struct runtime *runtime, gva_t ops_address, const struct ex
 	struct service_call call = {
 		.function = runtime_needs(runtime, "tracepoint_probe_unregister", NULL),
 		.arguments = { ops->address, ops->resume, ops_address },
+		.patches_text = true,
 	};
 	int result = call.function ? service_settle(runtime) : -1;
 

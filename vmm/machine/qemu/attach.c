@@ -145,7 +145,7 @@ static void attached_destroy(struct machine *machine)
 
 static const struct machine_ops attached_ops = {
 	QEMU_COMMON_OPS,
-	.run_briefly = only_when_launched,
+	.run_briefly = qemu_run_in_turns,
 	.status = attached_status,
 	.restart = only_when_launched,
 	.destroy = attached_destroy,

@@ -92,14 +92,14 @@ static void add(struct command *command, const char *option, const char *format,
 }
 
 static void add_processors(struct command *command, const struct machine_config *config,
-			   const struct qemu_target *target, bool kvm)
+			   const struct qemu_target *target, enum accelerator ours)
 {
+	static const char *const names[] = { "kvm", "tcg", "tcg,thread=single" };
 	const char *accelerator = user_accelerator(config);
+	bool kvm = !strncmp(accelerator ?: names[ours], "kvm", strlen("kvm"));
 
-	if (accelerator)
-		kvm = !strncmp(accelerator, "kvm", strlen("kvm"));
-	else
-		add(command, "-accel", kvm ? "kvm" : "tcg");
+	if (!accelerator)
+		add(command, "-accel", "%s", names[ours]);
 	if (!user_machine_property(config, "type="))
 		add(command, "-machine", "%s", target->machine);
 	if (!user_option(config, "cpu"))
@@ -215,7 +215,7 @@ static int refuse_conflicts(const struct machine_config *config)
 }
 
 int command_build(struct command *command, const struct machine_config *config,
-		  const struct arch *arch, const struct command_files *files, bool kvm)
+		  const struct arch *arch, const struct command_files *files, enum accelerator ours)
 {
 	const struct qemu_target *target = target_of(arch);
 	const char *const fixed[] = { target->program, "-S", "-nodefaults", "-no-user-config" };
@@ -227,7 +227,7 @@ int command_build(struct command *command, const struct machine_config *config,
 	add(command, "-display", "none");
 	/* Both leave memory and registers as they are. */
 	add(command, "-action", "reboot=shutdown,shutdown=pause");
-	add_processors(command, config, target, kvm);
+	add_processors(command, config, target, ours);
 	add_memory(command, config);
 	add_connections(command, files);
 	add(command, "-kernel", "/proc/self/fd/%d", files->kernel);

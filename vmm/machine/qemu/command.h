@@ -23,7 +23,14 @@ struct command {
 /* Whether the user's own arguments settle between KVM and emulation. */
 bool command_chooses_accelerator(const struct machine_config *config);
 
-/* Where they do not, `kvm` does. On failure, command_free() is still due. */
+enum accelerator {
+	ACCELERATOR_KVM,
+	ACCELERATOR_EMULATION,
+	ACCELERATOR_ONE_THREAD, /* emulates all vCPUs */
+};
+
+/* Where they do not, `ours` does. On failure, command_free() is still due. */
 int command_build(struct command *command, const struct machine_config *config,
-		  const struct arch *arch, const struct command_files *files, bool kvm);
+		  const struct arch *arch, const struct command_files *files,
+		  enum accelerator ours);
 void command_free(struct command *command);

@@ -162,6 +162,13 @@ int gdb_continue(struct gdb *gdb)
 	return gdb_flush(gdb);
 }
 
+int gdb_continue_alone(struct gdb *gdb, const char *thread)
+{
+	gdb_queue(gdb, "vCont;c:%.32s", thread);
+	gdb->owed_replies--;
+	return gdb_flush(gdb);
+}
+
 void gdb_close(struct gdb *gdb)
 {
 	file_close(&gdb->fd);

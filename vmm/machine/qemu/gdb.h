@@ -33,4 +33,7 @@ int gdb_flush(struct gdb *gdb);
 int gdb_stop(struct gdb *gdb);
 int gdb_continue(struct gdb *gdb);
 
+/* Only one vCPU runs, by the stub's name for it. */
+int gdb_continue_alone(struct gdb *gdb, const char *thread);
+
 void gdb_close(struct gdb *gdb);

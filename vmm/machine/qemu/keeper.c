@@ -25,6 +25,9 @@
 #define VMM_PATIENCE (60 * NS_PER_SECOND)
 #define KEEPER_PATIENCE (3600 * NS_PER_SECOND)
 
+/* Long enough to wake up and answer an interrupt from another vCPU. */
+#define TURN_NS (200 * NS_PER_US)
+
 struct message {
 	struct keeper_request request;
 	size_t batch_size;
@@ -35,6 +38,7 @@ struct answer {
 	enum error_kind kind;
 	char error[512];
 	struct vcpu_registers registers;
+	struct keeper_turns turns;
 };
 
 struct keeping {
@@ -128,6 +132,29 @@ static int run_slice(struct keeping *keeping, uint64_t duration)
 	return result;
 }
 
+/* The stub names one vCPU in each reply. The question for the next one ends a turn. */
+static int take_turns(struct keeping *keeping, struct keeper_turns *turns)
+{
+	struct gdb *gdb = &keeping->gdb;
+
+	gdb_queue(gdb, "qfThreadInfo");
+	while (!gdb_flush(gdb)) {
+		const char *thread = buffer_text(&gdb->reply);
+
+		gdb->saw_stop = false;
+		if (*thread != 'm' || turns->cut_short)
+			return 0;
+		if (gdb_continue_alone(gdb, thread + 1))
+			break;
+		sleep_ns(TURN_NS);
+		turns->cut_short = gdb->saw_stop || wire_wait(gdb->fd, POLLIN, 0);
+		turns->taken += !turns->cut_short;
+		keeping->resume &= !turns->cut_short;
+		gdb_queue(gdb, "qsThreadInfo");
+	}
+	return -1;
+}
+
 static int act(struct keeping *keeping, const struct keeper_request *request)
 {
 	switch (request->action) {
@@ -141,6 +168,8 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 		return release_guest(keeping);
 	case KEEPER_SLICE:
 		return run_slice(keeping, request->duration);
+	case KEEPER_TURNS:
+		return check_unbroken(keeping) ?: take_turns(keeping, request->turns);
 	case KEEPER_WRITE:
 		return check_unbroken(keeping) ?:
 			       batch_apply(request->batch, &keeping->gdb, keeping->setup->ram,
@@ -188,6 +217,7 @@ static bool serve_one(struct keeping *keeping)
 	message.request.batch = &(struct buffer){ .data = keeping->input.data + sizeof(message),
 						  .size = message.batch_size };
 	message.request.registers = &answer.registers;
+	message.request.turns = &answer.turns;
 	answer.result = act(keeping, &message.request);
 	answer.kind = error_kind();
 	snprintf(answer.error, sizeof(answer.error), "%s", error_text());
@@ -295,6 +325,8 @@ int keeper_ask(struct keeper *keeper, struct keeper_request request)
 	}
 	if (request.registers)
 		*request.registers = answer.registers;
+	if (request.turns)
+		*request.turns = answer.turns;
 	return answer.result ? error_of(answer.kind, "%s", answer.error) : 0;
 }
 

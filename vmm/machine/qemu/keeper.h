@@ -35,10 +35,16 @@ enum keeper_action {
 	KEEPER_LIMIT, /* only changes `unlimited` */
 	KEEPER_GO,
 	KEEPER_SLICE,
+	KEEPER_TURNS,
 	KEEPER_WRITE,
 	KEEPER_REGISTERS,
 	KEEPER_ANNOUNCE_STUB, /* vmm is about to start one */
 	KEEPER_FORGET_STUB,
+};
+
+struct keeper_turns {
+	unsigned int taken; /* each ended with a stop of ours */
+	bool cut_short; /* by someone else's stop, which is to last */
 };
 
 struct keeper_request {
@@ -49,6 +55,7 @@ struct keeper_request {
 	uint64_t duration; /* SLICE */
 	const struct buffer *batch; /* WRITE */
 	struct vcpu_registers *registers; /* REGISTERS: where the result goes */
+	struct keeper_turns *turns; /* TURNS: likewise */
 };
 
 struct keeper {
@@ -59,7 +66,7 @@ struct keeper {
 
 int keeper_start(struct keeper *keeper, const struct keeper_setup *setup);
 
-/* WRITE and REGISTERS fail with ERROR_BUSY if the guest has run since STOP. */
+/* TURNS, WRITE and REGISTERS fail with ERROR_BUSY if the guest has run since STOP. */
 int keeper_ask(struct keeper *keeper, struct keeper_request request);
 
 /* The keeper acts as if vmm had died. */

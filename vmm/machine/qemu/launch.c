@@ -219,22 +219,20 @@ static int connect_to_qemu(struct launched *launched)
 }
 
 static int launch(struct launched *launched, const struct machine_config *config,
-		  const struct boot_files *files)
+		  const struct boot_files *files, enum accelerator accelerator)
 {
 	struct spawned *process = &launched->process;
-	int result = spawn_qemu(process, config, files);
+	int result = spawn_qemu(process, config, files, accelerator);
 
 	launched->qemu.pid = process->pid;
 	launched->qemu.monitor.fd = process->monitor;
 	if (result)
 		return -1;
-	if (connect_to_qemu(launched))
-		return explain_failure(launched);
-	return qemu_console_start(&launched->console, process->console, process->messages,
-				  config->console_in, config->console_out);
+	return connect_to_qemu(launched) ? explain_failure(launched) : 0;
 }
 
-struct machine *qemu_launch(const struct machine_config *config, const struct boot_files *files)
+static struct machine *create(const struct machine_config *config, const struct boot_files *files,
+			      enum accelerator accelerator)
 {
 	struct launched *launched = allocate(1, sizeof(*launched));
 
@@ -246,7 +244,32 @@ struct machine *qemu_launch(const struct machine_config *config, const struct bo
 	qemu_init(&launched->qemu, &launched_ops);
 	machine->arch = files->arch;
 	machine->launched = true;
-	if (!launch(launched, config, files))
+	if (!launch(launched, config, files, accelerator))
+		return machine;
+	launched_destroy(machine);
+	return NULL;
+}
+
+struct machine *qemu_launch(const struct machine_config *config, const struct boot_files *files)
+{
+	bool our_choice = !command_chooses_accelerator(config);
+	bool kvm = our_choice && !kvm_probe(files->arch);
+	struct machine *machine =
+		create(config, files, kvm ? ACCELERATOR_KVM : ACCELERATOR_EMULATION);
+
+	/* Linux patches itself as it boots. No instruction has run yet. */
+	if (machine && machine->misses_code_writes && our_choice) {
+		launched_destroy(machine);
+		machine = create(config, files, ACCELERATOR_ONE_THREAD);
+	}
+	if (!machine)
+		return NULL;
+
+	struct launched *launched = launched_of(machine);
+
+	if (!qemu_console_start(&launched->console, launched->process.console,
+				launched->process.messages, config->console_in,
+				config->console_out))
 		return machine;
 	launched_destroy(machine);
 	return NULL;

@@ -15,16 +15,21 @@ void qemu_init(struct qemu *qemu, const struct machine_ops *ops)
 	};
 }
 
-/* QEMU 8.2 made the RISC-V board's power switch ask for a shutdown, as all others do. */
-static bool exits_silently(struct qemu *qemu)
+static bool emulates_before(struct qemu *qemu, enum arch_id arch, int major, int minor)
 {
-	if (qemu->machine.arch->id != ARCH_RISCV64 || qemu->native)
+	if (qemu->machine.arch->id != arch || qemu->native)
 		return false;
 
 	AUTO_REPLY *reply = monitor_query(&qemu->monitor, "query-version", NULL);
 	json_object *version = reply_member(reply, "qemu");
 
-	return reply_number(version, "major") * 100 + reply_number(version, "minor") < 802;
+	return reply_number(version, "major") * 100 + reply_number(version, "minor") <
+	       major * 100 + minor;
+}
+
+static pid_t thread_of(json_object *cpus, size_t index)
+{
+	return (pid_t)reply_number(json_object_array_get_idx(cpus, index), "thread-id");
 }
 
 int qemu_learn_cpus(struct qemu *qemu)
@@ -45,9 +50,16 @@ int qemu_learn_cpus(struct qemu *qemu)
 		qemu->cpu_indices[i] =
 			reply_number(json_object_array_get_idx(cpus, i), "cpu-index");
 	qemu->machine.cpus = count;
-	qemu->boot_thread = (pid_t)reply_number(json_object_array_get_idx(cpus, 0), "thread-id");
+	qemu->boot_thread = thread_of(cpus, 0);
 	qemu->native = reply_flag(kvm, "enabled");
-	qemu->exits_silently = exits_silently(qemu);
+	/* QEMU 8.2 made the RISC-V board's power switch ask for a shutdown, as all others do. */
+	qemu->exits_silently = emulates_before(qemu, ARCH_RISCV64, 8, 2);
+	/*
+	 * Before 8.1, a page can be written while another thread translates it, and the translation
+	 * stays. Linux patches x86 code by way of an int3, and dies if that outlives the patch.
+	 */
+	qemu->machine.misses_code_writes = thread_of(cpus, count - 1) != qemu->boot_thread &&
+					   emulates_before(qemu, ARCH_X86_64, 8, 1);
 	return 0;
 }
 
@@ -208,6 +220,29 @@ int qemu_hold(struct machine *machine, bool held)
 		result = held ? stop(qemu, true) : let_go(qemu);
 	qemu->held = held && !result;
 	return result;
+}
+
+int qemu_run_in_turns(struct machine *machine)
+{
+	struct qemu *qemu = qemu_of(machine);
+	struct lifecycle *lifecycle = &qemu->lifecycle;
+	struct keeper_turns turns = { 0 };
+
+	monitor_drain(&qemu->monitor, 0);
+	if (qemu->held || lifecycle->owner_stopped || lifecycle->migrating ||
+	    lifecycle->shutdown_time)
+		return error_of(ERROR_BUSY, "the guest is paused, migrating or shutting down");
+
+	int result = keeper_ask(&qemu->keeper,
+				(struct keeper_request){ .action = KEEPER_TURNS, .turns = &turns });
+
+	lifecycle->own_stops_due += turns.taken;
+	if (!turns.cut_short)
+		return result;
+	/* The answer comes after the events of our turns, which would undo the next line. */
+	lifecycle_refresh(lifecycle, &qemu->monitor);
+	lifecycle->owner_stopped = true;
+	return error_of(ERROR_BUSY, "someone else has stopped the guest");
 }
 
 int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out)

@@ -48,6 +48,7 @@ int qemu_write_text(struct machine *machine, const struct machine_text *writes, 
 int qemu_pause(struct machine *machine);
 int qemu_resume(struct machine *machine);
 int qemu_hold(struct machine *machine, bool held);
+int qemu_run_in_turns(struct machine *machine);
 int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 int qemu_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell);
 void qemu_doorbell_expect(struct machine *machine, bool expected);
@@ -56,5 +57,6 @@ void qemu_doorbell_close(struct machine *machine);
 #define QEMU_COMMON_OPS                                                                         \
 	.map = qemu_map, .read = qemu_read, .write = qemu_write, .write_text = qemu_write_text, \
 	.pause = qemu_pause, .resume = qemu_resume, .hold = qemu_hold,                          \
-	.registers = qemu_registers, .doorbell_open = qemu_doorbell_open,                       \
-	.doorbell_expect = qemu_doorbell_expect, .doorbell_close = qemu_doorbell_close
+	.run_in_turns = qemu_run_in_turns, .registers = qemu_registers,                         \
+	.doorbell_open = qemu_doorbell_open, .doorbell_expect = qemu_doorbell_expect,           \
+	.doorbell_close = qemu_doorbell_close

@@ -10,7 +10,6 @@
 #include "vmm/base/error.h"
 #include "vmm/machine/child.h"
 #include "vmm/machine/file.h"
-#include "vmm/machine/qemu/command.h"
 #include "vmm/machine/qemu/target.h"
 #include "vmm/machine/qemu/wire.h"
 
@@ -82,15 +81,14 @@ static void become_qemu(char *const *arguments, const int *inherited, pid_t pare
 }
 
 static int start(struct spawned *spawned, const struct machine_config *config,
-		 const struct arch *arch, const int *inherited)
+		 const struct arch *arch, const int *inherited, enum accelerator accelerator)
 {
 	struct command_files files = { inherited[KERNEL], inherited[INITRD], inherited[MONITOR],
 				       inherited[STUB], inherited[CONSOLE] };
-	bool kvm = !command_chooses_accelerator(config) && !kvm_probe(arch);
 	struct command command = { 0 };
 	pid_t parent = getpid(), child = -1;
 
-	if (!command_build(&command, config, arch, &files, kvm))
+	if (!command_build(&command, config, arch, &files, accelerator))
 		child = child_fork("qemu", inherited, INHERITED_COUNT);
 	if (!child)
 		become_qemu(command.items, inherited, parent, target_of(arch)->package);
@@ -100,7 +98,7 @@ static int start(struct spawned *spawned, const struct machine_config *config,
 }
 
 int spawn_qemu(struct spawned *spawned, const struct machine_config *config,
-	       const struct boot_files *files)
+	       const struct boot_files *files, enum accelerator accelerator)
 {
 	int inherited[INHERITED_COUNT] = { -1, -1, -1, -1, -1, -1 };
 
@@ -109,7 +107,7 @@ int spawn_qemu(struct spawned *spawned, const struct machine_config *config,
 	int result = open_inherited(inherited, spawned, files);
 
 	if (!result)
-		result = start(spawned, config, files->arch, inherited);
+		result = start(spawned, config, files->arch, inherited, accelerator);
 	for (int i = 0; i < INHERITED_COUNT; i++)
 		file_close(&inherited[i]);
 	return result;

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "vmm/machine/launch.h"
+#include "vmm/machine/qemu/command.h"
 
 /* Our ends of its sockets. */
 struct spawned {
@@ -16,4 +16,4 @@ struct spawned {
 
 /* The caller closes the descriptors that are not -1, also after a failure. */
 int spawn_qemu(struct spawned *spawned, const struct machine_config *config,
-	       const struct boot_files *files);
+	       const struct boot_files *files, enum accelerator accelerator);

@@ -215,16 +215,24 @@ int runtime_change(struct runtime *runtime,
 		   int (*change)(void *context, struct text *text, struct hazards *hazards),
 		   void *context)
 {
-	uint64_t deadline = now_ns() + CHANGE_PATIENCE_NS, delay = FIRST_RETRY_NS;
+	uint64_t deadline = now_ns() + (runtime->stuck ? 0 : CHANGE_PATIENCE_NS);
+	uint64_t delay = FIRST_RETRY_NS;
 	struct hazards hazards = { 0 };
 	struct machine_status status;
 	int result;
 
 	for (unsigned int attempt = 1;; attempt++) {
 		result = change_once(runtime, &hazards, change, context);
-		if (result >= 0 || error_kind() != ERROR_BUSY ||
-		    (now_ns() > deadline && attempt > HELD_ATTEMPTS))
+		if (result >= 0 || error_kind() != ERROR_BUSY)
 			break;
+		if (now_ns() > deadline && attempt > HELD_ATTEMPTS) {
+			runtime->stuck = true;
+			error_of(ERROR_STUCK,
+				 "%s, and has stayed so for %llu s: the guest seems to be hung, "
+				 "which --stacks and --dmesg can explain",
+				 error_text(), CHANGE_PATIENCE_NS / NS_PER_SECOND);
+			break;
+		}
 		log_debug("trying again: %s", error_text());
 		machine_status(runtime->machine, &status);
 		if (status.held && attempt >= HELD_ATTEMPTS) {

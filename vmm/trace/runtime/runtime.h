@@ -44,6 +44,8 @@ struct runtime {
 	struct detour detours[EXO_DETOUR_COUNT];
 	unsigned int planted; /* DETOUR() bits */
 	bool at_gate; /* the guest spins in the service, and we keep the machine paused */
+	bool in_turns; /* we keep it paused, and let one vCPU run at a time */
+	bool stuck; /* a wait has ended in ERROR_STUCK. Later ones are short, until one succeeds. */
 
 	bool installed;
 	bool literals; /* sites have ops literals */
@@ -79,6 +81,7 @@ gva_t runtime_needs(const struct runtime *runtime, const char *name, const char 
 /*
  * Pauses, checks that the kernel is still ours and calls `change`, again and again while that asks
  * for another moment by failing with ERROR_BUSY. Returns what `change` did, or RUNTIME_LATER.
+ * Fails with ERROR_STUCK if the moment does not come.
  */
 int runtime_change(struct runtime *runtime,
 		   int (*change)(void *context, struct text *text, struct hazards *hazards),
@@ -103,6 +106,7 @@ struct service_call {
 	gva_t function;
 	uint64_t arguments[4];
 	gva_t keep_at;
+	bool patches_text;
 	uint64_t result;
 };
 

@@ -20,6 +20,15 @@ static bool is_serving(const struct runtime *runtime)
 	return region_load(&runtime->anchor, MEMBER(exo_anchor, serving));
 }
 
+static int give_up(struct runtime *runtime)
+{
+	runtime->stuck = true;
+	return error_of(ERROR_STUCK,
+			"the guest's kernel has run no work item for %llu s: it seems to be "
+			"hung, which --stacks and --dmesg can explain",
+			ATTACHED_PATIENCE_NS / NS_PER_SECOND);
+}
+
 static int look_around(struct runtime *runtime, uint64_t *deadline)
 {
 	struct machine_status status;
@@ -32,11 +41,35 @@ static int look_around(struct runtime *runtime, uint64_t *deadline)
 	if (status.held && !is_serving(runtime))
 		return RUNTIME_LATER;
 	if (!runtime->at_gate && now_ns() > *deadline)
-		return error_set(
-			"the guest's kernel has run no work item for %llu s: it seems to be "
-			"hung, which --stacks and --dmesg can explain",
-			ATTACHED_PATIENCE_NS / NS_PER_SECOND);
+		return give_up(runtime);
 	return runtime->while_waiting(runtime->context);
+}
+
+static int begin_turns(struct runtime *runtime)
+{
+	runtime->in_turns = !machine_pause(runtime->machine);
+	return runtime->in_turns ? 0 : -1;
+}
+
+static int end_turns(struct runtime *runtime)
+{
+	bool began = runtime->in_turns;
+
+	runtime->in_turns = false;
+	return began ? machine_resume(runtime->machine) : 0;
+}
+
+/* A pause that was broken is made anew, unless the guest's owner has other plans. */
+static int take_turns(struct runtime *runtime)
+{
+	struct machine_status status;
+
+	if (!machine_run_in_turns(runtime->machine))
+		return 0;
+	if (error_kind() != ERROR_BUSY || end_turns(runtime))
+		return -1;
+	machine_status(runtime->machine, &status);
+	return status.held || status.migrating ? 0 : begin_turns(runtime);
 }
 
 static int wait_until(struct runtime *runtime, bool (*done)(const struct runtime *))
@@ -47,11 +80,13 @@ static int wait_until(struct runtime *runtime, bool (*done)(const struct runtime
 	while (!result && !done(runtime)) {
 		uint64_t now = now_ns();
 
-		if (now - began < SPIN_NS)
+		if (runtime->in_turns)
+			result = take_turns(runtime);
+		else if (now - began < SPIN_NS)
 			sched_yield();
 		else
 			sleep_ns(POLL_NS);
-		if (now - looked >= LOOK_AROUND_NS) {
+		if (!result && now - looked >= LOOK_AROUND_NS) {
 			looked = now;
 			result = look_around(runtime, &deadline);
 		}
@@ -88,6 +123,16 @@ static int exchange(struct runtime *runtime, struct service_call *call)
 	return result;
 }
 
+static int exchange_safely(struct runtime *runtime, struct service_call *call)
+{
+	if (!call->patches_text || !runtime->machine->misses_code_writes)
+		return exchange(runtime, call);
+
+	int result = begin_turns(runtime) ?: exchange(runtime, call);
+
+	return end_turns(runtime) ?: result;
+}
+
 int service_call(struct runtime *runtime, struct service_call *call)
 {
 	struct machine_status status;
@@ -95,9 +140,11 @@ int service_call(struct runtime *runtime, struct service_call *call)
 	machine_status(runtime->machine, &status);
 	if (status.held)
 		return RUNTIME_LATER;
+	if (runtime->stuck && !is_answered(runtime))
+		return give_up(runtime);
 	if (!runtime->at_gate)
 		return detours_change(runtime, runtime->planted | DETOUR(EXO_DETOUR_TICK)) ?:
-			       exchange(runtime, call);
+			       exchange_safely(runtime, call);
 	if (machine_resume(runtime->machine))
 		return -1;
 
