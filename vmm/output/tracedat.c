@@ -9,6 +9,8 @@
 #define MAX_TASKS (1 << 20)
 #define MAX_DEPTH 64
 
+#define COMMON(member, value) ((uint64_t)(value) << 8 * offsetof(struct dat_common, member))
+
 struct cached_symbol {
 	gva_t address;
 	const char *name;
@@ -36,18 +38,16 @@ struct target {
 	struct tracedat *dat;
 	struct cpu_pages *cpu;
 	uint64_t ts;
-	struct dat_common common;
+	uint64_t common; /* a dat_common without its type, in one piece for speed */
 };
 
 static inline void *add_record(const struct target *target, uint16_t type, size_t size)
 {
-	struct dat_common *record =
-		pages_reserve(&target->dat->pages, target->cpu, target->ts, size);
+	void *record = pages_reserve(&target->dat->pages, target->cpu, target->ts, size);
+	uint64_t common = target->common | type;
 
-	if (record) {
-		*record = target->common;
-		record->type = type;
-	}
+	if (record)
+		memcpy(record, &common, sizeof(common));
 	return record;
 }
 
@@ -259,7 +259,8 @@ static void add_call(struct tracedat *dat, const struct record *record)
 		dat,
 		cpu_of(dat, call->cpu),
 		timeline_place(&dat->timeline, call->ts),
-		{ 0, flags[call->context % ARRAY_SIZE(flags)], call->preempt_depth, call->tid },
+		COMMON(flags, flags[call->context % ARRAY_SIZE(flags)]) |
+			COMMON(preempt_count, call->preempt_depth) | COMMON(tid, call->tid),
 	};
 
 	if (!target.cpu)

@@ -166,8 +166,8 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 	bool every_call =
 		!tracer->condition && !spec->limit && !tracer->handler && !binding->waits_at_entry;
 
-	binding->plain = every_call && tracer->lists && !tracer->values.count &&
-			 !binding->returns && !tracer_grows_trees(tracer);
+	binding->plain =
+		every_call && tracer->lists && !tracer->values.count && !tracer_grows_trees(tracer);
 	binding->counted = every_call && tracer->keyed_by_function && !spec->via;
 	binding->only_handled = tracer->handler && tracer->acts && !tracer->condition &&
 				!spec->limit && !tracer->lists && !tracer->aggregate &&

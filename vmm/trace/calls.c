@@ -3,6 +3,7 @@
 #include "vmm/trace/core.h"
 
 #define NEARBY 4096
+#define USUAL_WORDS 8
 
 /* An entry on its way through the bindings of its site. */
 struct arrival {
@@ -14,6 +15,14 @@ struct arrival {
 	bool wrapped;
 	struct call call;
 };
+
+/* A copy of known size is faster. What lies past `count` words is our own memory. */
+static inline void copy_arguments(uint64_t *to, const uint64_t *from, uint32_t count)
+{
+	copy_words(to, from, USUAL_WORDS);
+	if (count > USUAL_WORDS)
+		copy_words(to + USUAL_WORDS, from + USUAL_WORDS, PROTOTYPE_MAX_WORDS - USUAL_WORDS);
+}
 
 struct site *call_decode(const struct guest *guest, unsigned int cpu,
 			 const struct exo_record *record, struct call *out)
@@ -43,8 +52,7 @@ struct site *call_decode(const struct guest *guest, unsigned int cpu,
 						      record->time) :
 					0;
 	copy_words(out->comm, record->comm, WORDS_IN(out->comm));
-	/* A copy of known size is faster. What lies past `words` is our own buffer's. */
-	copy_words(out->words, record->words, WORDS_IN(out->words));
+	copy_arguments(out->words, record->words, words);
 	return site;
 }
 
@@ -131,7 +139,7 @@ static void clear_stack(struct arrival *arrival)
 	}
 }
 
-static struct frame *push(const struct arrival *arrival, const struct sighting *sighting)
+static inline struct frame *push(const struct arrival *arrival, const struct sighting *sighting)
 {
 	struct frame *frame = frames_push(&arrival->engine->frames, arrival->stack);
 
@@ -139,7 +147,7 @@ static struct frame *push(const struct arrival *arrival, const struct sighting *
 		return NULL;
 	frame->tracer = sighting->tracer;
 	frame->site = arrival->site;
-	frame->verdict = verdict_copy(sighting->entry_verdict);
+	frame->verdict = sighting->entry_verdict ? verdict_copy(sighting->entry_verdict) : NULL;
 	frame->counter = arrival->counter;
 	frame->depth = sighting->depth;
 	frame->wrapped = arrival->wrapped;
@@ -262,32 +270,51 @@ static void enter(const struct arrival *arrival, struct binding *binding)
 		deliver_notes(engine, tracer, &arrival->call, sighting.entry_verdict);
 }
 
-static void enter_plainly(const struct arrival *arrival, struct tracer_info *info)
+static inline void list_plainly(struct engine *engine, enum event_type type,
+				const struct tracer *tracer, const struct call *call,
+				bool no_return)
 {
-	struct engine *engine = arrival->engine;
-	const struct event event = { .type = EVENT_ENTRY,
-				     .ts = arrival->call.ts,
-				     .kernel = engine->guest.kernel,
-				     .tracer = info,
-				     .call = &arrival->call,
-				     .depth = -1,
-				     .no_return = info->returns };
+	struct event *event = &engine->plain_event;
 
-	info->counters.hits++;
-	info->counters.delivered++;
-	engine->options.sink.send(engine->options.sink.context, &event);
+	event->type = type;
+	event->ts = call->ts;
+	event->kernel = engine->guest.kernel;
+	event->tracer = &tracer->info;
+	event->call = call;
+	event->depth = -1;
+	event->no_return = no_return;
+	engine->options.sink.send(engine->options.sink.context, event);
+}
+
+/* Returns false, having done nothing, if the call needs more thought after all. */
+static bool enter_plainly(const struct arrival *arrival, const struct binding *binding)
+{
+	struct tracer *tracer = binding->tracer;
+
+	if (binding->returns) {
+		const struct sighting sighting = { .tracer = tracer, .depth = -1 };
+		bool usual = arrival->wrapped && !arrival->verdicts && !tracer->full_at &&
+			     !(binding->settling & 1ULL << arrival->call.cpu % 64);
+		struct frame *frame = usual ? push(arrival, &sighting) : NULL;
+
+		if (!frame)
+			return false;
+		frame->plain = true;
+	}
+	tracer->info.counters.hits++;
+	tracer->info.counters.delivered++;
+	list_plainly(arrival->engine, EVENT_ENTRY, tracer, &arrival->call,
+		     tracer->info.returns && !binding->returns);
+	return true;
 }
 
 static void take_entry(struct arrival *arrival)
 {
 	if (arrival->engine->frames.count)
 		clear_stack(arrival);
-	for_each_binding(binding, arrival->site) {
-		if (binding->plain)
-			enter_plainly(arrival, &binding->tracer->info);
-		else if (!binding->silent)
+	for_each_binding(binding, arrival->site)
+		if (!(binding->plain && enter_plainly(arrival, binding)) && !binding->silent)
 			enter(arrival, binding);
-	}
 }
 
 /* A call that was held back has returned. `tree` is what it called, or NULL. */
@@ -340,13 +367,27 @@ static void leave(struct engine *engine, struct frame *frame, const struct call 
 		deliver_return(engine, &sighting);
 }
 
+/* Makes an entry into its return. */
+static inline void complete(struct call *call, struct guest_clock *clock, unsigned int cpu,
+			    const struct exo_record *record, uint64_t entered)
+{
+	const uint64_t *outcome = record->words + exo_tag_words(record->tag);
+	bool whole = exo_tag_kind(record->tag) == EXO_KIND_WHOLE;
+
+	call->ts = clock_time(clock, record->time);
+	call->cpu = cpu;
+	call->tid = record->tid;
+	call->returned = true;
+	call->ret = whole ? outcome[0] : record->value;
+	call->duration = clock_between(clock, whole ? outcome[1] : entered, record->time);
+}
+
 static void take_return(struct engine *engine, unsigned int cpu, const struct exo_record *record,
 			const struct verdicts *verdicts)
 {
 	struct guest *guest = &engine->guest;
 	gva_t stack = stack_of(guest, cpu, record->sp);
-	uint32_t slot = exo_tag_site(record->tag), words = exo_tag_words(record->tag);
-	bool whole = exo_tag_kind(record->tag) == EXO_KIND_WHOLE;
+	uint32_t slot = exo_tag_site(record->tag);
 
 	for (struct frame *top; (top = frames_top(&engine->frames, stack));) {
 		if (top->call.sp < record->sp) {
@@ -355,19 +396,16 @@ static void take_return(struct engine *engine, unsigned int cpu, const struct ex
 		}
 		if (top->call.sp != record->sp || !top->wrapped || top->site->slot != slot)
 			break;
+		if (top->plain) {
+			complete(&top->call, &guest->clock, cpu, record, top->counter);
+			top->tracer->info.counters.in_flight--;
+			list_plainly(engine, EVENT_RETURN, top->tracer, &top->call, false);
+		} else if (!top->hides) {
+			struct call exit = top->call;
 
-		struct call exit = top->call;
-
-		exit.ts = clock_time(&guest->clock, record->time);
-		exit.cpu = cpu;
-		exit.tid = record->tid;
-		exit.returned = true;
-		exit.ret = whole ? record->words[words] : record->value;
-		exit.duration = clock_between(&guest->clock,
-					      whole ? record->words[words + 1] : top->counter,
-					      record->time);
-		if (!top->hides)
+			complete(&exit, &guest->clock, cpu, record, top->counter);
 			leave(engine, top, &exit, verdicts);
+		}
 		frames_pop(&engine->frames, stack);
 	}
 }

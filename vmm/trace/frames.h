@@ -23,6 +23,7 @@ struct frame {
 	int depth; /* -1 outside a tree */
 	bool wrapped; /* its return will come; otherwise it only gives depth to what it calls */
 	bool hides; /* what it calls is no part of the tree */
+	bool plain; /* its return is listed, and that is all */
 	bool undecided; /* nothing has been counted or sent for it yet */
 	struct call call;
 };

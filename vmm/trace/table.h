@@ -15,7 +15,7 @@ struct binding {
 	uint64_t settling; /* by CPU: a call that began before this binding may yet be recorded */
 	bool root; /* it matches --trace */
 	bool member; /* it matches --graph */
-	bool plain; /* every call is listed, and that is all */
+	bool plain; /* every call is listed, with its return if `returns`, and that is all */
 	bool counted; /* the guest's counter serves it */
 	bool only_handled; /* its handler sees every entry while the vCPU waits, and that is all */
 	bool silent; /* a redirection that nobody watches */
