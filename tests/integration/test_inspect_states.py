@@ -52,10 +52,12 @@ def test_an_isolated_and_then_panicked_guest_is_read(kernel):
         start = panic(guest)
         end = guest.process.out.expect("end Kernel panic", start)
         logged = inspection.frames_in(guest.process.out.text(start, end.start()))
-        logged = logged[[name for name, _ in logged].index("sysrq_handle_crash"):]
+        # Older kernels misname the frame above, whose call is its function's last instruction.
+        logged = logged[[name for name, _ in logged].index("__handle_sysrq"):]
         stacks = inspect(guest, "--stacks")
         [stack] = rig.of_type(stacks, "stack", cpu=0)
         assert inspection.frames_of(stack)[-len(logged):] == logged
+        assert stack["stack"][-len(logged) - 1] == "sysrq_handle_crash"
         [stack] = rig.of_type(stacks, "stack", tid=sleeper)
         assert inspection.frames_of(stack)[-len(asleep):] == asleep
         assert rig.of_type(inspect(guest, "--ps"), "task", pid=sleeper, comm="sleep", state="S")
@@ -65,14 +67,24 @@ def test_an_isolated_and_then_panicked_guest_is_read(kernel):
 
 
 @rig.on_kernels("riscv64-trixie", long=["riscv64-trixie-backports"])
-def test_a_running_vcpu_is_not_shown_half_way_into_an_exception(kernel):
+def test_a_running_vcpu_has_a_whole_stack_around_exceptions(kernel):
+    """QEMU mostly stops a vCPU in the entry code, which has no frame yet."""
+    def stacks():
+        return [rig.of_type(client.call("guest.stacks"), "stack", cpu=0)[0]["stack"]
+                for _ in range(60)]
+
+    entry_code = {"handle_exception", "ret_from_exception"}
     with rig.PlainGuest(kernel, cpus=1) as guest, guest.attach(socket=True) as vmm:
-        guest.start_workload("calls --endless")
         client = vmm.client()
-        stacks = [rig.of_type(client.call("guest.stacks"), "stack", cpu=0)[0]["stack"]
-                  for _ in range(60)]
-    innermost = {stack[0] for stack in stacks if stack}
-    assert innermost and not innermost & {"handle_exception", "ret_from_exception"}
+        load = guest.start_workload("calls --endless")
+        from_user = [stack for stack in stacks() if stack and stack[0] in entry_code]
+        assert from_user and all(len(stack) == 1 for stack in from_user)
+        load.stop()
+        guest.out("dd if=/dev/zero of=/dev/null bs=64M & sleep 1")
+        in_kernel = [stack for stack in stacks() if stack]
+        assert any("read_zero" in stack for stack in in_kernel)
+        assert all(stack[-1] in entry_code or "kthread" in stack for stack in in_kernel)
+        assert sum(len(stack) == 1 for stack in in_kernel) < len(in_kernel) / 2
 
 
 def assert_is_this_boot(guest):

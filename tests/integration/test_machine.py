@@ -40,8 +40,10 @@ def check_slices_stop_early(machine, arch):
     original = machine.read(physical, 4)
     machine.call("write_text", physical, bytes.fromhex(ENDLESS_LOOP[arch]))
     machine.call("resume")
-    rig.wait_until(lambda: machine.registers()[0]["pc"] == virtual, "the first context switch")
-    registers = machine.registers()[0]
+    # Any riscv64 hart may win the right to boot.
+    (registers,) = rig.wait_until(
+        lambda: [found for found in machine.registers() if found["pc"] == virtual],
+        "the first context switch")
     assert not registers["user"] and registers["sp"] >> 63
     if arch != "x86_64":
         assert registers["task"] == machine.call("symbol", "init_task")[0]
@@ -82,7 +84,8 @@ def check_restart(guest, machine):
     code = machine.read(stale, 64)
     guest.send("reboot -f")
     machine.wait_for_status(state="rebooting", resets=0)
-    assert machine.read(stale, 64) == code and machine.registers()[0]["page_root"]
+    assert machine.read(stale, 64) == code
+    assert any(registers["page_root"] for registers in machine.registers())
     machine.call("restart")
     assert machine.call("describe")["pauses"] == 1
     machine.wait_for_status(state="alive", resets=1, held=False)

@@ -136,6 +136,20 @@ size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp
 	return unwind_from(kernel, frame, frames);
 }
 
+/* Then the stack pointer is still the user's, or nothing but saved registers lies above it. */
+static bool is_leaving_or_entering_user(const struct kernel *kernel,
+					const struct vcpu_registers *registers)
+{
+	gva_t sp = registers->sp;
+
+	if (!range_has(kernel->exception_path, registers->pc))
+		return false;
+	/* The test for a stack overflow borrows the register for a single bit. */
+	if (!address_is_kernel(sp))
+		return sp > 1;
+	return -sp % kernel->stack_size <= align_up(struct_size(kernel, "pt_regs"), 16);
+}
+
 size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers,
 		   gva_t *frames)
 {
@@ -150,7 +164,10 @@ size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *reg
 	/* A RISC-V vCPU may be in the firmware, on behalf of the kernel or parked by it. */
 	if (registers->user || !address_is_kernel(registers->pc))
 		return 0;
-	return unwind_from(kernel, frame, frames);
+	if (!is_leaving_or_entering_user(kernel, registers))
+		return unwind_from(kernel, frame, frames);
+	frames[0] = registers->pc;
+	return 1;
 }
 
 bool unwind_depends_on_timing(const struct kernel *kernel)
@@ -160,7 +177,8 @@ bool unwind_depends_on_timing(const struct kernel *kernel)
 
 bool unwind_is_badly_timed(const struct kernel *kernel, const struct vcpu_registers *registers)
 {
-	return range_has(kernel->exception_path, registers->pc);
+	return range_has(kernel->exception_path, registers->pc) &&
+	       !is_leaving_or_entering_user(kernel, registers);
 }
 
 static uint64_t word_of(const struct kernel *kernel, gva_t object, const char *type,
