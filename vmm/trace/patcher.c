@@ -4,6 +4,7 @@
  */
 #include "vmm/trace/core.h"
 #include "vmm/trace/patch.h"
+#include "vmm/trace/runtime/lookup.h"
 
 /* A stack may keep an old interrupt frame for as long as its CPU is idle. */
 #define MOST_HAZARD_WAITS 200
@@ -21,6 +22,7 @@ struct patcher {
 	const struct site *first_yielded;
 	const char *reason;
 	struct slot_run unwritten;
+	struct lookup lookup;
 };
 
 static bool is_hazardous(struct patcher *patcher, struct site *site)
@@ -138,13 +140,13 @@ static int plant(struct patcher *patcher, struct site *site, const struct patch_
 /* A site whose text has gone, or is somewhere else now, starts a new journal. */
 static int follow_move(struct patcher *patcher, struct site *site)
 {
-	const struct slots *slots = &patcher->guest->slots;
+	gva_t ops = slot_address(&patcher->guest->slots, site->slot);
 	const struct callsite *callsite = &site->callsite;
 
 	if (site->present && site->ops.address == callsite->address)
 		return 0;
 	if (site->ops.address)
-		slot_remove(slots, site->slot, site->ops.resume);
+		lookup_remove(&patcher->lookup, site->ops.resume, ops);
 	site->ops = (struct exo_ops){ 0 };
 	site->state = SITE_OFF;
 	if (!site->present)
@@ -152,7 +154,7 @@ static int follow_move(struct patcher *patcher, struct site *site)
 	site->ops.address = callsite->address;
 	site->ops.resume = callsite->address + callsite->size;
 	site->ops.literal = callsite->literal;
-	return slot_enter(slots, site->slot, site->ops.resume);
+	return lookup_enter(&patcher->lookup, site->ops.resume, ops);
 }
 
 static int reconcile_function(struct patcher *patcher, struct site *site)
@@ -221,7 +223,8 @@ static int run_batch(struct patcher *patcher, unsigned int detours)
 		result = result ?: reconcile(patcher, site);
 	if (patcher->again || patcher->blocked)
 		detours |= runtime->planted & DETOUR(EXO_DETOUR_UPDATE);
-	if (result || slots_flush(&patcher->guest->slots, &patcher->unwritten) ||
+	if (lookup_flush(&patcher->lookup) || result ||
+	    slots_flush(&patcher->guest->slots, &patcher->unwritten) ||
 	    detours_set(runtime, patcher->text, patcher->hazards, detours) ||
 	    detours_commit(runtime, patcher->text, detours) || clear_journals(patcher))
 		result = -1;
@@ -237,7 +240,9 @@ static int run_batch(struct patcher *patcher, unsigned int detours)
 int patcher_run(struct engine *engine, struct text *text, struct hazards *hazards,
 		enum patch_mode mode, unsigned int detours)
 {
-	struct patcher patcher = { engine, &engine->guest, text, hazards, .mode = mode };
+	struct patcher patcher = { engine,	 &engine->guest,
+				   text,	 hazards,
+				   .mode = mode, .lookup.table = &engine->guest.runtime.table };
 	int result = run_batch(&patcher, detours);
 
 	if (!result && patcher.again)

@@ -2,6 +2,7 @@
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/unwind.h"
 #include "vmm/trace/core.h"
+#include "vmm/trace/runtime/lookup.h"
 
 #define DEFAULT_RING (4 << 20)
 #define DEFAULT_RINGS_IN_ALL (64 << 20)
@@ -141,6 +142,7 @@ static struct site *former_site(struct guest *guest, const struct exo_ops *ops)
 static int adopt_slots(struct guest *guest)
 {
 	struct site_list *by_slot = &guest->table.by_slot;
+	struct lookup lookup = { .table = &guest->runtime.table };
 	struct slot_run run = { 0 };
 	struct exo_ops ops;
 
@@ -157,11 +159,11 @@ static int adopt_slots(struct guest *guest)
 			site->slot = slot;
 			by_slot->items[slot] = site;
 		} else if (ops.address && !site) {
-			slot_remove(&guest->slots, slot, ops.resume);
+			lookup_remove(&lookup, ops.resume, slot_address(&guest->slots, slot));
 		}
 	}
 	guest->free_slot = SLOT_CALIBRATION + 1;
-	return 0;
+	return lookup_flush(&lookup);
 }
 
 static int start_tables(struct engine *engine)

@@ -2,10 +2,6 @@
 
 #include "vmm/base/error.h"
 
-#define ENTRY_SIZE (2 * sizeof(gva_t))
-/* One entry stays empty, so that the guest's search ends. */
-#define TABLE_END (EXO_TABLE_SIZE - ENTRY_SIZE)
-
 static size_t ops_size(const struct slots *slots)
 {
 	return (size_t)EXO_CHUNK_OPS * slots->runtime->ops_stride;
@@ -149,47 +145,4 @@ int slots_read_counters(const struct slots *slots, size_t first, size_t count, u
 {
 	return region_read(chunk_of(slots, first), counters_offset(slots, first, cpu), out,
 			   count * sizeof(*out));
-}
-
-/* The entry that has this key, else the first free one on the way, else TABLE_END. */
-static size_t find_entry(const struct region *table, gva_t resume)
-{
-	size_t vacant = TABLE_END;
-
-	for (size_t at = resume & EXO_TABLE_MASK; at < TABLE_END; at += ENTRY_SIZE) {
-		gva_t key = region_load(table, at, sizeof(gva_t));
-
-		if (key == resume)
-			return at;
-		if (key <= EXO_TABLE_REMOVED)
-			vacant = MIN(vacant, at);
-		if (!key)
-			break;
-	}
-	return vacant;
-}
-
-int slot_enter(const struct slots *slots, size_t slot, gva_t resume)
-{
-	const struct region *table = &slots->runtime->table;
-
-	if (!table->address)
-		return 0;
-
-	size_t at = find_entry(table, resume);
-
-	if (at == TABLE_END)
-		return error_set("the table of sites in the guest is full, or was overwritten");
-	return region_store(table, at + sizeof(gva_t), sizeof(gva_t), slot_address(slots, slot)) ?:
-		       region_store(table, at, sizeof(gva_t), resume);
-}
-
-void slot_remove(const struct slots *slots, size_t slot, gva_t resume)
-{
-	const struct region *table = &slots->runtime->table;
-	size_t at = table->address ? find_entry(table, resume) : TABLE_END;
-
-	if (at != TABLE_END && region_load(table, at, sizeof(gva_t)) == resume &&
-	    region_load(table, at + sizeof(gva_t), sizeof(gva_t)) == slot_address(slots, slot))
-		region_store(table, at, sizeof(gva_t), EXO_TABLE_REMOVED);
 }

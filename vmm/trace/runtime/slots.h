@@ -1,7 +1,6 @@
 /*
- * The guest's ops and their counters, by slot, and the hash table that leads to them. A slot stays
- * with its site for as long as that exists, even from one vmm to the next, because a task may
- * return through it at any time.
+ * The guest's ops and their counters, by slot. A slot stays with its site for as long as that
+ * exists, even from one vmm to the next, because a task may return through it at any time.
  */
 #pragma once
 
@@ -54,7 +53,3 @@ int slot_disarm(const struct slots *slots, size_t slot, gva_t resume_step);
 /* One CPU's counters of `count` slots that lie in one chunk. */
 int slots_read_counters(const struct slots *slots, size_t first, size_t count, unsigned int cpu,
 			struct exo_counters *out);
-
-/* Where sites have no literal: makes the address behind a site lead to a slot, or nowhere. */
-int slot_enter(const struct slots *slots, size_t slot, gva_t resume);
-void slot_remove(const struct slots *slots, size_t slot, gva_t resume);
