@@ -7,7 +7,7 @@ import time
 import pytest
 
 import rig
-from rig.tracing import EXACT, code_of
+from rig.tracing import EXACT, code_of, traced
 
 any_kernel = rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
 
@@ -77,6 +77,26 @@ def test_a_paused_guest_stays_paused_and_is_traced_once_it_runs(guest):
         assert rig.of_type(vmm.events(), "count")[0]["count"] == 10
     guest.monitor.call("cont")
     clean_up(guest)
+
+
+@any_kernel
+@pytest.mark.parametrize("name", ["tp:sched_process_exit", "loop:lo_ioctl"])
+def test_a_tracer_that_needs_the_guests_help_can_be_added_in_a_pause(guest, name):
+    """A tracepoint needs a probe, and a distant module a veneer."""
+    guest.out("modprobe loop; dd if=/dev/zero of=/tmp/file count=64 status=none")
+    with guest.attach("--trace", PROBE, "--count", socket=True) as vmm:
+        guest.monitor.call("stop")
+        try:
+            with traced(vmm, name, count=True) as tracer:
+                guest.monitor.call("cont")
+                rig.wait_until(lambda: not tracer.client.call("tracer.list")[-1]["muted"], "arming")
+                guest.out("losetup /dev/loop3 /tmp/file && losetup -d /dev/loop3")
+        finally:
+            guest.monitor.call("cont")
+        assert vmm.stop() == 0
+    assert tracer.summary["hits"] >= 2
+    assert tracer.summary["muted_ns"] > 0 or not name.startswith("tp:")
+    assert not rig.of_type(tracer.notices, "notice", kind="yielded")
 
 
 @any_kernel

@@ -139,6 +139,7 @@ void boot_forget_kernel(struct engine *engine);
 int prepare_check(struct engine *engine);
 int prepare_guest(struct engine *engine);
 int prepare_site(struct engine *engine, struct site *site);
+bool prepare_lacks_veneer(const struct runtime *runtime, const struct site *site);
 
 /* What has to be told to the guest again and again. */
 void prepare_beat(struct engine *engine);

@@ -175,6 +175,8 @@ static int reconcile_function(struct patcher *patcher, struct site *site)
 		return lift(patcher, site, &view, SITE_ASIDE);
 	if (patcher->guest->steps.failed)
 		return yield(patcher, site, &view, "the guest's room for steps is used up");
+	if (prepare_lacks_veneer(&patcher->guest->runtime, site))
+		return lift(patcher, site, &view, SITE_OFF);
 	return plant(patcher, site, &view, direct);
 }
 

@@ -256,7 +256,7 @@ static int assign_slot(struct engine *engine, struct site *site)
 	return 0;
 }
 
-static bool needs_veneer(const struct runtime *runtime, const struct site *site)
+bool prepare_lacks_veneer(const struct runtime *runtime, const struct site *site)
 {
 	const struct arch_callsites *callsites = runtime->machine->arch->callsites;
 	uint8_t bytes[CALLSITE_MAX_SIZE];
@@ -270,10 +270,13 @@ int prepare_site(struct engine *engine, struct site *site)
 	struct runtime *runtime = &engine->guest.runtime;
 	int result = site->slot ? 0 : assign_slot(engine, site);
 
-	if (!result && needs_veneer(runtime, site))
+	if (!result && prepare_lacks_veneer(runtime, site))
 		result = runtime_make_veneer(runtime);
 	if (!result && site->function.is_tracepoint)
 		result = probe_register(engine, site);
+	/* It may have been passed over while the guest was paused. */
+	if (!result && site->state == SITE_OFF && (site->bindings.count || site->hook))
+		table_mark(&engine->guest.table, site);
 	return result;
 }
 
