@@ -1,6 +1,5 @@
 """A guest that overwrites our memory in it, floods us with NMIs, or changes kernel under us."""
 
-import mmap
 import random
 import re
 import signal
@@ -9,59 +8,38 @@ import struct
 import pytest
 
 import rig
+from rig.memory import guest_with_open_memory
 from rig.tracing import EXACT, code_of, traced
 
 PROBE = "ksys_readahead"
-RAM = 512 << 20
 # Places in the structures of proto/abi.h.
 ANCHOR_START = b"exotrace" + struct.pack("<I", 1)
 ANCHOR_MEMORY, MEMORY_CPUS, CPU_HEAD, CPU_TAIL, OPS_TAG = 48, 2, 0, 128, 32
 
 
-class Memory:
-    """The guest's RAM by virtual address, which QEMU translates."""
-
-    def __init__(self, guest, file):
-        self.guest = guest
-        with open(file, "r+b") as opened:
-            self.ram = mmap.mmap(opened.fileno(), 0)
-
-    def offset(self, address):
-        return int(self.guest.monitor.human(f"gva2gpa {address:#x}").split()[-1], 16) - (1 << 30)
-
-    def word(self, address):
-        return struct.unpack_from("<Q", self.ram, self.offset(address))[0]
-
-    def write(self, address, data):
-        self.ram[self.offset(address):self.offset(address) + len(data)] = data
-
-    def ours(self, which):
-        (anchor,) = [match.start() for match in re.finditer(ANCHOR_START, self.ram)]
-        return struct.unpack_from("<Q", self.ram, anchor + ANCHOR_MEMORY + 8 * which)[0]
+def cpu_block(guest):
+    (anchor,) = [match.start() for match in re.finditer(ANCHOR_START, guest.memory.ram)]
+    return struct.unpack_from("<Q", guest.memory.ram, anchor + ANCHOR_MEMORY + 8 * MEMORY_CPUS)[0]
 
 
 @pytest.fixture(scope="module")
 def guest(kernel, tmp_path_factory):
-    file = tmp_path_factory.mktemp("ram") / "ram"
-    with rig.PlainGuest(kernel, memory=f"{RAM >> 20}M", machine="virt,memory-backend=ram", qemu=[
-            "-object", f"memory-backend-file,id=ram,size={RAM},share=on,mem-path={file}"]) as guest:
-        guest.memory = Memory(guest, file)
+    with guest_with_open_memory(kernel, tmp_path_factory.mktemp("ram")) as guest:
         yield guest
         guest.assert_clean_log()
-    file.unlink()
 
 
 def scribble_on_records(guest, vmm):
     vmm.send_signal(signal.SIGSTOP)
     guest.workload("calls --count 100 --cpu 0")
-    chance, tail = random.Random(7), guest.memory.word(guest.memory.ours(MEMORY_CPUS) + CPU_TAIL)
+    chance, tail = random.Random(7), guest.memory.word(cpu_block(guest) + CPU_TAIL)
     for address in range(tail, tail + 1024, 8):
         guest.memory.write(address, chance.randbytes(8))
     vmm.send_signal(signal.SIGCONT)
 
 
 def scribble_on_head(guest, vmm):
-    head = guest.memory.ours(MEMORY_CPUS) + CPU_HEAD
+    head = cpu_block(guest) + CPU_HEAD
     before = guest.memory.word(head)
     guest.memory.write(head, b"\x41" * 8)
     rig.wait_until(lambda: rig.of_type(vmm.events(), "notice"), "a notice")

@@ -1,7 +1,10 @@
 """A guest that hangs while a tracer is being changed stays open to questions, and can recover."""
 
+import pytest
+
 import rig
-from rig.tracing import traced
+from rig.memory import guest_with_open_memory
+from rig.tracing import code_of, traced
 
 HOG = "echo -1 >/proc/sys/kernel/sched_rt_runtime_us; workload hog --ms 36000"
 
@@ -24,3 +27,27 @@ def test_a_guest_that_runs_no_work_item_is_kept(kernel):
             guest.workload("calls --count 1 --cpu 0")
         assert again.summary["hits"] == 1
         assert len(rig.of_type(guest.finish(), "notice", kind="hung")) == 1
+
+
+@pytest.mark.long
+@rig.on_kernels("arm64-trixie")
+def test_a_guest_whose_ftrace_stays_locked_is_restored_later(kernel, tmp_path):
+    """The lock is given an owner from outside, and no task wants it meanwhile."""
+    with guest_with_open_memory(kernel, tmp_path) as guest, guest.attach(socket=True) as vmm:
+        symbols = dict(reversed(line.split()[::2]) for line in guest.out(
+            "grep -w -e ftrace_lock -e init_task /proc/kallsyms").splitlines())
+        lock, owner = (int(symbols[name], 16) for name in ("ftrace_lock", "init_task"))
+        original = code_of(guest, "ksys_readahead")
+        client = vmm.client()
+        client.call("events.subscribe")
+        tracer = client.call("tracer.attach", functions=["ksys_readahead"], count=True)
+        guest.memory.write(lock, owner.to_bytes(8, "little"))
+        client.call("tracer.detach", id=tracer["id"])
+        assert "ftrace" in client.wait_for_event(type="notice", kind="hung")["message"]
+        with pytest.raises(rig.RpcError, match="seems to be hung"):
+            client.call("tracer.attach", functions=["ksys_write"])
+        assert client.call("guest.ps") and code_of(guest, "ksys_readahead") != original
+        guest.memory.write(lock, bytes(8))
+        rig.wait_until(lambda: code_of(guest, "ksys_readahead") == original, "the original code")
+        assert vmm.stop() == 0
+        guest.assert_clean_log()

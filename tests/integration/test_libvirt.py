@@ -35,6 +35,16 @@ def test_text_is_patched(guest):
     assert "/exo." not in guest.virsh("qemu-monitor-command", "--hmp", "info chardev")
 
 
+def test_tracepoints_come_and_go(guest):
+    with rig.Vmm("--domain", guest.name, "--connect", guest.daemon.uri,
+                 "--trace", "tp:sched_process_e*", "--count") as vmm:
+        vmm.wait_for_tracing()
+        guest.workload("sleep --ms 1")
+        assert vmm.stop() == 0
+        assert rig.of_type(vmm.events(), "count", key={"fn": "tp:sched_process_exec"}, count=1)
+    wait_for_state(guest, "running")
+
+
 def test_vmm_counts_exactly_and_leaves_the_original_bytes(guest):
     address = guest.out("grep -m1 ' ksys_readahead$' /proc/kallsyms").split()[0]
 

@@ -5,6 +5,7 @@ QEMU before 8.1 lets about one such patch in 300 end in "Oops: int3", unless vmm
 
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -59,3 +60,24 @@ def test_both_vcpus_run_on_if_vmm_is_struck_while_it_adds_probes(guest, blow):
             vmm.wait_for_tracing()
             assert vmm.stop() == 0
     assert rig.run("--qmp", guest.qmp, "--cleanup").status == 0
+
+
+def test_a_pause_by_the_owner_during_the_turns_lasts(guest):
+    """QEMU ignores a request that falls between two turns, so it is made until one holds."""
+    def is_held():
+        guest.monitor.call("stop")
+        time.sleep(0.1)
+        return all(guest.monitor.state() == "paused" and not time.sleep(0.01) for _ in range(30))
+
+    with guest.attach("--trace", "tp:sched_process_exec", "--count", socket=True) as vmm, \
+            ThreadPoolExecutor() as pool:
+        client = vmm.client()
+        attach = pool.submit(client.call, "tracer.attach", functions=["tp:x*"], count=True)
+        rig.wait_until(is_held, "a pause that lasts")
+        guest.monitor.call("cont")
+        tracer = attach.result()
+        rig.wait_until(lambda: not any(each["muted"] for each in client.call("tracer.list")),
+                       "the rest of the probes")
+        assert client.call("tracer.detach", id=tracer["id"])["lost"] == 0
+        assert vmm.stop() == 0
+    assert guest.monitor.state() == "running"

@@ -73,19 +73,21 @@ class LibvirtGuest(Guest):
         self.daemon = Libvirtd(kernel.arch)
         folder = self.daemon.folder
         _, machine, cpu, console = MACHINES[kernel.arch]
+        # An old QEMU can crash an x86-64 boot on two CPUs, so the second starts afterwards.
+        append = kernel.command_line("maxcpus=1", False)
         shutil.copyfile(kernel.vmlinuz, folder / "vmlinuz")
         shutil.copyfile(kernel.initrd, folder / "initrd")
         (folder / "domain.xml").write_text(DOMAIN.format(
             name=self.name, arch=kernel.arch.replace("arm64", "aarch64"), cpu=cpu, folder=folder,
             machine=machine.split(",")[0], features="<acpi/>" if kernel.arch == "x86_64" else "",
-            append=escape(f"console={console} {kernel.command_line('', False)}")))
+            append=escape(f"console={console} {append}")))
         try:
             self.daemon.virsh("define", folder / "domain.xml")
             self.daemon.virsh("start", "--paused", self.name)
             self.process = Process("socat", "-d", "-d", "-", f"UNIX-CONNECT:{folder}/console")
             self.process.err.expect("starting data transfer")
             self.virsh("resume")
-            self.wait_for_shell()
+            self.out("echo 1 >/sys/devices/system/cpu/cpu1/online")
         except RigError:
             self.close()
             raise
