@@ -34,6 +34,8 @@ def graph_of_the_guest(guest, function, command):
     text = guest.out("cat per_cpu/cpu0/trace; echo nop >current_tracer; "
                      "echo >set_graph_function; echo 1 >tracing_on; cd /")
     lines = re.findall(r"^( *)([\w.]+)\(.*\)(?:;| \{)", text, re.MULTILINE)
+    # The trace may begin in the middle of a tree.
+    lines = lines[[name for _, name in lines].index(function):]
     margin = min(len(indent) for indent, _ in lines)
     return split_trees(((len(indent) - margin) // 2, name) for indent, name in lines)
 
@@ -55,10 +57,12 @@ def usual(trees):
 def test_a_call_tree_equals_function_graphs(guest, kernel):
     root, command = "do_sys_openat2", "open" + " /no/such" * 9 + " --comm opener"
     guest.out("taskset -p 1 $$")
-    theirs = graph_of_the_guest(guest, root, command)
-    with traced(guest.vmm, root, graph=["*"], when='comm == "opener"') as tracer:
-        guest.workload(command)
-    guest.out("taskset -p 3 $$")
+    try:
+        theirs = graph_of_the_guest(guest, root, command)
+        with traced(guest.vmm, root, graph=["*"], when='comm == "opener"') as tracer:
+            guest.workload(command)
+    finally:
+        guest.out("taskset -p 3 $$")
     entries = tracer.of("entry")
     ours = split_trees((entry["depth"], entry["fn"]) for entry in entries)
     assert len(ours) == 9 and len(usual(ours)) > 20

@@ -53,7 +53,7 @@ def test_an_isolated_and_then_panicked_guest_is_read(kernel):
         end = guest.process.out.expect("end Kernel panic", start)
         logged = inspection.frames_in(guest.process.out.text(start, end.start()))
         # Older kernels misname the frame above, whose call is its function's last instruction.
-        logged = logged[[name for name, _ in logged].index("__handle_sysrq"):]
+        logged = logged[[name.split(".")[0] for name, _ in logged].index("__handle_sysrq"):]
         stacks = inspect(guest, "--stacks")
         [stack] = rig.of_type(stacks, "stack", cpu=0)
         assert inspection.frames_of(stack)[-len(logged):] == logged
