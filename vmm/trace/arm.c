@@ -148,7 +148,9 @@ static int commit(void *context, struct text *text, struct hazards *hazards)
 
 	result = result ?: patcher_run(engine, text, hazards, PATCH_ALL, detours);
 	engine_unlock(engine);
-	arm_account(engine);
+	/* A module that waits for us misses nothing while we try again. */
+	if (!result || !guest->module_waits)
+		arm_account(engine);
 	return result;
 }
 

@@ -42,6 +42,7 @@ struct guest {
 	bool ready; /* all of our memory and code is in place */
 	bool unarmed; /* the table has changes that had to wait for the guest to run */
 	bool serving; /* one of the guest's requests */
+	bool module_waits; /* before its init, for its sites to be armed */
 	bool left_in_order; /* it told us before it went */
 	bool damage_told;
 	bool untraceable; /* it came after a reboot, when the tracers were there already */

@@ -104,8 +104,11 @@ static int answer_modules(struct engine *engine, const struct exo_requests *requ
 	if (!memcmp(requests->modules, none, sizeof(none)))
 		return 0;
 
+	engine->guest.module_waits = true;
+
 	int result = arm_afresh(engine, true);
 
+	engine->guest.module_waits = false;
 	for (size_t i = 0; i < EXO_MODULE_SLOTS && engine->phase == PHASE_RUNNING; i++)
 		if (requests->modules[i])
 			region_store(&engine->guest.runtime.shared, REQUEST(modules[i]), 0);
