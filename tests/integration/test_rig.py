@@ -22,6 +22,13 @@ def test_shell_gives_output_and_status(shared_guest):
 
 
 @kernels
+def test_long_commands_arrive_whole_while_children_die(shared_guest):
+    shared_guest.out("for i in $(seq 10 89); do sleep 1.$i & done")
+    while shared_guest.out(f": {'x' * 3000}; pidof sleep || true"):
+        assert shared_guest.out("echo " + "y" * 3000) == "y" * 3000
+
+
+@kernels
 def test_megabytes_go_in_and_out(shared_guest):
     data = random.Random(1).randbytes(2_000_001)
     shared_guest.put("/tmp/data", data)

@@ -35,10 +35,13 @@ def log_problems(log):
     return [line for line in log.splitlines() if PROBLEM.search(line) and not HARMLESS.search(line)]
 
 
-def quote_in_lines(command):
-    """One shell word, spread over lines that the guest's terminal can hold."""
-    pieces = [command[at:at + LINE_LIMIT] for at in range(0, len(command), LINE_LIMIT)]
-    return "\\\n".join(map(shlex.quote, pieces))
+def assign_in_lines(name, text):
+    """Lines that the guest's terminal can hold.
+
+    Each is a whole command, because a child's death makes busybox see an empty line.
+    """
+    pieces = [text[at:at + LINE_LIMIT] for at in range(0, len(text), LINE_LIMIT)]
+    return f"{name}=" + f"\n{name}=${{{name}}}".join(map(shlex.quote, pieces))
 
 
 class Background:
@@ -106,8 +109,8 @@ class Guest:
         if not self._has_shell:
             self.wait_for_shell()
         number = next(self._numbers)
-        start = self.send(f"echo '<'{number}'<'; command eval {quote_in_lines(command)} </dev/null;"
-                          f" echo '>'{number}'>'$?")
+        start = self.send(f"{assign_in_lines('rig_command', command)}; echo '<'{number}'<'; "
+                          f"command eval \"$rig_command\" </dev/null; echo '>'{number}'>'$?")
         begin = self.expect(rf"<{number}<\r*\n", start, timeout)
         end = self.expect(rf">{number}>(\d+)\r*\n", begin.end(), timeout)
         output = self.process.out.text(begin.end(), end.start())
