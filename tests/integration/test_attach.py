@@ -99,6 +99,19 @@ def test_a_tracer_that_needs_the_guests_help_can_be_added_in_a_pause(guest, name
     assert not rig.of_type(tracer.notices, "notice", kind="yielded")
 
 
+@rig.on_kernels("riscv64-trixie")
+def test_waiting_for_a_safe_moment_to_begin_is_not_muted_time(guest):
+    """These sites have two instructions, and a vCPU in its entry code could be between them."""
+    load = guest.start_workload("calls --endless --cpu 0")
+    with guest.attach(socket=True) as vmm:
+        for _ in range(10):
+            with traced(vmm, "ksys_write", count=True) as tracer:
+                pass
+            assert tracer.summary["complete"]
+        assert vmm.stop() == 0
+    load.stop()
+
+
 @any_kernel
 def test_the_hottest_site_is_muted_and_named(guest):
     with guest.attach("--max-overhead", "1", "--trace", f"{PROBE},ksys_write", "--count", "--by",

@@ -127,6 +127,14 @@ static bool touches_transient(const struct table *table)
 	return false;
 }
 
+static bool has_site_on(const struct tracer *tracer)
+{
+	for_each_site(site, &tracer->sites)
+		if (site->state == SITE_ON)
+			return true;
+	return false;
+}
+
 static int commit(void *context, struct text *text, struct hazards *hazards)
 {
 	struct arming *arming = context;
@@ -151,6 +159,9 @@ static int commit(void *context, struct text *text, struct hazards *hazards)
 	/* A module that waits for us misses nothing while we try again. */
 	if (!result || !guest->module_waits)
 		arm_account(engine);
+	/* Nor does a tracer that has not begun. */
+	if (result && arming->change->entering && !has_site_on(arming->change->entering))
+		arming->change->entering->muted_since = 0;
 	return result;
 }
 
