@@ -1,13 +1,17 @@
 """Turning every site on and off in an attached guest. Neither side records meanwhile."""
 
+import statistics
+
 import rig
 from ftrace import Ftrace
 from measuring import FUNCTION, attached, kernel, seconds, settle
 from table import Row
 
+GUESTS = 5
 
-def rows(arch):
-    """Each side has allocated its buffers before it is timed."""
+
+def measure(arch):
+    """In a fresh guest, where each side has allocated its buffers before it is timed."""
     with rig.PlainGuest(kernel(arch)) as guest:
         settle(guest)
         with attached(guest) as tracing:
@@ -19,6 +23,11 @@ def rows(arch):
         on, off = (seconds(lambda: ftrace.sh(f"echo {name} >current_tracer"))[0]
                    for name in ("function", "nop"))
         guest.assert_clean_log()
-    yield Row(f"Arming {tracer['sites']:,} sites", arming, "s", "`function`", on, share="1",
-              at_most=2)
+    return tracer["sites"], arming, on, removing, off
+
+
+def rows(arch):
+    sites, arming, on, removing, off = map(statistics.median_low,
+                                           zip(*(measure(arch) for _ in range(GUESTS))))
+    yield Row(f"Arming {sites:,} sites", arming, "s", "`function`", on, share="1", at_most=2)
     yield Row("Removing them", removing, "s", "`nop`", off, share="1", at_most=2)

@@ -29,7 +29,7 @@ def paused_ms(guest, action):
     guest.monitor.state()
     first = len(guest.monitor.received)
     result = action()
-    guest.monitor.state()
+    rig.wait_until(lambda: guest.monitor.state() == "running", "the guest to run again")
     signs = {"STOP": -1, "RESUME": 1}
     return sum(signs[event["event"]] * (event["timestamp"]["seconds"] * 10**6 +
                                         event["timestamp"]["microseconds"])

@@ -17,6 +17,30 @@ struct span {
 	uint64_t size;
 } __attribute__((packed));
 
+/* Reads rising addresses a page at a time: a system call for each span would lengthen the pause. */
+struct reader {
+	const struct guest_ram *ram;
+	bool filled;
+	uint64_t start;
+	char page[SMALLEST_PAGE];
+};
+
+static int read_on(struct reader *reader, gpa_t address, char *to, size_t size)
+{
+	uint64_t start = align_down(address.value, SMALLEST_PAGE);
+
+	if (address.value - start + size > SMALLEST_PAGE)
+		return ram_read(reader->ram, address, to, size);
+	if (!reader->filled || reader->start != start) {
+		reader->start = start;
+		reader->filled = !ram_read(reader->ram, GPA(start), reader->page, SMALLEST_PAGE);
+	}
+	if (!reader->filled)
+		return ram_read(reader->ram, address, to, size);
+	memcpy(to, reader->page + (address.value - start), size);
+	return 0;
+}
+
 static char *new_bytes(const struct span *span)
 {
 	return (char *)(span + 1);
@@ -53,8 +77,8 @@ static bool can_join(const struct machine_text *first, const struct machine_text
 	       (end_of(first) - 1) / SMALLEST_PAGE == second->address.value / SMALLEST_PAGE;
 }
 
-static int pack_span(struct buffer *batch, const struct guest_ram *ram,
-		     const struct machine_text *writes, size_t count)
+static int pack_span(struct buffer *batch, struct reader *reader, const struct machine_text *writes,
+		     size_t count)
 {
 	uint64_t start = writes->address.value, size = end_of(&writes[count - 1]) - start;
 	struct span *span = (void *)buffer_room(batch, sizeof(*span) + 2 * size);
@@ -62,7 +86,7 @@ static int pack_span(struct buffer *batch, const struct guest_ram *ram,
 	if (!span)
 		return error_set("out of memory for a batch of text writes");
 	*span = (struct span){ GPA(start), size };
-	if (ram_read(ram, GPA(start), old_bytes(span), size))
+	if (read_on(reader, GPA(start), old_bytes(span), size))
 		return -1;
 	memcpy(new_bytes(span), old_bytes(span), size);
 	for (size_t i = 0; i < count; i++)
@@ -76,6 +100,7 @@ int batch_pack(struct buffer *batch, const struct guest_ram *ram, const struct m
 	       size_t count)
 {
 	AUTO_FREE struct machine_text *sorted = allocate(count, sizeof(*sorted));
+	struct reader reader = { .ram = ram };
 
 	if (!sorted)
 		return -1;
@@ -87,7 +112,7 @@ int batch_pack(struct buffer *batch, const struct guest_ram *ram, const struct m
 					 sorted[next].address.value);
 		if (next < count && can_join(&sorted[next - 1], &sorted[next]))
 			continue;
-		if (pack_span(batch, ram, &sorted[first], next - first))
+		if (pack_span(batch, &reader, &sorted[first], next - first))
 			return -1;
 		first = next;
 	}
@@ -118,6 +143,7 @@ static int send_spans(const struct buffer *batch, struct gdb *gdb,
 /* The stub answers "OK" even where it has written nothing. */
 static int verify(const struct buffer *batch, const struct guest_ram *ram)
 {
+	struct reader reader = { .ram = ram };
 	char found[SMALLEST_PAGE];
 
 	for_each_span(span, batch)
@@ -125,7 +151,7 @@ static int verify(const struct buffer *batch, const struct guest_ram *ram)
 		for (uint64_t at = 0; at < span->size; at += sizeof(found)) {
 			size_t size = MIN(span->size - at, sizeof(found));
 
-			if (ram_read(ram, gpa_add(span->address, at), found, size))
+			if (read_on(&reader, gpa_add(span->address, at), found, size))
 				return -1;
 			if (memcmp(found, new_bytes(span) + at, size) != 0)
 				return error_set("QEMU did not write guest-physical 0x%" PRIx64,

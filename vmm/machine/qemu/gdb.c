@@ -13,6 +13,10 @@
 
 #define INPUT_LIMIT (1 << 20)
 
+/* Waking us for each reply would cost QEMU more than the packet does. */
+#define MANY_REPLIES 8
+#define NAP_NS (100 * NS_PER_US)
+
 /*
  * A stub that awaits an acknowledgement drops an interrupt, and one whose guest runs takes any
  * byte for an interrupt, though QEMU 10 reports only a true one. These three bytes leave it
@@ -126,6 +130,8 @@ static int exchange_some(struct gdb *gdb, size_t *sent)
 			return gone();
 		*sent += MAX(put, 0);
 	}
+	if (gdb->owed_replies >= MANY_REPLIES)
+		sleep_ns(NAP_NS);
 	if (!wire_wait(gdb->fd, *sent < gdb->output.size ? POLLIN | POLLOUT : POLLIN,
 		       now_ns() + gdb->patience))
 		return error_set("QEMU's gdbstub does not answer");

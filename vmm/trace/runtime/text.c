@@ -2,20 +2,29 @@
 
 #include "vmm/base/error.h"
 
+static int translate(struct text *text, gva_t address, gpa_t *out)
+{
+	if (address - text->mapped >= text->mapping.size) {
+		if (kernel_translate(text->kernel, address, &text->mapping))
+			return -1;
+		text->mapped = address;
+	}
+	*out = gpa_add(text->mapping.address, address - text->mapped);
+	return 0;
+}
+
 static struct text_page *page_of(struct text *text, gva_t address)
 {
 	gva_t start = align_down(address, TEXT_PAGE);
 	struct text_page *page = &text->pages[start / TEXT_PAGE % ARRAY_SIZE(text->pages)];
-	struct kernel_mapping mapping;
 
 	if (start && page->address == start)
 		return page;
 	page->address = 0;
-	if (kernel_translate(text->kernel, start, &mapping) ||
-	    machine_read(kernel_machine(text->kernel), mapping.address, page->bytes, TEXT_PAGE))
+	if (translate(text, start, &page->physical) ||
+	    machine_read(kernel_machine(text->kernel), page->physical, page->bytes, TEXT_PAGE))
 		return NULL;
 	page->address = start;
-	page->physical = mapping.address;
 	return page;
 }
 
@@ -59,6 +68,7 @@ int text_commit(struct text *text)
 	}
 	text->writes.count = 0;
 	text->bytes.size = 0;
+	text->mapping.size = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(text->pages); i++)
 		text->pages[i].address = 0;
 	return count ? machine_write_text(kernel_machine(text->kernel), text->writes.items, count) :

@@ -18,6 +18,8 @@ struct text_page {
 struct text {
 	const struct kernel *kernel;
 	struct text_page pages[2]; /* a site may lie across two */
+	gva_t mapped; /* where `mapping` starts: text mostly lies in large pages */
+	struct kernel_mapping mapping;
 	VECTOR(struct machine_text) writes;
 	struct buffer bytes;
 };
