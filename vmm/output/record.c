@@ -78,10 +78,14 @@ static void remember_module(const struct kernel *kernel, struct cached_place *ca
 	}
 }
 
-static inline const struct place *look_up(struct namer *namer, const struct kernel *kernel,
-					  gva_t address)
+static inline struct cached_place *cache_slot(struct namer *namer, gva_t address)
 {
-	struct cached_place *cached = &namer->cache[hash_word(address) >> (64 - CACHE_BITS)];
+	return &namer->cache[hash_word(address) >> (64 - CACHE_BITS)];
+}
+
+static const struct place *look_up(struct namer *namer, const struct kernel *kernel, gva_t address)
+{
+	struct cached_place *cached = cache_slot(namer, address);
 
 	if (cached->place.address == address && cached->place.name &&
 	    (!cached->place.module || module_unchanged(kernel, cached)))
@@ -92,9 +96,9 @@ static inline const struct place *look_up(struct namer *namer, const struct kern
 	return &cached->place;
 }
 
-void namer_resolve(struct namer *namer, const struct event *event, struct record *out)
+__attribute__((noinline)) static void resolve_slowly(struct namer *namer, const struct event *event,
+						     struct record *out)
 {
-	*out = (struct record){ .event = event, .stack = namer->stack };
 	if (event->type == EVENT_RETIRE)
 		memset(namer->cache, 0, sizeof(namer->cache));
 	if (!event_is_call(event))
@@ -104,4 +108,17 @@ void namer_resolve(struct namer *namer, const struct event *event, struct record
 		namer->stack[i] = *look_up(namer, event->kernel, event->stack[i]);
 	/* Last, since a later lookup could take its slot. */
 	out->caller = look_up(namer, event->kernel, event->call->caller);
+}
+
+void namer_resolve(struct namer *namer, const struct event *event, struct record *out)
+{
+	*out = (struct record){ .event = event, .stack = namer->stack };
+	if (event_is_call(event) && !event->stack) {
+		const struct place *known = &cache_slot(namer, event->call->caller)->place;
+
+		out->caller = known;
+		if (known->address == event->call->caller && known->name && !known->module)
+			return;
+	}
+	resolve_slowly(namer, event, out);
 }

@@ -212,6 +212,19 @@ static void peek(struct rings *rings, struct ring *ring)
 	}
 }
 
+/* Mostly no hypercall waits, and the window holds the next record whatever its size. */
+static inline void peek_again(struct rings *rings, struct ring *ring)
+{
+	const struct exo_record *record = (const void *)(ring->window + ring->window_at);
+
+	if (!ring->taken.size && ring->at != ring->head &&
+	    ring->window_size - ring->window_at >= sizeof(*record) &&
+	    record->tag != EXO_KIND_WRAP && exo_tag_words(record->tag) <= EXO_MAX_WORDS)
+		ring->next = record;
+	else
+		peek(rings, ring);
+}
+
 static void hand_over(struct rings *rings, struct ring *ring)
 {
 	const struct queued *queued = ring->next_queued;
@@ -233,7 +246,7 @@ static void hand_over(struct rings *rings, struct ring *ring)
 		give_up_on(rings, ring);
 	}
 	ring->writing_since = 0;
-	peek(rings, ring);
+	peek_again(rings, ring);
 }
 
 static bool owes(const struct ring *ring)
