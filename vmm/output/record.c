@@ -83,11 +83,16 @@ static inline struct cached_place *cache_slot(struct namer *namer, gva_t address
 	return &namer->cache[hash_word(address) >> (64 - CACHE_BITS)];
 }
 
+static inline bool is_name_of(const struct place *place, gva_t address)
+{
+	return place->address == address && place->name;
+}
+
 static const struct place *look_up(struct namer *namer, const struct kernel *kernel, gva_t address)
 {
 	struct cached_place *cached = cache_slot(namer, address);
 
-	if (cached->place.address == address && cached->place.name &&
+	if (is_name_of(&cached->place, address) &&
 	    (!cached->place.module || module_unchanged(kernel, cached)))
 		return &cached->place;
 	place_find(kernel, address, true, &cached->place);
@@ -110,6 +115,7 @@ __attribute__((noinline)) static void resolve_slowly(struct namer *namer, const 
 	out->caller = look_up(namer, event->kernel, event->call->caller);
 }
 
+/* Most events are calls without a stack, from a known place in the kernel's own text. */
 void namer_resolve(struct namer *namer, const struct event *event, struct record *out)
 {
 	*out = (struct record){ .event = event, .stack = namer->stack };
@@ -117,7 +123,7 @@ void namer_resolve(struct namer *namer, const struct event *event, struct record
 		const struct place *known = &cache_slot(namer, event->call->caller)->place;
 
 		out->caller = known;
-		if (known->address == event->call->caller && known->name && !known->module)
+		if (is_name_of(known, event->call->caller) && !known->module)
 			return;
 	}
 	resolve_slowly(namer, event, out);
