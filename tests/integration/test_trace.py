@@ -161,6 +161,16 @@ def test_list_prints_sites_with_prototypes(kernel):
     assert all("size_t count" in function["prototype"] for function in functions)
 
 
+@rig.each_cpu
+def test_the_first_durations_after_the_boot_are_right(kernel):
+    """An x86-64 guest's clock loses time while it boots, which says nothing of its rate."""
+    with rig.LaunchedGuest(kernel, "--trace", "hrtimer_nanosleep", "--ret",
+                           "--if", 'comm == "napper"') as guest:
+        sleep, = guest.workload("sleep --ms 100 --count 1 --comm napper")
+        returned, = rig.of_type(guest.finish(), "return")
+    assert 100e6 * 0.99 < returned["duration"] < sleep["ns"] * 1.01
+
+
 def test_the_last_limit_ends_the_run(kernel):
     with rig.LaunchedGuest(kernel, "--trace", "ksys_readahead", "--limit", "7",
                            run="workload calls --endless --cpu 0") as guest:

@@ -1,6 +1,9 @@
 #include "vmm/trace/clock.h"
 
 #define RATE_INTERVAL_NS (200 * NS_PER_MS)
+/* Rates are compared to within one part in so many. */
+#define PLAUSIBLE 8
+#define SAME 512
 
 static uint64_t scale_of(uint64_t ns, uint64_t ticks)
 {
@@ -25,17 +28,27 @@ void clock_start(struct guest_clock *clock, uint64_t frequency, bool exact, uint
 	};
 }
 
-/* A rate far from the nominal one means that the guest's clock stood still, or was set. */
+static bool is_near(uint64_t scale, uint64_t other, uint64_t parts)
+{
+	return (scale > other ? scale - other : other - scale) <= other / parts;
+}
+
+/*
+ * The guest's clock can stand still or jump, as it does in a boot, and one interval cannot tell
+ * that from another rate. So a rate counts only if the nominal one or the previous one confirms it.
+ */
 static void measure_rate(struct guest_clock *clock, uint64_t counter, uint64_t ns)
 {
 	if (clock_between(clock, clock->rate_counter, counter) < RATE_INTERVAL_NS)
 		return;
 
 	uint64_t scale = scale_of(ns - clock->rate_ns, counter - clock->rate_counter);
-	uint64_t margin = clock->nominal_scale / 8;
+	bool confirmed = is_near(scale, clock->nominal_scale, SAME) ||
+			 is_near(scale, clock->measured_scale, SAME);
 
-	if (scale - (clock->nominal_scale - margin) <= 2 * margin)
+	if (confirmed && is_near(scale, clock->nominal_scale, PLAUSIBLE))
 		__atomic_store_n(&clock->scale, scale, __ATOMIC_RELAXED);
+	clock->measured_scale = scale;
 	clock->rate_counter = counter;
 	clock->rate_ns = ns;
 }

@@ -6,6 +6,7 @@
 struct guest_clock {
 	uint64_t scale; /* nanoseconds per tick, times 2^32. Any thread may load it. */
 	uint64_t nominal_scale;
+	uint64_t measured_scale; /* over the last interval, believed or not */
 	bool measures; /* the counter's rate is not known exactly, so samples correct it */
 	uint64_t counter; /* the last sample */
 	uint64_t ns;
