@@ -9,7 +9,9 @@ import pytest
 
 import rig
 from rig import inspection
+from rig.debugger import Debugger
 from rig.inspection import inspect
+from rig.tracing import addresses_of
 
 # In the monitor's dump of a vCPU's registers.
 USER_MODE = {"arm64": r"EL0t", "riscv64": r"\bpc +0000(?!00008)", "x86_64": r"CPL=3"}
@@ -85,6 +87,43 @@ def test_a_running_vcpu_has_a_whole_stack_around_exceptions(kernel):
         assert any("read_zero" in stack for stack in in_kernel)
         assert all(stack[-1] in entry_code or "kthread" in stack for stack in in_kernel)
         assert sum(len(stack) == 1 for stack in in_kernel) < len(in_kernel) / 2
+
+
+@rig.on_kernels("x86_64-bookworm", long=["x86_64-trixie", "x86_64-trixie-backports"])
+def test_a_stack_is_whole_at_each_instruction_of_a_thunk_and_of_interrupt_entry(kernel):
+    """A stack's outer part cannot change within either, wherever the vCPU stops."""
+    def stack():
+        return inspection.frames_of(rig.of_type(client.call("guest.stacks"), "stack", vcpu=0)[0])
+
+    def step():
+        debugger.step()
+        return stack()
+
+    with rig.PlainGuest(kernel, cpus=1, cpu="EPYC") as guest, guest.attach(socket=True) as vmm:
+        client = vmm.client()
+        read, thunk, timer = addresses_of(
+            guest, ("vfs_read", "__x86_indirect_thunk_rax", "asm_sysvec_apic_timer_interrupt"))
+        guest.out("dd if=/dev/zero of=/dev/null & sleep 0.1")
+        debugger = Debugger(guest)
+        debugger.run_to(read)
+        debugger.run_to(thunk)
+        stacks = [stack()]
+        while re.search("thunk|safe_ret", stacks[-1][0][0]):
+            stacks.append(step())
+        *inside, entered = stacks
+        assert len(inside) > 2 and entered[0][1] == 0 and len(entered) > 2
+        assert [frames[1:] for frames in inside] == [entered[1:]] * len(inside)
+
+        guest.monitor.call("cont")
+        guest.out("kill $!; wait")
+        guest.monitor.call("stop")
+        debugger.run_to(timer)
+        while "do_idle" not in dict(interrupted := stack()[1:]):
+            debugger.step()
+            debugger.run_to(timer)
+        stacks = [step() for _ in range(60)]
+        assert "sysvec_apic_timer_interrupt" in dict(stacks[-1])
+        assert [frames[-len(interrupted):] for frames in stacks] == [interrupted] * 60
 
 
 def assert_is_this_boot(guest):

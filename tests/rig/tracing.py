@@ -17,7 +17,7 @@ def syscall(kernel, name):
 
 
 @functools.cache
-def _addresses(guest, names):
+def addresses_of(guest, names):
     lines = guest.out(f"grep -Fw {' '.join(f'-e {name}' for name in names)} /proc/kallsyms")
     found = {words[2]: int(words[0], 16) for words in map(str.split, lines.splitlines())}
     return [found[name] for name in names]
@@ -28,7 +28,7 @@ def code_of(guest, *names, size=16):
 
     The addresses are looked up once, so the guest must not reboot.
     """
-    return [guest.monitor.read(address - 8, 8 + size) for address in _addresses(guest, names)]
+    return [guest.monitor.read(address - 8, 8 + size) for address in addresses_of(guest, names)]
 
 
 @contextlib.contextmanager

@@ -2,11 +2,15 @@
  * Unwinding by x86's ORC tables. A sorted table of code addresses, each an offset from itself, lies
  * beside a table of rules that say where the caller's stack pointer and frame pointer are.
  */
+#include <fnmatch.h>
+
 #include "vmm/linux/unwinder.h"
 
 #define MAX_RULES (4U << 20)
 #define BASE_NUMBERS 16
 #define LARGEST_STUB_FRAME 1024
+#define MOST_THUNK_WORDS 2
+#define KERNEL_CODE_SELECTOR 0x10
 
 enum base {
 	BASE_NONE,
@@ -155,15 +159,52 @@ static struct orc_table table_for(const struct kernel *kernel, gva_t pc)
 				   .count = field_read(kernel, module, orc->module_count) };
 }
 
-static struct rule rule_for(const struct kernel *kernel, const struct frame *frame)
+/* The code that stands in for indirect branches and returns, to keep them from being predicted. */
+static bool is_thunk(const struct symbol *symbol)
 {
+	static const char *const names[] = { "__indirect_thunk_start", "*__x86_indirect_*",
+					     "__x86_retpoline_*", "*_return_thunk", "*_safe_ret" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (!fnmatch(names[i], symbol->name, 0))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * The tables do not lead out of a thunk. All that it has pushed are addresses in
+ * thunks, and that of the function which it is about to enter.
+ */
+static struct rule rule_in_thunk(struct unwinder *unwinder, gva_t sp)
+{
+	struct rule rule = at_entry;
+
+	for (size_t i = 0; i < MOST_THUNK_WORDS; i++) {
+		gva_t word = stack_word(unwinder, sp + sizeof(word) * i);
+		struct symbol symbol;
+
+		if (!symbol_at(unwinder->kernel, word, &symbol) ||
+		    (symbol.address != word && !is_thunk(&symbol)))
+			break;
+		rule.sp_offset += sizeof(word);
+	}
+	return rule;
+}
+
+static struct rule rule_for(struct unwinder *unwinder, const struct frame *frame)
+{
+	const struct kernel *kernel = unwinder->kernel;
 	/* A call may be the last instruction of its function. */
 	gva_t pc = frame->pc - !frame->interrupted;
 	struct rule rule = { .kind = KIND_UNDEFINED };
 	struct raw_rule raw;
+	struct symbol symbol;
 
 	if (return_is_hidden(kernel, frame->pc))
 		return by_frame_pointer;
+	if (frame->interrupted && symbol_at(kernel, pc, &symbol) && is_thunk(&symbol))
+		return rule_in_thunk(unwinder, frame->sp);
 	if (!address_is_code(kernel, pc))
 		return at_entry;
 	if (table_search(kernel, table_for(kernel, pc), pc, &raw))
@@ -198,9 +239,31 @@ static gva_t caller_sp(struct unwinder *unwinder, const struct frame *frame, str
 	}
 }
 
+static bool saved_in_kernel(struct unwinder *unwinder, gva_t saved)
+{
+	return (uint16_t)stack_field(unwinder, saved, unwinder->kernel->saved.status) ==
+	       KERNEL_CODE_SELECTOR;
+}
+
+/* The CPU's part is the end of a struct pt_regs. It has left the other registers as they were. */
+static bool frame_from_hardware(struct unwinder *unwinder, const struct frame *frame, gva_t sp,
+				struct frame *out)
+{
+	gva_t saved = sp - unwinder->kernel->saved.pc.offset;
+
+	/* For one instruction after the entry code has pushed the rest, its rule is out of date. */
+	if (!saved_in_kernel(unwinder, saved))
+		return saved_in_kernel(unwinder, frame->sp) &&
+		       frame_from_saved(unwinder, frame->sp, out);
+	frame_from_saved(unwinder, saved, out);
+	out->fp = frame->fp;
+	out->saved = frame->saved;
+	return true;
+}
+
 bool orc_step(struct unwinder *unwinder, struct frame *frame)
 {
-	struct rule rule = rule_for(unwinder->kernel, frame);
+	struct rule rule = rule_for(unwinder, frame);
 	gva_t sp = rule.kind < KIND_END ? caller_sp(unwinder, frame, rule) : 0;
 	struct frame next = { .sp = sp, .fp = frame->fp };
 
@@ -211,12 +274,8 @@ bool orc_step(struct unwinder *unwinder, struct frame *frame)
 	} else if (rule.kind == KIND_SAVED_REGISTERS) {
 		if (!frame_from_saved(unwinder, sp, &next))
 			return false;
-	} else {
-		/* The CPU's part is the end of a struct pt_regs. It has left the rest as it was. */
-		if (!frame_from_saved(unwinder, sp - unwinder->kernel->saved.pc.offset, &next))
-			return false;
-		next.fp = frame->fp;
-		next.saved = frame->saved;
+	} else if (!frame_from_hardware(unwinder, frame, sp, &next)) {
+		return false;
 	}
 	if (rule.bp_base == BASE_CALLER_SP || rule.bp_base == BASE_BP)
 		next.fp = stack_word(unwinder,
