@@ -36,9 +36,12 @@ class Kernel:
         return dict(line.split("=", 1) for line in lines if line.startswith("CONFIG_"))
 
     def command_line(self, append, kpti):
-        """Warnings reach the console. KPTI makes an emulated arm64 system call 7 times slower."""
-        isolation = [f"kpti={int(kpti)}"] if self.arch == "arm64" else []
-        return " ".join(["loglevel=5", *isolation, append]).strip()
+        """Warnings reach the console. KPTI makes an emulated arm64 system call 7 times slower.
+
+        The clock watchdog of x86-64 7.x can hang a boot, as docs/guests.md says.
+        """
+        for_cpu = {"arm64": f"kpti={int(kpti)} ", "x86_64": "tsc=nowatchdog "}.get(self.arch, "")
+        return f"loglevel=5 {for_cpu}{append}".strip()
 
     def __repr__(self):
         return self.name
