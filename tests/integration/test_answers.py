@@ -50,12 +50,13 @@ def split_trees(calls):
 
 
 def usual(trees):
-    """Interrupts and cold caches make some calls differ from the rest."""
-    return Counter(trees).most_common(1)[0][0]
+    """Cold caches make some calls differ. So do interrupts, in most calls on a busy host."""
+    undisturbed = [tree for tree in trees if all(name != "irq_enter_rcu" for _, name in tree)]
+    return Counter(undisturbed).most_common(1)[0][0]
 
 
 def test_a_call_tree_equals_function_graphs(guest, kernel):
-    root, command = "do_sys_openat2", "open" + " /no/such" * 9 + " --comm opener"
+    root, command = "do_sys_openat2", "open" + " /no/such" * 100 + " --comm opener"
     guest.out("taskset -p 1 $$")
     try:
         theirs = graph_of_the_guest(guest, root, command)
@@ -65,7 +66,7 @@ def test_a_call_tree_equals_function_graphs(guest, kernel):
         guest.out("taskset -p 3 $$")
     entries = tracer.of("entry")
     ours = split_trees((entry["depth"], entry["fn"]) for entry in entries)
-    assert len(ours) == 9 and len(usual(ours)) > 20
+    assert len(ours) == 100 and len(usual(ours)) > 20
     assert usual(ours) == usual(theirs)
     assert len(entries) == len(tracer.of("return")) + tracer.summary["missed_returns"]
 
