@@ -79,9 +79,16 @@ class Guest:
         """All that the console has shown."""
         return self.process.stdout
 
+    def describe_silence(self):
+        """What can be seen from outside of a guest that has stopped answering."""
+        return ""
+
     def expect(self, pattern, start=0, timeout=DEADLINE):
         """Waits for console output at or after byte `start`. A panic ends the wait at once."""
-        match = self.process.out.expect(f"{pattern}|(?P<panic>{PANIC})", start, timeout)
+        try:
+            match = self.process.out.expect(f"{pattern}|(?P<panic>{PANIC})", start, timeout)
+        except RigError as error:
+            raise RigError(f"{error}\n{self.describe_silence()}") from None
         if match["panic"]:
             self.process.out.wait_for_end(2)
             raise RigError(f"the guest panicked:\n{self.process.out.tail(80)}")

@@ -9,7 +9,7 @@ from .control import Connection
 from .guest import Guest, GuestLost
 from .kernels import firmware, qemu10
 from .process import DEADLINE, Process, RigError, wait_until
-from .vmm import Vmm
+from .vmm import Vmm, run
 
 # QEMU 10's q35 firmware waits half a minute for SATA drives.
 MACHINES = {
@@ -102,6 +102,16 @@ class PlainGuest(Guest):
         if wait:
             vmm.wait_until_ready(DEADLINE)
         return vmm
+
+    def describe_silence(self):
+        """An attached vmm is killed, since it holds the socket."""
+        if self.process.out.ended:
+            return ""
+        parts = [self.monitor.human(f"info {what}") for what in ("status", "registers -a")]
+        for vmm in self._attached:
+            vmm.close()
+        stacks, log = (run("--qmp", self.qmp, flag) for flag in ("--stacks", "--dmesg"))
+        return "\n".join([*parts, stacks.stdout, stacks.stderr, log.out.tail(80)])
 
     def close(self):
         for vmm in self._attached:
