@@ -13,7 +13,7 @@ static void use(struct toy *toy)
 	struct vcpu_registers registers = {
 		.pc = words[0], .sp = words[1], .fp = words[2], .link = words[3]
 	};
-	gva_t frames[UNWIND_MAX_FRAMES];
+	struct stack_frame frames[UNWIND_MAX_FRAMES];
 
 	assert(unwind_vcpu(kernel, &registers, frames) <= UNWIND_MAX_FRAMES);
 	assert(unwind_call(kernel, words[0], words[1], words[2], frames) <= UNWIND_MAX_FRAMES);

@@ -126,6 +126,26 @@ def test_a_stack_is_whole_at_each_instruction_of_a_thunk_and_of_interrupt_entry(
         assert [frames[-len(interrupted):] for frames in stacks] == [interrupted] * 60
 
 
+@rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
+def test_a_task_that_has_never_run_is_at_the_start_of_its_first_function(kernel):
+    with rig.PlainGuest(kernel, cpus=1) as guest:
+        wake, switch = addresses_of(guest, ("wake_up_new_task", "__switch_to"))
+        guest.out("while :; do /bin/true; done & sleep 0.1")
+        debugger = Debugger(guest)
+        debugger.run_to(wake)
+        stacks = [inspection.frames_of(stack) for stack in inspect(guest, "--stacks")]
+        ((name, offset),) = {frames[0] for frames in stacks if len(frames) == 1}
+        assert name.startswith(("ret_from_fork", "ret_from_kernel_thread")) and offset == 0
+        if kernel.arch == "x86_64":
+            # Here the switch to it returns to that function, as if that had called it.
+            callers = []
+            while (name, 0) not in callers and len(callers) < 20:
+                debugger.run_to(switch)
+                callers.append(inspection.frames_of(inspect(guest, "--stacks")[0])[1])
+                debugger.step()
+            assert (name, 0) in callers
+
+
 def assert_is_this_boot(guest):
     assert inspect(guest, "--list", "vfs_read")[0]["address"] == "0x" + guest.out(
         "grep -m 1 ' vfs_read$' /proc/kallsyms").split()[0]

@@ -2,6 +2,7 @@
 
 import rig
 from rig import inspection
+from rig.tracing import traced
 
 pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "arm64-trixie+clang"])
 
@@ -13,11 +14,11 @@ def test_traced_returns_do_not_show_in_stacks(shared_guest):
     with shared_guest.attach("--trace", "hrtimer_nanosleep", "--stack", "--ret",
                              "--trace", "common_nsleep,*_sys_clock_nanosleep", "--ret",
                              socket=True) as vmm:
-        traced = inspection.start_sleeper(shared_guest)
-        [asleep] = rig.of_type(vmm.client().call("guest.stacks"), "stack", tid=traced)
+        watched = inspection.start_sleeper(shared_guest)
+        [asleep] = rig.of_type(vmm.client().call("guest.stacks"), "stack", tid=watched)
         assert vmm.stop() == 0
-        [entry] = rig.of_type(vmm.events(), "entry", tracer=1, pid=traced)
-    shared_guest.out(f"kill {untraced} {traced}")
+        [entry] = rig.of_type(vmm.events(), "entry", tracer=1, pid=watched)
+    shared_guest.out(f"kill {untraced} {watched}")
     assert inspection.frames_of(entry)[-len(callers):] == callers
     assert inspection.frames_of(asleep)[-len(callers) - 1:] == said[-len(callers) - 1:]
     shared_guest.assert_clean_log()
@@ -30,6 +31,23 @@ def test_stacks_lead_out_of_interrupts(shared_guest):
         stacks = [entry["stack"] for entry in rig.of_type(vmm.events(), "entry")]
     assert stacks
     assert [stack for stack in stacks if "cpu_startup_entry" not in stack] == []
+
+
+def test_an_interrupt_at_a_functions_first_instruction_names_that_function(shared_guest):
+    """Only a return address can lie at a function's end. An emulator interrupts at branches."""
+    load = shared_guest.start_workload("calls --endless")
+    with shared_guest.attach(socket=True) as vmm:
+        with (traced(vmm, "hrtimer_interrupt", stack=True) as listed,
+              traced(vmm, "hrtimer_interrupt", by=["stack"], limit=1000) as counted):
+            pass
+        assert vmm.stop() == 0
+    load.stop()
+    entries = listed.of("entry")
+    starts = {name for entry in entries for name, offset in inspection.frames_of(entry)
+              if not offset}
+    assert len(starts) > 2
+    rows = {tuple(row["key"]["stack"]) for row in counted.of("count")}
+    assert rows and rows <= {tuple(entry["stack"]) for entry in entries}
 
 
 def test_stacks_lead_through_a_modules_init(shared_guest):

@@ -66,17 +66,18 @@ static gva_t address_of(json_object *place)
 	return model_function(json_object_get_string(place))->address + 0x10;
 }
 
-static size_t read_stack(json_object *array, gva_t *frames)
+static size_t read_stack(json_object *array, struct stack_frame *frames)
 {
 	for (size_t i = 0; i < length(array); i++)
-		frames[i] = address_of(json_object_array_get_idx(array, i));
+		frames[i] = (struct stack_frame){ address_of(json_object_array_get_idx(array, i)),
+						  true };
 	return length(array);
 }
 
 /* A number, a string, {"error": why}, or an array for a stack. */
 static struct value value_of(json_object *item)
 {
-	static gva_t frames[MAX_ITEMS];
+	static struct stack_frame frames[MAX_ITEMS];
 	struct value value = { .size = 8 };
 
 	if (json_object_is_type(item, json_type_string)) {
@@ -88,7 +89,7 @@ static struct value value_of(json_object *item)
 	} else if (json_object_is_type(item, json_type_array)) {
 		value.kind = VALUE_STACK;
 		value.bytes = frames;
-		value.size = read_stack(item, frames) * sizeof(gva_t);
+		value.size = read_stack(item, frames) * sizeof(frames[0]);
 	} else {
 		value.kind = json_object_get_int64(item) < 0 ? VALUE_SIGNED : VALUE_UNSIGNED;
 		value.bits = bits_of(item);
@@ -171,7 +172,7 @@ static void send_call(json_object *step, struct event *given)
 	struct call call = read_call(step, given);
 	struct event event = *given;
 	struct value shown[MAX_ITEMS];
-	gva_t frames[MAX_ITEMS];
+	struct stack_frame frames[MAX_ITEMS];
 
 	event.call = &call;
 	event.no_return = number(step, "no_return", false);

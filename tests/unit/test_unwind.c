@@ -13,17 +13,18 @@
 #define IN(function) (toy_function(function) + 8)
 #define STUB IN(7)
 
-#define assert_frames(count, ...)                                        \
-	do {                                                             \
-		const gva_t expected[] = { __VA_ARGS__ };                \
-		assert_int_equal(count, ARRAY_SIZE(expected));           \
-		assert_memory_equal(frames, expected, sizeof(expected)); \
+#define assert_frames(count, ...)                                         \
+	do {                                                              \
+		const gva_t expected[] = { __VA_ARGS__ };                 \
+		assert_int_equal(count, ARRAY_SIZE(expected));            \
+		for (size_t i = 0; i < ARRAY_SIZE(expected); i++)         \
+			assert_int_equal(frames[i].address, expected[i]); \
 	} while (0)
 
 static struct toy *toy;
 static struct kernel *kernel;
 static uint64_t *stack;
-static gva_t frames[UNWIND_MAX_FRAMES];
+static struct stack_frame frames[UNWIND_MAX_FRAMES];
 
 static void start(enum arch_id arch, bool orc)
 {
@@ -97,6 +98,7 @@ static void a_call_through_null_shows_its_caller(void **state)
 	put_record(200, 0, IN(3));
 	assert_frames(unwind_call(kernel, IN(1), WORD(100), record, frames), IN(1), 0, IN(2),
 		      IN(3));
+	assert_true(frames[0].is_return && !frames[1].is_return && frames[2].is_return);
 	saved->status = 0;
 	assert_frames(unwind_call(kernel, IN(1), WORD(100), record, frames), IN(1));
 }

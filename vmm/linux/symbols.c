@@ -190,7 +190,8 @@ bool symbol_of_return(const struct kernel *kernel, gva_t address, struct symbol 
 	if (!symbol_at(kernel, address, out))
 		return symbol_at(kernel, address - 1, out);
 	if (out->address != address || strstr(out->name, "_trampoline") ||
-	    !strcmp(out->name, "return_to_handler"))
+	    !strcmp(out->name, "return_to_handler") || !strcmp(out->name, "ret_from_fork") ||
+	    !strcmp(out->name, "ret_from_fork_asm"))
 		return true;
 	return symbol_at(kernel, address - 1, out);
 }

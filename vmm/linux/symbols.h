@@ -25,7 +25,7 @@ bool symbol_at(const struct kernel *kernel, gva_t address, struct symbol *out);
 
 /*
  * The function that a return address belongs to. A call may be its last instruction. The guest's
- * own tracers plant the very start of their return trampolines.
+ * own tracers plant the very start of their return trampolines, and fork() that of a new task.
  */
 bool symbol_of_return(const struct kernel *kernel, gva_t address, struct symbol *out);
 

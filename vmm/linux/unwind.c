@@ -107,7 +107,8 @@ void unwind_see_through(struct kernel *kernel, gva_t return_address)
 		(void)vector_push(&kernel->hidden_returns, return_address);
 }
 
-static size_t unwind_from(const struct kernel *kernel, struct frame frame, gva_t *frames)
+static size_t unwind_from(const struct kernel *kernel, struct frame frame,
+			  struct stack_frame *frames)
 {
 	struct unwinder unwinder = { .kernel = kernel };
 	size_t switches = 0;
@@ -120,7 +121,7 @@ static size_t unwind_from(const struct kernel *kernel, struct frame frame, gva_t
 		if (!frame.interrupted && !address_is_code(kernel, frame.pc))
 			break;
 		if (!return_is_hidden(kernel, frame.pc))
-			frames[count++] = frame.pc;
+			frames[count++] = (struct stack_frame){ frame.pc, !frame.interrupted };
 		if (!(kernel->orc.core.count ? orc_step : chain_step)(&unwinder, &frame))
 			break;
 		if (frame.sp < sp && ++switches > MAX_STACK_SWITCHES)
@@ -129,7 +130,8 @@ static size_t unwind_from(const struct kernel *kernel, struct frame frame, gva_t
 	return count;
 }
 
-size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp, gva_t *frames)
+size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp,
+		   struct stack_frame *frames)
 {
 	struct frame frame = { .pc = kernel_strip_pointer(kernel, caller), .sp = sp, .fp = fp };
 
@@ -151,7 +153,7 @@ static bool is_leaving_or_entering_user(const struct kernel *kernel,
 }
 
 size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers,
-		   gva_t *frames)
+		   struct stack_frame *frames)
 {
 	struct frame frame = {
 		.pc = registers->pc,
@@ -166,7 +168,7 @@ size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *reg
 		return 0;
 	if (!is_leaving_or_entering_user(kernel, registers))
 		return unwind_from(kernel, frame, frames);
-	frames[0] = registers->pc;
+	frames[0] = (struct stack_frame){ .address = registers->pc };
 	return 1;
 }
 
@@ -209,7 +211,7 @@ static struct frame frame_of_task(const struct kernel *kernel, gva_t task)
 			       .fp = word_of(kernel, top, "inactive_task_frame", "bp") };
 }
 
-size_t unwind_task(const struct kernel *kernel, const struct task *task, gva_t *frames)
+size_t unwind_task(const struct kernel *kernel, const struct task *task, struct stack_frame *frames)
 {
 	if (!task->stack)
 		return 0;
@@ -220,7 +222,7 @@ size_t unwind_task(const struct kernel *kernel, const struct task *task, gva_t *
 	frame.pc = kernel_strip_pointer(kernel, frame.pc);
 	/* A task that has never run will start at the top of a function, and has no caller. */
 	if (symbol_at(kernel, frame.pc, &symbol) && symbol.address == frame.pc) {
-		frames[0] = frame.pc;
+		frames[0] = (struct stack_frame){ .address = frame.pc };
 		return 1;
 	}
 	return unwind_from(kernel, frame, frames);

@@ -5,23 +5,31 @@
 
 #define UNWIND_MAX_FRAMES 127
 
+struct stack_frame {
+	gva_t address;
+	/* Else it is the next instruction to run, which may be its function's first. */
+	bool is_return;
+};
+
 /*
- * Each function fills `frames` with up to UNWIND_MAX_FRAMES code addresses, innermost first, and
- * returns their number. The trace ends where the stack can no longer be understood.
+ * Each function fills in up to UNWIND_MAX_FRAMES `frames`, innermost first, and returns their
+ * number. The trace ends where the stack can no longer be understood.
  */
 
 /*
  * From a function's entry, before its prologue. `caller` is its return address, which is frame 0;
  * `sp` and `fp` are what the caller will see after the return.
  */
-size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp, gva_t *frames);
+size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp,
+		   struct stack_frame *frames);
 size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers,
-		   gva_t *frames);
+		   struct stack_frame *frames);
 /* RISC-V's way into and out of an exception borrows the frame pointer, so a trace ends there. */
 bool unwind_depends_on_timing(const struct kernel *kernel);
 bool unwind_is_badly_timed(const struct kernel *kernel, const struct vcpu_registers *registers);
 /* Of a task that is not on a CPU. */
-size_t unwind_task(const struct kernel *kernel, const struct task *task, gva_t *frames);
+size_t unwind_task(const struct kernel *kernel, const struct task *task,
+		   struct stack_frame *frames);
 
 /*
  * Names the return address that the tracer gives to the functions whose returns it traces. It is

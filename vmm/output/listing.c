@@ -172,13 +172,12 @@ static void emit_stack_owner(struct printer *printer, const struct task *task)
 	buffer_putc(&printer->out, ')');
 }
 
-/* With `from_vcpu`, the first frame is the next instruction and not a return address. */
-static void end_stack(struct printer *printer, const gva_t *frames, size_t depth, bool from_vcpu)
+static void end_stack(struct printer *printer, const struct stack_frame *frames, size_t depth)
 {
 	struct place places[UNWIND_MAX_FRAMES];
 
 	for (size_t i = 0; i < depth; i++)
-		place_find(printer->kernel, frames[i], i || !from_vcpu, &places[i]);
+		place_find(printer->kernel, frames[i].address, frames[i].is_return, &places[i]);
 	if (printer->json) {
 		stack_emit_json(&printer->out, places, depth);
 	} else {
@@ -192,7 +191,8 @@ static void end_stack(struct printer *printer, const gva_t *frames, size_t depth
 static int print_vcpu_stack(struct printer *printer, unsigned int vcpu)
 {
 	struct vcpu_registers registers;
-	gva_t frames[UNWIND_MAX_FRAMES], address;
+	struct stack_frame frames[UNWIND_MAX_FRAMES];
+	gva_t address;
 	struct task task;
 
 	if (machine_registers(kernel_machine(printer->kernel), vcpu, &registers))
@@ -218,13 +218,13 @@ static int print_vcpu_stack(struct printer *printer, unsigned int vcpu)
 	else if (!printer->json)
 		buffer_puts(&printer->out, "no task");
 	end_stack(printer, frames,
-		  registers.user ? 0 : unwind_vcpu(printer->kernel, &registers, frames), true);
+		  registers.user ? 0 : unwind_vcpu(printer->kernel, &registers, frames));
 	return 0;
 }
 
 static void print_task_stack(struct printer *printer, const struct task *task)
 {
-	gva_t frames[UNWIND_MAX_FRAMES];
+	struct stack_frame frames[UNWIND_MAX_FRAMES];
 
 	/* Its vCPU has shown it already, and what it saved at its last switch is out of date. */
 	if (task->on_cpu)
@@ -232,8 +232,7 @@ static void print_task_stack(struct printer *printer, const struct task *task)
 	if (printer->json)
 		buffer_puts(&printer->out, "{\"type\":\"stack\"");
 	emit_stack_owner(printer, task);
-	end_stack(printer, frames, task->stack ? unwind_task(printer->kernel, task, frames) : 0,
-		  false);
+	end_stack(printer, frames, task->stack ? unwind_task(printer->kernel, task, frames) : 0);
 }
 
 static int print_stacks(struct printer *printer, bool of_tasks)

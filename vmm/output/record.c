@@ -109,8 +109,14 @@ __attribute__((noinline)) static void resolve_slowly(struct namer *namer, const 
 	if (!event_is_call(event))
 		return;
 	out->stack_depth = event->stack ? MIN(event->stack_depth, ARRAY_SIZE(namer->stack)) : 0;
-	for (size_t i = 0; i < out->stack_depth; i++)
-		namer->stack[i] = *look_up(namer, event->kernel, event->stack[i]);
+	for (size_t i = 0; i < out->stack_depth; i++) {
+		const struct stack_frame *frame = &event->stack[i];
+
+		if (frame->is_return)
+			namer->stack[i] = *look_up(namer, event->kernel, frame->address);
+		else
+			place_find(event->kernel, frame->address, false, &namer->stack[i]);
+	}
 	/* Last, since a later lookup could take its slot. */
 	out->caller = look_up(namer, event->kernel, event->call->caller);
 }

@@ -9,6 +9,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/linux/symbols.h"
+#include "vmm/linux/unwind.h"
 
 #define FIRST_SLOT_COUNT 64
 
@@ -104,16 +105,17 @@ static bool is_negative(const struct value *value)
 
 static void write_frames(struct buffer *out, const struct kernel *kernel, const struct value *stack)
 {
-	for (size_t at = 0; at + sizeof(gva_t) <= stack->size; at += sizeof(gva_t)) {
-		struct symbol symbol;
-		gva_t address;
+	struct stack_frame frame;
 
-		memcpy(&address, (const char *)stack->bytes + at, sizeof(address));
-		/* The call may be its function's last instruction. */
-		if (kernel && symbol_of_return(kernel, address, &symbol))
+	for (size_t at = 0; at + sizeof(frame) <= stack->size; at += sizeof(frame)) {
+		struct symbol symbol;
+
+		memcpy(&frame, (const char *)stack->bytes + at, sizeof(frame));
+		if (kernel && (frame.is_return ? symbol_of_return :
+						 symbol_at)(kernel, frame.address, &symbol))
 			buffer_puts(out, symbol.name);
 		else
-			buffer_printf(out, "0x%" PRIx64, address);
+			buffer_printf(out, "0x%" PRIx64, frame.address);
 		buffer_putc(out, '\0');
 	}
 }

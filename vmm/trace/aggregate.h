@@ -27,7 +27,7 @@ struct aggregate *aggregate_create(size_t key_count, bool histogram);
 void aggregate_destroy(struct aggregate *aggregate);
 
 /*
- * Adds `times` calls. A VALUE_STACK key comes in as an array of gva_t return addresses, which
+ * Adds `times` calls. A VALUE_STACK key comes in as an array of struct stack_frame, which
  * `kernel` names. `sample` is a scalar, or NULL for a count. Allocates only for a new row; when it
  * cannot, or past the limits, the calls go to the overflow row.
  */

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "proto/spec.h"
+#include "vmm/linux/unwind.h"
 #include "vmm/trace/aggregate.h"
 
 /* hits = delivered + filtered + lost. */
@@ -58,7 +59,7 @@ struct event {
 	const struct call *call;
 	const struct value *shown; /* one per spec.show; NULL for none */
 	uint64_t shown_mask; /* which are there: at first, none that needs the outcome */
-	const gva_t *stack; /* return addresses, the caller first */
+	const struct stack_frame *stack; /* the caller first */
 	size_t stack_depth;
 	int depth; /* in a tree, whose root has 0; else -1 */
 	bool no_return; /* ENTRY: returns are traced, but this call's will not come */

@@ -22,10 +22,11 @@ static size_t append(struct draft *draft, const void *bytes, size_t size)
 static void read_stack(struct draft *draft, const struct kernel *kernel, const struct call *call,
 		       gva_t fp)
 {
-	gva_t frames[UNWIND_MAX_FRAMES];
+	struct stack_frame frames[UNWIND_MAX_FRAMES];
 
 	draft->head.stack_depth = unwind_call(kernel, call->caller, call->sp, fp, frames);
-	draft->head.stack_at = append(draft, frames, draft->head.stack_depth * sizeof(gva_t));
+	draft->head.stack_at =
+		append(draft, frames, draft->head.stack_depth * sizeof(struct stack_frame));
 }
 
 static void read_values(struct draft *draft, const struct kernel *kernel,
@@ -42,8 +43,8 @@ static void read_values(struct draft *draft, const struct kernel *kernel,
 		if (traits & EXPR_IS_STACK && !call->returned) {
 			if (!draft->head.stack_at)
 				read_stack(draft, kernel, call, fp);
-			value = (struct value){ VALUE_STACK,
-						.size = draft->head.stack_depth * sizeof(gva_t) };
+			value = (struct value){ VALUE_STACK, .size = draft->head.stack_depth *
+								     sizeof(struct stack_frame) };
 			offset = draft->head.stack_at;
 		} else if (traits & EXPR_USES_MEMORY &&
 			   !!(traits & EXPR_USES_OUTCOME) == call->returned) {
