@@ -50,10 +50,14 @@ def check_slices_stop_early(machine, arch):
     machine.patch(physical, original)
 
 
-def check_user_mode_is_told(guest, machine):
+def check_user_mode_is_told(guest, machine, arch):
+    vcpu = 1
+    if arch == "riscv64":
+        # Whichever hart boots becomes the guest's CPU 0.
+        vcpu = int(guest.out("grep '^hart.*: [0-9]' /proc/cpuinfo").split()[-1])
     guest.out("taskset 2 sh -c 'while :; do :; done' &")
-    found = rig.wait_until(lambda: [r for r in machine.registers()[1:] if r["user"]], "user mode")
-    assert found[0]["pc"] < 1 << 47
+    found = rig.wait_until(lambda: (now := machine.registers()[vcpu])["user"] and now, "user mode")
+    assert found["pc"] < 1 << 47
     guest.out("kill $!")
 
 
@@ -103,7 +107,7 @@ def test_a_guests_whole_life(way, name):
         check_ram(machine)
         check_slices_stop_early(machine, kernel.arch)
         check_text_writes_are_seen(guest, machine, machine.call("symbol", "ksys_readahead")[1])
-        check_user_mode_is_told(guest, machine)
+        check_user_mode_is_told(guest, machine, kernel.arch)
         check_holding(guest, machine)
         check_pauses_nest(machine)
         guest.assert_clean_log()

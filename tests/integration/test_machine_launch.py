@@ -149,6 +149,9 @@ def test_a_panicked_guest_can_be_read(kernel):
         guest.machine.wait_for_status(state="rebooting")
         _, panic_cpu = guest.machine.call("symbol", "panic_cpu")
         cpu = int.from_bytes(guest.machine.read(panic_cpu, 4), "little")
+        if kernel.arch == "riscv64":
+            _, harts = guest.machine.call("symbol", "__cpuid_to_hartid_map")
+            cpu = int.from_bytes(guest.machine.read(harts + 8 * cpu, 8), "little")
         assert guest.machine.registers()[cpu]["pc"] >> 63
         guest.machine.finish()
         assert "Kernel panic - not syncing" in guest.console
