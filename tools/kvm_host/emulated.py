@@ -37,11 +37,17 @@ def share(tag: str, folder: Path) -> List[str]:
 def qemu_command(options: argparse.Namespace, job: Path, port: int) -> List[str]:
     program, machine, cpu, console = MACHINES[options.arch]
     initrd = image.ensure(options.kernel or f"{options.arch}-trixie")
+    cpus = options.cpus
+    if options.arch == "x86_64" and cpus > 1 and not options.icount:
+        # Whenever a CPU restores its FPU, QEMU rewrites a word of the first CPU's flags without a
+        # lock. That word also says whether nested paging is on, so the first CPU must run no guest.
+        cpus += 1
+        console += " isolcpus=0"
     command = [
         "setpriv", "--pdeathsig", "KILL", str(emulator.ensure() / f"qemu-system-{program}"),
         "-nodefaults", "-display", "none", "-no-reboot", "-accel", "tcg",
         "-M", machine.format(gic=options.gic or 3), "-cpu", options.cpu or cpu,
-        *(["-icount", "shift=0"] if options.icount else ["-smp", str(options.cpus)]),
+        *(["-icount", "shift=0"] if options.icount else ["-smp", str(cpus)]),
         "-m", options.memory,
         "-kernel", str(initrd.with_name("vmlinuz")), "-initrd", str(initrd),
         "-append", f"{console} loglevel=5 panic=-1 mitigations=off cryptomgr.notests",
