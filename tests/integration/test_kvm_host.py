@@ -34,6 +34,12 @@ def test_a_command_gets_files_input_and_a_terminal_and_gives_its_status(tmp_path
     assert "vmm: using KVM" in host.stderr
 
 
+def test_an_emulated_x86_host_runs_nothing_on_its_first_cpu():
+    host = rig.run("--no-build", "--cpu", "EPYC", "x86_64", "--",
+                   "grep", "Cpus_allowed_list", "/proc/self/status", program=rig.KVM_HOST)
+    assert host.status == 0 and host.stdout.split() == ["Cpus_allowed_list:", "1-2"]
+
+
 def test_wrong_usage_is_explained():
     for words, reason in [(["arm64"], "a command must follow"), (["mips", "--", "true"], "mips"),
                           (["arm64", "/no/such", "--", "true"], "does not exist")]:
