@@ -99,5 +99,6 @@ def test_the_last_calls_before_a_panic(shared_guest, start, tmp_path):
     shared_guest.send("echo c >/proc/sysrq-trigger")
     assert vmm.wait() == 3
     calls = re.findall(r" sh +([\w.]+)\(", (tmp_path / "crash.txt").read_text())
-    assert calls[-2:] == ["sysrq_handle_crash", "panic"]
+    *between, last = calls[calls.index("sysrq_handle_crash") + 1:]
+    assert last == "panic" and between[:1] in ([], ["irq_enter_rcu"]), "only interrupts intervene"
     assert "sysrq triggered crash" in (tmp_path / "crash.txt.report.jsonl").read_text()
