@@ -217,8 +217,7 @@ static int print_vcpu_stack(struct printer *printer, unsigned int vcpu)
 		emit_stack_owner(printer, &task);
 	else if (!printer->json)
 		buffer_puts(&printer->out, "no task");
-	end_stack(printer, frames,
-		  registers.user ? 0 : unwind_vcpu(printer->kernel, &registers, frames));
+	end_stack(printer, frames, unwind_vcpu(printer->kernel, &registers, frames));
 	return 0;
 }
 
@@ -232,7 +231,7 @@ static void print_task_stack(struct printer *printer, const struct task *task)
 	if (printer->json)
 		buffer_puts(&printer->out, "{\"type\":\"stack\"");
 	emit_stack_owner(printer, task);
-	end_stack(printer, frames, task->stack ? unwind_task(printer->kernel, task, frames) : 0);
+	end_stack(printer, frames, unwind_task(printer->kernel, task, frames));
 }
 
 static int print_stacks(struct printer *printer, bool of_tasks)

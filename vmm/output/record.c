@@ -33,8 +33,7 @@ void place_find(const struct kernel *kernel, gva_t address, bool is_return, stru
 	struct symbol symbol;
 
 	*out = (struct place){ .address = address };
-	if (!kernel || !address ||
-	    !(is_return ? symbol_of_return : symbol_at)(kernel, address, &symbol))
+	if (!kernel || !address || !symbol_of_frame(kernel, address, is_return, &symbol))
 		return;
 
 	size_t length = strlen(symbol.name);

@@ -111,8 +111,7 @@ static void write_frames(struct buffer *out, const struct kernel *kernel, const 
 		struct symbol symbol;
 
 		memcpy(&frame, (const char *)stack->bytes + at, sizeof(frame));
-		if (kernel && (frame.is_return ? symbol_of_return :
-						 symbol_at)(kernel, frame.address, &symbol))
+		if (kernel && symbol_of_frame(kernel, frame.address, frame.is_return, &symbol))
 			buffer_puts(out, symbol.name);
 		else
 			buffer_printf(out, "0x%" PRIx64, frame.address);
