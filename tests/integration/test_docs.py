@@ -98,7 +98,9 @@ def test_the_last_calls_before_a_panic(shared_guest, start, tmp_path):
     vmm.err.expect("^vmm: tracing")
     shared_guest.send("echo c >/proc/sysrq-trigger")
     assert vmm.wait() == 3
-    calls = re.findall(r" sh +([\w.]+)\(", (tmp_path / "crash.txt").read_text())
+    text = (tmp_path / "crash.txt").read_text()
+    calls = re.findall(r" sh +([\w.]+)\(", text)
     *between, last = calls[calls.index("sysrq_handle_crash") + 1:]
-    assert last == "panic" and between[:1] in ([], ["irq_enter_rcu"]), "only interrupts intervene"
+    assert last == "panic" and between[:1] in ([], ["irq_enter_rcu"]), "an interrupt may come"
+    assert re.findall(r"([\w.]+)\(.*<- sysrq_handle_crash$", text, re.MULTILINE) == ["panic"]
     assert "sysrq triggered crash" in (tmp_path / "crash.txt.report.jsonl").read_text()
