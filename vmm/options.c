@@ -64,19 +64,40 @@ static int take_domain(struct options *options, const char *value)
 	return add_label(options, 0, "domain=", value);
 }
 
+/* Returns 1 for an option of --disk, 0 for what is a part of the file's name, or -1. */
+static int take_disk_option(struct machine_disk *disk, const char *word)
+{
+	static const char key[] = "format=";
+
+	if (!strcmp(word, "ro") || !strcmp(word, "rw")) {
+		disk->read_only |= !strcmp(word, "ro");
+		return 1;
+	}
+	if (strncmp(word, key, strlen(key)) != 0)
+		return 0;
+	if (disk->format)
+		return error_of(ERROR_USAGE, "format= is given twice for one --disk");
+
+	int index = flags_choice("format= of --disk", word + strlen(key), "raw|qcow2");
+
+	disk->format = index ? DISK_QCOW2 : DISK_RAW;
+	return index < 0 ? -1 : 1;
+}
+
 static int take_disk(struct options *options, const char *value)
 {
 	char *path = duplicate(value);
+	struct machine_disk disk = { .path = path };
+	int taken = 0;
 
 	if (!path)
 		return -1;
-
-	char *comma = strrchr(path, ',');
-	bool read_only = comma && !strcmp(comma, ",ro");
-
-	if (read_only || (comma && !strcmp(comma, ",rw")))
-		*comma = '\0';
-	if (!vector_push(&options->disks, (struct machine_disk){ path, read_only }))
+	for (char *comma; (comma = strrchr(path, ',')); *comma = '\0') {
+		taken = take_disk_option(&disk, comma + 1);
+		if (taken <= 0)
+			break;
+	}
+	if (taken >= 0 && !vector_push(&options->disks, disk))
 		return 0;
 	free(path);
 	return -1;

@@ -98,7 +98,7 @@ struct virtio_device *driver_open_disk(size_t size)
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
 	if (ftruncate(file, (off_t)size))
 		return NULL;
-	return virtio_block_open(&(struct machine_disk){ path, false }, 0);
+	return virtio_block_open(&(struct machine_disk){ path, false, DISK_RAW }, 0);
 }
 
 struct virtio_device *driver_open_card(int *wire)

@@ -127,11 +127,18 @@ static void machine_flags(void **state)
 {
 	AUTO_OPTIONS options = { 0 };
 
-	accept_line(&options, LAUNCH("--disk", "a,b.img,ro", "--disk", "c.img", "--memory", "512",
-				     "--max-overhead", "5%", "--", "-smp", "--trace"));
+	accept_line(&options,
+		    LAUNCH("--disk", "a,b.img,ro", "--disk", "c.img", "--disk=d,format=qcow2,ro",
+			   "--disk=e,ro,format=raw", "--memory", "512", "--max-overhead", "5%",
+			   "--", "-smp", "--trace"));
 	assert_string_equal(options.machine.disks[0].path, "a,b.img");
 	assert_true(options.machine.disks[0].read_only);
 	assert_false(options.machine.disks[1].read_only);
+	assert_int_equal(options.machine.disks[1].format, DISK_UNDECLARED);
+	assert_int_equal(options.machine.disks[2].format, DISK_QCOW2);
+	assert_int_equal(options.machine.disks[3].format, DISK_RAW);
+	assert_string_equal(options.machine.disks[3].path, "e");
+	assert_true(options.machine.disks[2].read_only && options.machine.disks[3].read_only);
 	assert_int_equal(options.machine.memory, 536870912);
 	assert_int_equal(options.max_overhead, 5);
 	assert_string_equal(options.machine.qemu_arguments[1], "--trace");
@@ -155,6 +162,8 @@ static void mistakes_are_named(void **state)
 		{ LAUNCH("--paused"), "needs --socket" },
 		{ LAUNCH("--copy", "file"), "needs --exec" },
 		{ LAUNCH("--cleanup"), "for a running guest" },
+		{ LAUNCH("--disk", "d,format=vmdk"), "takes raw|qcow2, not 'vmdk'" },
+		{ LAUNCH("--disk", "d,format=raw,format=qcow2"), "given twice" },
 		{ LAUNCH("--cpus", "0"), "from 1 to" },
 		{ LAUNCH("--fail-on", "panik"), "warn|oops" },
 		{ LAUNCH("-o", "vmlinuz"), "would overwrite" },

@@ -86,7 +86,7 @@ static struct machine_disk disk_at(int file, bool read_only)
 	static char path[32];
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
-	return (struct machine_disk){ path, read_only };
+	return (struct machine_disk){ path, read_only, DISK_RAW };
 }
 
 static void a_disk_has_one_writer_or_many_readers(void **state)
@@ -112,8 +112,7 @@ static void a_disk_has_one_writer_or_many_readers(void **state)
 
 static void qcow2_and_user_networking_are_left_to_qemu(void **state)
 {
-	AUTO_CLOSE file = file_in_memory("disk", "QFI\xfb....", 8);
-	struct machine_disk disk = disk_at(file, false);
+	struct machine_disk disk = { "root.img", false, DISK_QCOW2 };
 
 	assert_int_equal(devices_check(&(struct machine_config){ .disks = &disk, .disk_count = 1 }),
 			 -1);

@@ -14,9 +14,16 @@ enum machine_backend {
 	MACHINE_QEMU,
 };
 
+enum disk_format {
+	DISK_UNDECLARED,
+	DISK_RAW,
+	DISK_QCOW2,
+};
+
 struct machine_disk {
 	const char *path;
 	bool read_only;
+	enum disk_format format;
 };
 
 struct machine_config {

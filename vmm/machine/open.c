@@ -2,6 +2,7 @@
 #include "proto/exec.h"
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
+#include "vmm/machine/disk.h"
 #include "vmm/machine/exec.h"
 #include "vmm/machine/file.h"
 #include "vmm/machine/kernel_file.h"
@@ -35,6 +36,21 @@ static struct machine *launch(const struct machine_config *config, const struct 
 	return qemu_launch(config, files);
 }
 
+/* A copy of the disks, each with its format. */
+static struct machine_disk *settle_disks(const struct machine_config *config)
+{
+	struct machine_disk *disks = allocate(config->disk_count + 1, sizeof(*disks));
+
+	for (size_t i = 0; disks && i < config->disk_count; i++) {
+		disks[i] = config->disks[i];
+		if (disk_settle_format(&disks[i])) {
+			free(disks);
+			return NULL;
+		}
+	}
+	return disks;
+}
+
 static struct machine *load_and_launch(const struct machine_config *given)
 {
 	struct machine_config config = *given;
@@ -48,6 +64,12 @@ static struct machine *load_and_launch(const struct machine_config *given)
 	    (config.initrd && file_append(&initrd, config.initrd, "the initrd", INITRD_LIMIT)) ||
 	    (config.exec && exec_pack(&initrd, &config, files.arch, &token)))
 		return NULL;
+
+	AUTO_FREE struct machine_disk *disks = settle_disks(given);
+
+	if (!disks)
+		return NULL;
+	config.disks = disks;
 	if (config.exec) {
 		buffer_printf(&append, "rdinit=" EXEC_INIT " %s", config.append ?: "");
 		config.append = buffer_text(&append);

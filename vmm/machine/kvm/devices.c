@@ -1,6 +1,5 @@
 #include "vmm/machine/kvm/devices.h"
 
-#include <fcntl.h>
 #include <linux/virtio_mmio.h>
 #include <poll.h>
 #include <string.h>
@@ -14,21 +13,11 @@
 #include "vmm/machine/kvm/host.h"
 
 #define TAP_PREFIX "tap="
-#define QCOW2_MAGIC "QFI\xfb"
-
-/* What cannot be read is reported when the disk is opened. */
-static bool is_qcow2(const char *path)
-{
-	AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	char magic[sizeof(QCOW2_MAGIC)] = { 0 };
-
-	return pread(fd, magic, sizeof(magic) - 1, 0) > 0 && !strcmp(magic, QCOW2_MAGIC);
-}
 
 int devices_check(const struct machine_config *config)
 {
 	for (size_t i = 0; i < config->disk_count; i++)
-		if (is_qcow2(config->disks[i].path))
+		if (config->disks[i].format == DISK_QCOW2)
 			return error_of(ERROR_UNSUPPORTED,
 					"disk '%s' is qcow2, and our VMM takes only raw images",
 					config->disks[i].path);

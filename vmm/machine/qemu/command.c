@@ -1,18 +1,14 @@
 #include "vmm/machine/qemu/command.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/target.h"
 
 #define MIB (1ULL << 20)
-#define QCOW2_MAGIC "QFI\xfb"
 
 /* QEMU takes one dash or two. */
 static bool is_option(const char *argument, const char *name)
@@ -141,30 +137,15 @@ static const char *escaped(struct buffer *buffer, const char *text)
 	return buffer_text(buffer);
 }
 
-/*
- * A guest can give its raw disk a qcow2 header that names a host file, so .raw settles the matter.
- */
-static const char *disk_format(const char *path, const char *magic)
+static void add_disk(struct command *command, const struct machine_disk *disk, size_t number)
 {
-	bool named_raw = !strcmp(strrchr(path, '.') ?: "", ".raw");
-
-	return named_raw || memcmp(magic, QCOW2_MAGIC, strlen(QCOW2_MAGIC)) != 0 ? "raw" : "qcow2";
-}
-
-static int add_disk(struct command *command, const struct machine_disk *disk, size_t number)
-{
-	AUTO_CLOSE fd = open(disk->path, (disk->read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);
 	AUTO_BUFFER path = { 0 };
-	char magic[4] = { 0 };
 
-	if (fd < 0 || pread(fd, magic, sizeof(magic), 0) < 0)
-		return error_errno("cannot open the disk '%s'", disk->path);
 	/* QEMU takes what comes before a colon for a protocol, unless it has a slash. */
 	add(command, "-drive", "if=none,id=exotrace-disk%zu,format=%s,readonly=%s,file=%s%s",
-	    number, disk_format(disk->path, magic), disk->read_only ? "on" : "off",
+	    number, disk->format == DISK_QCOW2 ? "qcow2" : "raw", disk->read_only ? "on" : "off",
 	    disk->path[0] == '/' ? "" : "./", escaped(&path, disk->path));
 	add(command, "-device", "virtio-blk-pci,drive=exotrace-disk%zu", number);
-	return 0;
 }
 
 static int add_network(struct command *command, const char *net)
@@ -234,10 +215,8 @@ int command_build(struct command *command, const struct machine_config *config,
 	if (files->initrd >= 0)
 		add(command, "-initrd", "/proc/self/fd/%d", files->initrd);
 	add(command, "-append", "console=%s %s", target->console, config->append ?: "");
-	for (size_t i = 0; i < config->disk_count; i++) {
-		if (add_disk(command, &config->disks[i], i))
-			return -1;
-	}
+	for (size_t i = 0; i < config->disk_count; i++)
+		add_disk(command, &config->disks[i], i);
 	if (add_network(command, config->net))
 		return -1;
 	for (char *const *at = config->qemu_arguments; at && *at; at++)
