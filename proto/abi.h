@@ -88,7 +88,8 @@
 #define EXO_MAX_STEPS 4096
 
 #define EXO_ACTION_RECORD 0 /* of kind `low`. If a CALL is lost, its frame returns to `other`. */
-#define EXO_ACTION_HYPERCALL 1 /* likewise */
+#define EXO_ACTION_HYPERCALL 1 /* likewise; `mask` is the step for EXO_ANSWER_ASK_AT_RETURN, or 0 \
+				*/
 #define EXO_ACTION_TREE 2 /* adds `low` to this task's tree count */
 #define EXO_ACTION_MODULE 3 /* a module is about to run its init */
 #define EXO_ACTION_LEAVING 4 /* the kernel is about to make way for another */
@@ -135,9 +136,15 @@
 #define EXO_KIND_ENTRY 0 /* no return will follow */
 #define EXO_KIND_CALL 1
 #define EXO_KIND_RETURN 2 /* short: ends after `value`, the result */
-#define EXO_KIND_WHOLE 3 /* made at the return; result and entry time follow the words */
+#define EXO_KIND_WHOLE 3 /* made at the return; EXO_OUTCOME_* follow the words */
 #define EXO_KIND_CLOCK 4 /* short: `value` is the guest's monotonic clock */
 #define EXO_KIND_WRAP 5 /* only a tag: go on at the start of the ring */
+#define EXO_KIND_WIDE_RETURN 6 /* `value` and the first word are the two result registers */
+
+#define EXO_OUTCOME_RESULT 0
+#define EXO_OUTCOME_ENTRY_TIME 1
+#define EXO_OUTCOME_SECOND_RESULT 2
+#define EXO_OUTCOME_WORDS 3
 
 #define EXO_RECORD_PREEMPT 4
 #define EXO_RECORD_TIME 8
@@ -147,7 +154,7 @@
 #define EXO_RECORD_SHORT 40
 #define EXO_RECORD_COMM 40
 #define EXO_RECORD_WORDS 56
-#define EXO_RECORD_MAX 200
+#define EXO_RECORD_MAX 208
 
 /* A wrap's frame, by distance below the caller's stack pointer. */
 #define EXO_FRAME_CALLER 8
@@ -342,7 +349,7 @@ struct exo_record {
 	uint64_t sp; /* as the caller will see it after the return */
 	uint64_t value; /* the caller, unless the kind says otherwise */
 	uint64_t comm[2];
-	uint64_t words[EXO_MAX_WORDS + 2];
+	uint64_t words[EXO_MAX_WORDS + EXO_OUTCOME_WORDS];
 };
 EXO_AT(exo_record, preempt_count, EXO_RECORD_PREEMPT);
 EXO_AT(exo_record, time, EXO_RECORD_TIME);
@@ -379,7 +386,10 @@ static inline uint32_t exo_record_size(uint32_t tag)
 
 	if (kind == EXO_KIND_RETURN || kind == EXO_KIND_CLOCK)
 		return EXO_RECORD_SHORT;
-	return EXO_RECORD_WORDS + 8 * (exo_tag_words(tag) + (kind == EXO_KIND_WHOLE ? 2 : 0));
+	if (kind == EXO_KIND_WIDE_RETURN)
+		return EXO_RECORD_WORDS + 8;
+	return EXO_RECORD_WORDS +
+	       8 * (exo_tag_words(tag) + (kind == EXO_KIND_WHOLE ? EXO_OUTCOME_WORDS : 0));
 }
 
 /* A hypercall's question. At a return the record is a WHOLE one. */
@@ -387,6 +397,7 @@ struct exo_question {
 	uint64_t task;
 	uint64_t fp;
 	uint64_t cookie; /* at a return: that of the entry's answer */
+	uint64_t can_ask_at_return; /* EXO_ANSWER_ASK_AT_RETURN would be obeyed */
 	struct exo_record record;
 };
 
@@ -394,6 +405,8 @@ struct exo_question {
 #define EXO_ANSWER_RESULT 2 /* return `result`; at an entry, without running the body */
 #define EXO_ANSWER_JUMP 4 /* go to `ip` in place of the body */
 #define EXO_ANSWER_WORDS 8 /* new argument registers */
+/* To a CALL: make its return a hypercall. To an ENTRY: do nothing but wrap it, and ask again. */
+#define EXO_ANSWER_ASK_AT_RETURN 16
 
 struct exo_answer {
 	uint64_t flags;
@@ -471,7 +484,8 @@ struct exo_shared {
 
 struct exo_frame {
 	/* Only behind EXO_CODE_WRAP_SAVING: */
-	uint64_t words[8];
+	uint64_t
+		words[8]; /* after a hypercall, a last register without an argument holds `extra` */
 	uint64_t time;
 	uint64_t cookie;
 	/* Always: */

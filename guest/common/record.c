@@ -16,6 +16,11 @@ static struct exo_frame *frame_at(uint64_t fp)
 	return (struct exo_frame *)(fp + CPU_FP_TO_SP) - 1;
 }
 
+static bool is_return(uint32_t kind)
+{
+	return kind == EXO_KIND_RETURN || kind == EXO_KIND_WIDE_RETURN;
+}
+
 static ALWAYS_INLINE void fill_task(struct exo_record *record)
 {
 	uint64_t task = cpu_task();
@@ -44,8 +49,9 @@ static ALWAYS_INLINE void fill_record(struct exo_record *record, const struct ex
 	record->time = cpu_counter();
 	record->sp = kind == EXO_KIND_ENTRY ? live->sp : (uint64_t)(frame + 1);
 	fill_task(record);
-	if (kind == EXO_KIND_RETURN) {
+	if (is_return(kind)) {
 		record->value = live->words[0];
+		record->words[0] = live->words[CPU_SECOND_RESULT];
 		return;
 	}
 #pragma unroll
@@ -54,8 +60,9 @@ static ALWAYS_INLINE void fill_record(struct exo_record *record, const struct ex
 	for (uint32_t i = CPU_ARGUMENT_REGISTERS; i < words; i++)
 		record->words[i] = ((const uint64_t *)record->sp)[i - CPU_ARGUMENT_REGISTERS];
 	if (kind == EXO_KIND_WHOLE) {
-		record->words[words] = live->words[0];
-		record->words[words + 1] = frame->time;
+		record->words[words + EXO_OUTCOME_RESULT] = live->words[0];
+		record->words[words + EXO_OUTCOME_ENTRY_TIME] = frame->time;
+		record->words[words + EXO_OUTCOME_SECOND_RESULT] = live->words[CPU_SECOND_RESULT];
 		caller = exo_runtime.hook;
 	}
 	/* More than one frame means tail calls between wrapped functions. */
@@ -128,7 +135,8 @@ static bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live, uin
 	return true;
 }
 
-static bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag)
+static bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag,
+		     const struct exo_step *step)
 {
 	struct exo_question *question = &cpu->question;
 	struct patience patience = { 0 };
@@ -143,6 +151,7 @@ static bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t 
 	question->task = cpu_task();
 	question->fp = kind == EXO_KIND_ENTRY ? live->fp : frame_at(live->fp)->fp;
 	question->cookie = kind == EXO_KIND_WHOLE ? frame_at(live->fp)->cookie : 0;
+	question->can_ask_at_return = step->mask;
 	RELEASE(cpu->request, request);
 
 	if (exo_runtime.doorbell == EXO_DOORBELL_NATIVE)
@@ -162,6 +171,21 @@ static bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t 
 	return true;
 }
 
+static void prepare_return(const struct exo_answer *answer, const struct exo_live *live,
+			   const struct exo_step *step)
+{
+	struct exo_frame *frame = frame_at(live->fp);
+
+	frame->cookie = answer->cookie;
+	if (answer->flags & EXO_ANSWER_NO_RETURN)
+		frame->step = step->other;
+	else if (answer->flags & EXO_ANSWER_ASK_AT_RETURN && step->mask)
+		frame->step = step->mask;
+	/* On arm64 that is the address for a result in memory, which the body need not preserve. */
+	if (exo_tag_words(((const struct exo_ops *)live->ops)->tag) < CPU_ARGUMENT_REGISTERS)
+		frame->words[CPU_ARGUMENT_REGISTERS - 1] = live->extra;
+}
+
 static const struct exo_step *obey(const struct exo_answer *answer, struct exo_live *live,
 				   const struct exo_step *step)
 {
@@ -172,11 +196,10 @@ static const struct exo_step *obey(const struct exo_answer *answer, struct exo_l
 			live->words[0] = answer->result;
 		return (const struct exo_step *)step->next;
 	}
-	if (step->low == EXO_KIND_CALL) {
-		frame_at(live->fp)->cookie = answer->cookie;
-		if (flags & EXO_ANSWER_NO_RETURN)
-			frame_at(live->fp)->step = step->other;
-	}
+	if (step->low == EXO_KIND_CALL)
+		prepare_return(answer, live, step);
+	else if (flags & EXO_ANSWER_ASK_AT_RETURN && step->mask)
+		return (const struct exo_step *)step->mask;
 	for (size_t i = 0; flags & EXO_ANSWER_WORDS && i < CPU_ARGUMENT_REGISTERS; i++)
 		live->words[i] = answer->words[i];
 	if (flags & EXO_ANSWER_RESULT)
@@ -217,14 +240,13 @@ const struct exo_step *record_action(struct exo_live *live, const struct exo_ste
 		WRITE(cpu->busy, EXO_BUSY_WRITING);
 		__atomic_signal_fence(__ATOMIC_SEQ_CST);
 		record_clock(cpu);
-		done = hypercall ? ask_host(cpu, live, tag) : record_in_ring(cpu, live, tag);
+		done = hypercall ? ask_host(cpu, live, tag, step) : record_in_ring(cpu, live, tag);
 		if (done && hypercall)
 			next = obey(&cpu->answer, live, step);
 		RELEASE(cpu->busy, 0);
 	}
 	if (!done && !ours)
-		count_loss(cpu, ops,
-			   kind == EXO_KIND_RETURN || (kind == EXO_KIND_WHOLE && hypercall));
+		count_loss(cpu, ops, is_return(kind) || (kind == EXO_KIND_WHOLE && hypercall));
 	if (!done && kind == EXO_KIND_CALL)
 		frame_at(live->fp)->step = step->other;
 	cpu_unmask_interrupts(mask);

@@ -2,6 +2,7 @@
 #pragma once
 
 #define CPU_ARGUMENT_REGISTERS 8
+#define CPU_SECOND_RESULT 1 /* a1, among the argument registers */
 #define CPU_FP_TO_SP 0
 
 static inline uint64_t cpu_task(void)

@@ -28,6 +28,7 @@ struct call {
 	gva_t sp;
 	gva_t task; /* `current`; 0 unless the vCPU is waiting for us */
 	uint64_t ret;
+	uint64_t ret_high; /* the second result register, if the result takes two */
 	uint64_t duration;
 	uint64_t words[PROTOTYPE_MAX_WORDS];
 };

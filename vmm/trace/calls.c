@@ -24,6 +24,17 @@ static inline void copy_arguments(uint64_t *to, const uint64_t *from, uint32_t c
 		copy_words(to + USUAL_WORDS, from + USUAL_WORDS, PROTOTYPE_MAX_WORDS - USUAL_WORDS);
 }
 
+/* Of a WHOLE record. */
+static void read_outcome(struct call *call, const struct guest_clock *clock,
+			 const struct exo_record *record)
+{
+	const uint64_t *outcome = record->words + exo_tag_words(record->tag);
+
+	call->ret = outcome[EXO_OUTCOME_RESULT];
+	call->ret_high = outcome[EXO_OUTCOME_SECOND_RESULT];
+	call->duration = clock_between(clock, outcome[EXO_OUTCOME_ENTRY_TIME], record->time);
+}
+
 struct site *call_decode(const struct guest *guest, unsigned int cpu,
 			 const struct exo_record *record, struct call *out)
 {
@@ -47,10 +58,9 @@ struct site *call_decode(const struct guest *guest, unsigned int cpu,
 	out->sp = record->sp;
 	out->task = 0;
 	out->returned = exo_tag_kind(record->tag) == EXO_KIND_WHOLE;
-	out->ret = out->returned ? record->words[words] : 0;
-	out->duration = out->returned ? clock_between(&guest->clock, record->words[words + 1],
-						      record->time) :
-					0;
+	out->ret = out->ret_high = out->duration = 0;
+	if (out->returned)
+		read_outcome(out, &guest->clock, record);
 	copy_words(out->comm, record->comm, WORDS_IN(out->comm));
 	copy_arguments(out->words, record->words, words);
 	return site;
@@ -371,15 +381,19 @@ static void leave(struct engine *engine, struct frame *frame, const struct call 
 static inline void complete(struct call *call, struct guest_clock *clock, unsigned int cpu,
 			    const struct exo_record *record, uint64_t entered)
 {
-	const uint64_t *outcome = record->words + exo_tag_words(record->tag);
-	bool whole = exo_tag_kind(record->tag) == EXO_KIND_WHOLE;
+	uint32_t kind = exo_tag_kind(record->tag);
 
 	call->ts = clock_time(clock, record->time);
 	call->cpu = cpu;
 	call->tid = record->tid;
 	call->returned = true;
-	call->ret = whole ? outcome[0] : record->value;
-	call->duration = clock_between(clock, whole ? outcome[1] : entered, record->time);
+	if (kind == EXO_KIND_WHOLE) {
+		read_outcome(call, clock, record);
+		return;
+	}
+	call->ret = record->value;
+	call->ret_high = kind == EXO_KIND_WIDE_RETURN ? record->words[0] : 0;
+	call->duration = clock_between(clock, entered, record->time);
 }
 
 static void take_return(struct engine *engine, unsigned int cpu, const struct exo_record *record,
@@ -440,13 +454,14 @@ bool calls_take(void *context, unsigned int cpu, const struct exo_record *record
 	uint32_t kind = exo_tag_kind(record->tag), words = exo_tag_words(record->tag);
 	struct arrival arrival;
 
-	if (kind > EXO_KIND_CLOCK || words > EXO_MAX_WORDS ||
+	if (kind == EXO_KIND_WRAP || kind > EXO_KIND_WIDE_RETURN || words > EXO_MAX_WORDS ||
 	    exo_tag_site(record->tag) >= slots_count(&guest->slots))
 		return false;
 	guest->latest_counter = record->time;
 	if (kind == EXO_KIND_CLOCK) {
 		clock_sample(&guest->clock, record->time, record->value);
-	} else if (kind == EXO_KIND_RETURN || (kind == EXO_KIND_WHOLE && verdicts)) {
+	} else if (kind == EXO_KIND_RETURN || kind == EXO_KIND_WIDE_RETURN ||
+		   (kind == EXO_KIND_WHOLE && verdicts)) {
 		take_return(engine, cpu, record, verdicts);
 	} else if ((arrival.site = call_decode(guest, cpu, record, &arrival.call))) {
 		arrival.site->recent_records++;
@@ -457,7 +472,8 @@ bool calls_take(void *context, unsigned int cpu, const struct exo_record *record
 		arrival.counter = record->time;
 		arrival.wrapped = kind == EXO_KIND_CALL && !(verdicts && verdicts->no_return);
 		if (kind == EXO_KIND_WHOLE)
-			take_whole(engine, arrival.site, &arrival.call, record->words[words + 1]);
+			take_whole(engine, arrival.site, &arrival.call,
+				   record->words[words + EXO_OUTCOME_ENTRY_TIME]);
 		else
 			take_entry(&arrival);
 	}

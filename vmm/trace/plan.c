@@ -23,6 +23,7 @@ struct needs {
 	bool hypercall;
 	bool returns;
 	bool return_hypercall;
+	bool retries; /* the host may ask for a hypercall at the return, call by call */
 	bool tree_root;
 	bool tree_member;
 	gva_t redirect;
@@ -87,6 +88,7 @@ static void add_needs(struct needs *needs, const struct binding *binding)
 	needs->hypercall |= forced || binding->waits_at_entry;
 	needs->returns |= binding->returns;
 	needs->return_hypercall |= binding->returns && (forced || binding->waits_at_return);
+	needs->retries |= binding->may_retry;
 	needs->tree_root |= grows_tree;
 	needs->tree_member |= binding->member || grows_tree;
 	if (binding->root) {
@@ -109,7 +111,7 @@ static gva_t action(struct planner *planner, unsigned int what, uint64_t low, gv
 
 	if (what == EXO_ACTION_RECORD && planner->guest->runtime.fused_records) {
 		bool fits =
-			next == planner->resume &&
+			next == planner->resume && low != EXO_KIND_WIDE_RETURN &&
 			planner->words <= planner->guest->runtime.machine->arch->argument_registers;
 
 		if (low == EXO_KIND_RETURN)
@@ -232,33 +234,62 @@ static gva_t compile_outcome_tests(struct planner *planner, gva_t leave, gva_t u
 		    compile_filter(planner, &planner->needs.exit, accept, reject));
 }
 
-static gva_t compile_record(struct planner *planner, gva_t leave)
+/* `retry` is where the host can send a call to see its return, or 0. */
+static gva_t record_entry(struct planner *planner, unsigned int kind, gva_t leave, gva_t silent,
+			  gva_t retry)
+{
+	if (!planner->needs.hypercall)
+		return action(planner, EXO_ACTION_RECORD, kind, leave, silent);
+	return steps_get(&planner->guest->steps,
+			 (struct exo_step){ EXO_CODE_ACTION, leave, silent, kind, retry,
+					    .action = EXO_ACTION_HYPERCALL });
+}
+
+static gva_t leave_tree(struct planner *planner, gva_t next)
+{
+	if (!planner->needs.tree_root)
+		return next;
+	return action(planner, EXO_ACTION_TREE, UINT32_MAX, next, 0);
+}
+
+static gva_t record_return(struct planner *planner, bool hypercall)
+{
+	bool wide = planner->site->function.prototype->result.words > 1;
+
+	if (hypercall)
+		return action(planner, EXO_ACTION_HYPERCALL, EXO_KIND_WHOLE, planner->finish, 0);
+	return action(planner, EXO_ACTION_RECORD, wide ? EXO_KIND_WIDE_RETURN : EXO_KIND_RETURN,
+		      planner->finish, 0);
+}
+
+static gva_t compile_wrap(struct planner *planner, gva_t leave, gva_t unwrapped)
 {
 	const struct needs *needs = &planner->needs;
-	unsigned int way = needs->hypercall ? EXO_ACTION_HYPERCALL : EXO_ACTION_RECORD;
-	gva_t unwrapped = action(planner, way, EXO_KIND_ENTRY, leave, 0);
-
-	if (!planner->site->wraps)
-		return unwrapped;
-	if (!needs->hypercall && !needs->exit.passes_all)
-		return compile_outcome_tests(planner, leave, unwrapped);
-
-	gva_t silent = planner->finish;
-	gva_t recorded = needs->return_hypercall ?
-				 action(planner, EXO_ACTION_HYPERCALL, EXO_KIND_WHOLE, silent, 0) :
-				 action(planner, EXO_ACTION_RECORD, EXO_KIND_RETURN, silent, 0);
-
-	if (needs->tree_root) {
-		silent = action(planner, EXO_ACTION_TREE, UINT32_MAX, silent, 0);
-		recorded = action(planner, EXO_ACTION_TREE, UINT32_MAX, recorded, 0);
-	}
-
-	gva_t entry = action(planner, way, EXO_KIND_CALL, leave, silent);
+	gva_t recorded = leave_tree(planner, record_return(planner, needs->return_hypercall));
+	gva_t retry = needs->retries ? leave_tree(planner, record_return(planner, true)) : 0;
+	gva_t entry = record_entry(planner, EXO_KIND_CALL, leave,
+				   leave_tree(planner, planner->finish), retry);
 
 	if (needs->tree_root)
 		entry = action(planner, EXO_ACTION_TREE, 1, entry, 0);
 	return step(planner, needs->hypercall ? EXO_CODE_WRAP_SAVING : EXO_CODE_WRAP, entry,
 		    unwrapped, recorded);
+}
+
+static gva_t compile_record(struct planner *planner, gva_t leave)
+{
+	const struct needs *needs = &planner->needs;
+	gva_t unwrapped = record_entry(planner, EXO_KIND_ENTRY, leave, 0, 0);
+
+	/* A wrap shows in the guest's own backtraces, so only the calls that need one get it. */
+	if (!planner->site->wraps && needs->retries)
+		return record_entry(planner, EXO_KIND_ENTRY, leave, 0,
+				    compile_wrap(planner, leave, unwrapped));
+	if (!planner->site->wraps)
+		return unwrapped;
+	if (!needs->hypercall && !needs->exit.passes_all)
+		return compile_outcome_tests(planner, leave, unwrapped);
+	return compile_wrap(planner, leave, unwrapped);
 }
 
 static gva_t compile(struct planner *planner)

@@ -24,6 +24,7 @@ struct binding {
 	bool tests_outcome;
 	bool waits_at_entry; /* it has work to do while the vCPU waits */
 	bool waits_at_return;
+	bool may_retry; /* at the return, to read user memory that was not there at the entry */
 };
 
 enum site_hook {
