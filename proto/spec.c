@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/probe.h"
+
 #define MOST_PATTERNS 65536
 #define MOST_KEYS 64
 
@@ -274,6 +276,20 @@ static bool set_via(struct spec *spec, const char *name, const char *text,
 	return spec->via || refuse(problem, "%s takes ring or hypercall, not '%.60s'", name, text);
 }
 
+static bool set_patterns(struct spec_list *list, const char *name, const char *text,
+			 struct spec_problem *problem)
+{
+	size_t first = list->count;
+	struct probe probe;
+
+	if (!set_list(list, false, name, text, problem))
+		return false;
+	for (size_t i = first; i < list->count; i++)
+		if (!probe_parse(&probe, list->items[i], problem))
+			return false;
+	return true;
+}
+
 bool spec_set(struct spec *spec, const struct spec_field *field, const char *text,
 	      struct spec_problem *problem)
 {
@@ -285,8 +301,9 @@ bool spec_set(struct spec *spec, const struct spec_field *field, const char *tex
 			      field->offset == AT(condition) ? "; join conditions with &&" : "");
 	switch (field->kind) {
 	case SPEC_LIST:
-		return set_list(member, member == &spec->show || member == &spec->by, name, text,
-				problem);
+		if (member == &spec->show || member == &spec->by)
+			return set_list(member, true, name, text, problem);
+		return set_patterns(member, name, text, problem);
 	case SPEC_TEXT:
 		return set_text((char **)member, name, text, problem);
 	case SPEC_NUMBER:
@@ -297,6 +314,16 @@ bool spec_set(struct spec *spec, const struct spec_field *field, const char *tex
 		*(bool *)member = true;
 	}
 	return true;
+}
+
+static bool names_returns(const struct spec_list *patterns, struct spec_problem *problem)
+{
+	struct probe probe;
+
+	for (size_t i = 0; i < patterns->count; i++)
+		if (probe_parse(&probe, patterns->items[i], problem) && probe.returns)
+			return true;
+	return false;
 }
 
 bool spec_finish(struct spec *spec, struct spec_problem *problem)
@@ -319,5 +346,6 @@ bool spec_finish(struct spec *spec, struct spec_problem *problem)
 			      name_at(AT(override), problem), name_at(AT(via), problem));
 	if (spec->by.count && !spec->hist)
 		spec->count = true;
+	spec->ret |= names_returns(&spec->functions, problem);
 	return true;
 }

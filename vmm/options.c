@@ -177,8 +177,8 @@ static int take_list(struct options *options, const char *value)
 	struct spec_problem problem = { 0 };
 
 	if (!spec_set(&options->list, functions, value, &problem))
-		return error_of(ERROR_USAGE, "--list takes patterns such as 'vfs_*', not '%.60s'",
-				value);
+		return error_of(ERROR_USAGE, "--list takes patterns such as 'vfs_*': %s",
+				problem.text);
 	return 0;
 }
 

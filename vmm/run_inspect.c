@@ -31,11 +31,6 @@ int run_inspect_check(const struct options *options)
 	return file_finish(&file);
 }
 
-static void offer_function(void *nearest, const struct function *function)
-{
-	nearest_offer(nearest, function->name);
-}
-
 static int list_functions(struct run *run, struct buffer *text, enum style style)
 {
 	struct engine *engine = run->target.engine;
@@ -43,15 +38,7 @@ static int list_functions(struct run *run, struct buffer *text, enum style style
 
 	if (collect_functions(text, engine, &run->options->list.functions, style, &unmatched))
 		return -1;
-	if (!unmatched)
-		return 0;
-
-	struct nearest nearest = { .wanted = unmatched };
-
-	engine_each_function(engine, strncmp(unmatched, "tp:", 3) ? "*" : "tp:*", offer_function,
-			     &nearest);
-	return error_of(ERROR_NOT_FOUND, "no function matches '%s'%s", unmatched,
-			nearest_text(&nearest));
+	return unmatched ? engine_explain_unmatched(engine, unmatched) : 0;
 }
 
 int run_inspect(struct run *run, struct buffer *text)

@@ -94,18 +94,14 @@ static int add_operand(struct json_object *params, const struct form *form, cons
 {
 	uint64_t id;
 
+	if (!strcmp(form->key, "pattern") &&
+	    json_object_object_add(params, "strict", json_object_new_boolean(true)))
+		return error_set("out of memory");
 	if (strcmp(form->key, "id") != 0)
 		return json_object_object_add(params, form->key, json_object_new_string(operand));
 	if (flags_number(form->name, operand, 1, UINT32_MAX, &id))
 		return -1;
 	return json_object_object_add(params, form->key, json_object_new_uint64(id));
-}
-
-static bool is_empty(struct json_object *result)
-{
-	if (json_object_is_type(result, json_type_array))
-		return !json_object_array_length(result);
-	return !json_object_get_string_len(result);
 }
 
 static int ask(const struct command *command, const struct form *form,
@@ -123,13 +119,10 @@ static int ask(const struct command *command, const struct form *form,
 
 	if (!result)
 		return -1;
-
-	bool unmatched = operand && !strcmp(form->key, "pattern") && is_empty(result);
-
 	if (!form->silent)
 		command_print(result);
 	json_object_put(result);
-	return unmatched ? error_set("no function matches '%s'", operand) : 0;
+	return 0;
 }
 
 static int obey(const struct command *command)

@@ -21,7 +21,7 @@ static const struct method {
 	{ "functions.list",
 	  method_functions_list,
 	  GIVES_TEXT | GIVES_ARRAY,
-	  { "format", "pattern" } },
+	  { "format", "pattern", "strict" } },
 	{ "tracer.attach", method_tracer_attach, TAKES_TRACER, { NULL } },
 	{ "tracer.detach", method_tracer_detach, GIVES_TEXT, { "format", "id" } },
 	{ "tracer.list", method_tracer_list, GIVES_TEXT | GIVES_ARRAY, { "format" } },

@@ -231,18 +231,24 @@ int method_tracer_read(struct invocation *call)
 int method_functions_list(struct invocation *call)
 {
 	__attribute__((cleanup(spec_free))) struct spec spec = { 0 };
-	struct spec_problem problem = { 0 };
-	struct json_object *pattern;
+	struct spec_problem problem = { .keys = true };
+	struct json_object *pattern, *strict;
 	const char *unmatched;
 
 	if (invocation_param(call, "pattern", json_type_string, false, &pattern) ||
+	    invocation_param(call, "strict", json_type_boolean, false, &strict) ||
 	    !invocation_kernel(call))
 		return -1;
 	if (!spec_set(&spec, spec_fields, pattern ? json_object_get_string(pattern) : "*",
 		      &problem))
-		return error_of(ERROR_USAGE, "pattern takes a glob such as vfs_*");
-	return collect_functions(&call->result, call->target->engine, &spec.functions, call->style,
-				 &unmatched);
+		return error_of(ERROR_USAGE, "pattern takes a glob such as vfs_*: %s",
+				problem.text);
+	if (collect_functions(&call->result, call->target->engine, &spec.functions, call->style,
+			      &unmatched))
+		return -1;
+	if (unmatched && json_object_get_boolean(strict))
+		return engine_explain_unmatched(call->target->engine, unmatched);
+	return 0;
 }
 
 static void add_ids(struct buffer *out, const struct callsite_info *site)

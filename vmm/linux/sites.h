@@ -30,6 +30,7 @@ int sites_locked(const struct kernel *kernel);
 
 struct tracepoint {
 	const char *name;
+	const char *system; /* of its trace event, such as "sched"; NULL if none is known */
 	gva_t address; /* of its struct tracepoint */
 	/* Of a probe. Word 0 is the probe's own data and is not among the parameters. */
 	const struct prototype *prototype;
@@ -37,3 +38,6 @@ struct tracepoint {
 
 /* The core kernel's tracepoints. The array lasts as long as the kernel. */
 int tracepoints_read(struct kernel *kernel, const struct tracepoint **out, size_t *count);
+
+/* Fills in their `system`, as far as the guest's list of trace events can be read. */
+void tracepoints_find_systems(struct kernel *kernel);

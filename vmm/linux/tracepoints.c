@@ -112,3 +112,44 @@ int tracepoints_read(struct kernel *kernel, const struct tracepoint **out, size_
 	*count = kernel->tracepoints.count;
 	return 0;
 }
+
+static void name_system(struct kernel *kernel, gva_t address, gva_t system)
+{
+	char name[MAX_NAME];
+
+	for (size_t i = 0; i < kernel->tracepoints.count; i++) {
+		struct tracepoint *tracepoint = &kernel->tracepoints.items[i];
+
+		if (tracepoint->address == address &&
+		    kernel_read_string(kernel, 0, system, name, sizeof(name)) > 0 &&
+		    name_is_identifier(name))
+			tracepoint->system = name_pool_intern(&kernel->names, name);
+	}
+}
+
+/* New events join the list at its head, so from its tail the core kernel's never change. */
+void tracepoints_find_systems(struct kernel *kernel)
+{
+	gva_t head = core_symbol(kernel, "ftrace_events");
+	struct field previous = field_find(kernel, "list_head", "prev");
+	struct field link = field_find(kernel, "trace_event_call", "list");
+	struct field class = field_find(kernel, "trace_event_call", "class");
+	struct field tracepoint = field_find(kernel, "trace_event_call", "tp");
+	struct field system = field_find(kernel, "trace_event_class", "system");
+
+	for (size_t i = 0; i < kernel->tracepoints.count; i++)
+		if (kernel->tracepoints.items[i].system)
+			return;
+	if (!head || !link.size || !class.size || !tracepoint.size || !system.size)
+		return;
+
+	gva_t node = field_read(kernel, head, previous);
+
+	for (size_t i = 0; node && node != head && i < MAX_TRACEPOINTS; i++) {
+		gva_t event = node - link.offset;
+
+		name_system(kernel, field_read(kernel, event, tracepoint),
+			    field_read(kernel, field_read(kernel, event, class), system));
+		node = field_read(kernel, node, previous);
+	}
+}

@@ -42,6 +42,7 @@ static void bind_quietly(struct engine *engine, struct tracer *tracer, bool only
 	engine_lock(engine);
 	tracer_enter_table(tracer, &engine->guest.table);
 	engine_unlock(engine);
+	unmatched_report(engine, tracer, false);
 }
 
 static bool has_fresh_sites(const struct table *table)
@@ -161,6 +162,7 @@ static void send_last_events(struct engine *engine, struct tracer *tracer)
 	calls_forget(engine, tracer);
 	if (tracer->handler)
 		handler_unload(tracer->handler);
+	unmatched_report(engine, tracer, true);
 	counters->in_flight -= missed;
 	counters->missed_returns += missed;
 	tracer_settle_counters(tracer);

@@ -8,9 +8,9 @@
 #include "vmm/trace/words.h"
 
 enum {
-	MARK_ROOT = 1,
-	MARK_MEMBER = 2,
-	MARK_EXCLUDED = 4,
+	MARK_ROOT = 1 << PATTERN_ROOT,
+	MARK_MEMBER = 1 << PATTERN_MEMBER,
+	MARK_EXCLUDED = 1 << PATTERN_EXCLUDED,
 };
 
 /* The first of the failures to bind one expression, and how often it did bind. */
@@ -218,24 +218,27 @@ static void notice(const struct binder *binder, const char *kind, const char *fo
 	binder->options->notice(binder->options->context, kind, text);
 }
 
-static int mark_list(const struct binder *binder, const struct spec_list *patterns, uint8_t *marks,
-		     uint8_t bit, bool *awaits)
+static int mark_pattern(const struct binder *binder, struct tracer_pattern *pattern, uint8_t *marks,
+			bool *awaits)
 {
-	for (size_t i = 0; i < patterns->count; i++) {
-		const char *pattern = patterns->items[i];
+	const char *text = pattern->text;
+	bool matches = pattern_mark(binder->table, text, marks, 1 << pattern->role);
 
-		if (pattern_mark(binder->table, pattern, marks, bit) ||
-		    binder->options->only_fresh || bit == MARK_EXCLUDED)
-			continue;
-		if (pattern_awaits_module(binder->table, pattern)) {
-			*awaits |= bit == MARK_ROOT;
-			notice(binder, "waiting", "'%s' will be traced when its module is loaded",
-			       pattern);
-			continue;
-		}
-		if (bit == MARK_ROOT && binder->options->strict)
-			return pattern_fail(binder->table, pattern);
-		notice(binder, "waiting", "'%s' matches no function so far", pattern);
+	pattern->matched |= matches;
+	if (binder->options->only_fresh || pattern->role == PATTERN_EXCLUDED)
+		return 0;
+	if (matches) {
+		const char *taken_for = pattern_ambiguity(binder->table, text);
+
+		if (taken_for)
+			notice(binder, "ambiguous", "'%s' is taken for %s", text, taken_for);
+	} else if (pattern_awaits_module(binder->table, text)) {
+		*awaits |= pattern->role == PATTERN_ROOT;
+		notice(binder, "waiting", "'%s' will be traced when its module is loaded", text);
+	} else if (pattern->role == PATTERN_ROOT && binder->options->strict) {
+		return pattern_fail(binder->table, text);
+	} else {
+		notice(binder, "waiting", "'%s' matches no function so far", text);
 	}
 	return 0;
 }
@@ -265,19 +268,19 @@ static int judge(const struct binder *binder, bool awaits)
 
 static int bind_all(struct binder *binder)
 {
-	const struct spec *spec = &binder->tracer->info.spec;
-	const struct spec_list *lists[] = { &spec->functions, &spec->graph, &spec->exclude };
+	struct tracer *tracer = binder->tracer;
 	bool awaits = false;
 
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		for (size_t j = 0; j < lists[i]->count; j++)
-			if (pattern_prepare(binder->table, lists[i]->items[j]))
-				return -1;
+	for (size_t i = 0; i < tracer->patterns.count; i++)
+		if (pattern_prepare(binder->table, tracer->patterns.items[i].text))
+			return -1;
 
 	AUTO_FREE uint8_t *marks = allocate(binder->table->all.count + 1, 1);
 
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		if (!marks || mark_list(binder, lists[i], marks, 1 << i, &awaits))
+	if (!marks)
+		return -1;
+	for (size_t i = 0; i < tracer->patterns.count; i++)
+		if (mark_pattern(binder, &tracer->patterns.items[i], marks, &awaits))
 			return -1;
 	for (size_t i = 0; i < binder->table->all.count; i++) {
 		if (!marks[i] || marks[i] & MARK_EXCLUDED)

@@ -128,6 +128,9 @@ void tracers_unbind(struct engine *engine);
 void tracers_detach_full(struct engine *engine);
 int tracers_detach_all(struct engine *engine, bool restore);
 
+/* unmatched.c: sends notices. Before the tracer's end, only of patterns whose module is loaded. */
+void unmatched_report(struct engine *engine, struct tracer *tracer, bool at_end);
+
 /* boot.c: the kernel's life. */
 int boot_wait_for_ftrace(struct engine *engine);
 bool boot_state_is(const struct kernel *kernel, const char *enumerator); /* of system_state */

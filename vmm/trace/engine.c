@@ -260,6 +260,14 @@ int engine_each_function(struct engine *engine, const char *pattern,
 	return result;
 }
 
+int engine_explain_unmatched(struct engine *engine, const char *pattern)
+{
+	engine_lock(engine);
+	pattern_fail(&engine->guest.table, pattern);
+	engine_unlock(engine);
+	return -1;
+}
+
 static const char *path_name(const struct engine *engine, const struct site *site)
 {
 	static const char *const names[PATH_TOTAL] = { "muted",	    "count",  "ring",

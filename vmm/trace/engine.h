@@ -63,6 +63,9 @@ int engine_each_function(struct engine *engine, const char *pattern,
 			 void (*each)(void *context, const struct function *function),
 			 void *context);
 
+/* Fails, with the nearest names, for a pattern for which that has just found nothing. */
+int engine_explain_unmatched(struct engine *engine, const char *pattern);
+
 struct callsite_info {
 	const struct function *function;
 	const unsigned int *tracers;

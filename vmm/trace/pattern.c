@@ -2,70 +2,61 @@
 
 #include <fnmatch.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "vmm/base/error.h"
-#include "vmm/base/nearest.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/symbols.h"
 
-#define TRACEPOINT_PREFIX "tp:"
 #define CORE "vmlinux"
-#define MOST_NAME 512
 
-struct pattern {
-	char module[MOST_NAME]; /* "" for any */
-	const char *name;
-	size_t fixed; /* characters before the first that is special */
-};
-
-static bool names_tracepoints(const char *text)
+struct pattern pattern_parse(const char *text)
 {
-	return !strncmp(text, TRACEPOINT_PREFIX, strlen(TRACEPOINT_PREFIX));
-}
+	struct pattern pattern = { .text = text };
+	struct spec_problem problem;
 
-static struct pattern parse(const char *text)
-{
-	struct pattern pattern = { .name = text };
-	size_t length = strcspn(text, ":[");
-
-	if (text[length] == ':' && !names_tracepoints(text)) {
-		snprintf(pattern.module, sizeof(pattern.module), "%.*s", (int)length, text);
-		for (char *at = pattern.module; (at = strchr(at, '-'));)
-			*at = '_';
-		pattern.name = text + length + 1;
-	}
-	pattern.fixed = strcspn(pattern.name, "*?[\\");
+	if (!probe_parse(&pattern.probe, text, &problem))
+		pattern.probe = (struct probe){ .kind = PROBE_FUNCTION };
+	if (pattern.probe.kind == PROBE_EITHER && !strcmp(pattern.probe.scope, CORE))
+		pattern.probe.kind = PROBE_FUNCTION;
+	memcpy(pattern.module, pattern.probe.scope, sizeof(pattern.module));
+	for (char *at = pattern.module; (at = strchr(at, '-'));)
+		*at = '_';
+	pattern.fixed = strcspn(pattern.probe.name, "*?[\\");
 	return pattern;
 }
 
-static bool in_module(const struct pattern *pattern, const char *module)
+bool pattern_in_module(const struct pattern *pattern, const char *module)
 {
 	return !pattern->module[0] || !fnmatch(pattern->module, module ?: CORE, 0);
 }
 
+static bool is_literal(const struct pattern *pattern)
+{
+	return !pattern->probe.name[pattern->fixed];
+}
+
 static bool name_matches(const struct pattern *pattern, const char *name)
 {
-	return !strncmp(pattern->name, name, pattern->fixed) && !fnmatch(pattern->name, name, 0);
+	return !strncmp(pattern->probe.name, name, pattern->fixed) &&
+	       !fnmatch(pattern->probe.name, name, 0);
 }
 
 static bool clone_matches(const struct pattern *pattern, const char *name)
 {
-	char original[MOST_NAME];
+	char original[PROBE_NAME_SIZE];
 
-	if (strncmp(pattern->name, name, pattern->fixed) != 0 || strstr(name, ".part") ||
+	if (strncmp(pattern->probe.name, name, pattern->fixed) != 0 || strstr(name, ".part") ||
 	    (!strstr(name, ".isra") && !strstr(name, ".constprop") && !strstr(name, ".llvm")))
 		return false;
 	snprintf(original, sizeof(original), "%.*s", (int)strcspn(name, "."), name);
 	return name_matches(pattern, original);
 }
 
-static size_t mark(const struct pattern *pattern, const struct site *site, uint8_t *marks,
-		   uint8_t bit)
+static size_t mark(const struct site *site, uint8_t *marks, uint8_t bit)
 {
-	if (!site || !in_module(pattern, site->function.module))
-		return 0;
-	marks[site->function.index] |= bit;
-	return 1;
+	if (site && marks)
+		marks[site->function.index] |= bit;
+	return site != NULL;
 }
 
 /* Labels that only bound a section share their address with its first function. */
@@ -81,79 +72,125 @@ static size_t mark_aliases(const struct table *table, const struct pattern *patt
 	size_t count = 0, symbols = symbol_count(table->kernel);
 	struct symbol symbol;
 
-	if (!pattern->name[pattern->fixed]) {
-		for (size_t i = 0; symbol_find(table->kernel, pattern->name, i, &symbol); i++)
-			count += mark(pattern, table_find(table, symbol.address), marks, bit);
+	if (is_literal(pattern)) {
+		for (size_t i = 0; symbol_find(table->kernel, pattern->probe.name, i, &symbol); i++)
+			if (pattern_in_module(pattern, symbol.module))
+				count += mark(table_find(table, symbol.address), marks, bit);
 		return count;
 	}
 	for (size_t i = 0; i < symbols; i++) {
 		symbol_get(table->kernel, i, &symbol);
-		if (strchr("tTwW", symbol.type) && in_module(pattern, symbol.module) &&
+		if (strchr("tTwW", symbol.type) && pattern_in_module(pattern, symbol.module) &&
 		    name_matches(pattern, symbol.name) && !is_boundary(symbol.name))
-			count += mark(pattern, table_find(table, symbol.address), marks, bit);
+			count += mark(table_find(table, symbol.address), marks, bit);
 	}
 	return count;
 }
 
-int pattern_prepare(struct table *table, const char *pattern)
+static size_t mark_functions(const struct table *table, const struct pattern *pattern,
+			     uint8_t *marks, uint8_t bit)
 {
-	return names_tracepoints(pattern) ? table_load_tracepoints(table) : 0;
+	size_t count = mark_aliases(table, pattern, marks, bit);
+
+	if (count && is_literal(pattern))
+		return count;
+	for_each_site(site, &table->present)
+		if (clone_matches(pattern, site->function.name) &&
+		    pattern_in_module(pattern, site->function.module))
+			count += mark(site, marks, bit);
+	return count;
+}
+
+static bool in_system(const struct pattern *pattern, const struct tracepoint *tracepoint)
+{
+	const char *scope = pattern->probe.scope;
+
+	if (pattern->probe.kind == PROBE_TRACEPOINT && pattern_in_module(pattern, NULL))
+		return true;
+	return tracepoint->system && !fnmatch(scope, tracepoint->system, 0);
+}
+
+/* The table has its tracepoints in the kernel's order. */
+static size_t mark_tracepoints(const struct table *table, const struct pattern *pattern,
+			       uint8_t *marks, uint8_t bit)
+{
+	const struct tracepoint *tracepoints;
+	size_t count = 0, total;
+
+	if (!table->tracepoints.count || tracepoints_read(table->kernel, &tracepoints, &total))
+		return 0;
+	for (size_t i = 0; i < table->tracepoints.count; i++)
+		if (name_matches(pattern, tracepoints[i].name) &&
+		    in_system(pattern, &tracepoints[i]))
+			count += mark(table->tracepoints.items[i], marks, bit);
+	return count;
+}
+
+int pattern_prepare(struct table *table, const char *text)
+{
+	struct pattern pattern = pattern_parse(text);
+
+	if (pattern.probe.kind == PROBE_FUNCTION)
+		return 0;
+	/* A module's functions can be traced in a kernel without tracepoints. */
+	if (table_load_tracepoints(table))
+		return pattern.probe.kind == PROBE_TRACEPOINT ? -1 : 0;
+	if (pattern.probe.scope[0])
+		tracepoints_find_systems(table->kernel);
+	return 0;
 }
 
 size_t pattern_mark(const struct table *table, const char *text, uint8_t *marks, uint8_t bit)
 {
-	struct pattern pattern = parse(text);
+	struct pattern pattern = pattern_parse(text);
 	size_t count = 0;
 
-	if (names_tracepoints(text)) {
-		for_each_site(site, &table->tracepoints)
-			if (name_matches(&pattern, site->function.name))
-				count += mark(&pattern, site, marks, bit);
-		return count;
-	}
-	count = mark_aliases(table, &pattern, marks, bit);
-	if (count && !pattern.name[pattern.fixed])
-		return count;
-	for_each_site(site, &table->present)
-		if (clone_matches(&pattern, site->function.name))
-			count += mark(&pattern, site, marks, bit);
+	if (pattern.probe.kind != PROBE_TRACEPOINT)
+		count = mark_functions(table, &pattern, marks, bit);
+	if (!count && pattern.probe.kind != PROBE_FUNCTION)
+		count = mark_tracepoints(table, &pattern, marks, bit);
 	return count;
+}
+
+static bool names_module(const struct pattern *pattern)
+{
+	return pattern->probe.kind != PROBE_TRACEPOINT && pattern->module[0] &&
+	       strcmp(pattern->module, CORE) != 0;
+}
+
+static bool module_is_loaded(const struct table *table, const struct pattern *pattern)
+{
+	size_t count;
+	const struct module *modules = modules_get(table->kernel, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (!strcmp(pattern->module, modules[i].name))
+			return true;
+	return false;
 }
 
 bool pattern_awaits_module(const struct table *table, const char *text)
 {
-	struct pattern pattern = parse(text);
-	size_t count;
-	const struct module *modules = modules_get(table->kernel, &count);
+	struct pattern pattern = pattern_parse(text);
 
-	if (!pattern.module[0] || !pattern.name[0] || !strcmp(pattern.module, CORE))
-		return false;
-	for (size_t i = 0; i < count; i++)
-		if (!strcmp(pattern.module, modules[i].name))
-			return false;
-	return true;
+	return names_module(&pattern) && !module_is_loaded(table, &pattern);
 }
 
-int pattern_fail(const struct table *table, const char *text)
+/* By its symbols: a module is in the guest's list before ftrace has enabled all of its sites. */
+bool pattern_misses_module(const struct table *table, const char *text)
 {
-	struct pattern pattern = parse(text);
-	struct nearest nearest = { .wanted = pattern.name };
-	bool tracepoint = names_tracepoints(text);
+	struct pattern pattern = pattern_parse(text);
 	struct symbol symbol;
 
-	if (!tracepoint && symbol_find(table->kernel, pattern.name, 0, &symbol) &&
-	    in_module(&pattern, symbol.module))
-		return error_of(
-			ERROR_NOT_FOUND,
-			"'%s' has no ftrace callsite: it is data, assembly, marked notrace, "
-			"or init code that has been freed",
-			text);
-	for_each_site(site, tracepoint ? &table->tracepoints : &table->present)
-		if (in_module(&pattern, site->function.module))
-			nearest_offer(&nearest, site->function.name);
-	return error_of(ERROR_NOT_FOUND, "no %s matches '%s'%s%s",
-			tracepoint ? "tracepoint" : "function", text, nearest_text(&nearest),
-			tracepoint || pattern.module[0] ?
-				"" :
-				"; for a module that is not loaded yet, write MODULE:PATTERN");
+	if (!names_module(&pattern) || !module_is_loaded(table, &pattern))
+		return false;
+	for (size_t i = symbol_count(table->kernel); i--;) {
+		symbol_get(table->kernel, i, &symbol);
+		if (!symbol.module)
+			break;
+		if (pattern_in_module(&pattern, symbol.module) &&
+		    (name_matches(&pattern, symbol.name) || clone_matches(&pattern, symbol.name)))
+			return false;
+	}
+	return true;
 }

@@ -44,10 +44,23 @@ static int create_aggregate(struct tracer *tracer)
 	return tracer->aggregate ? 0 : -1;
 }
 
+static int add_patterns(struct tracer *tracer, const struct spec_list *list, enum pattern_role role)
+{
+	for (size_t i = 0; i < list->count; i++)
+		if (vector_push(&tracer->patterns,
+				(struct tracer_pattern){ .text = list->items[i], .role = role }))
+			return -1;
+	return 0;
+}
+
 static int parse(struct tracer *tracer)
 {
 	const struct spec *spec = &tracer->info.spec;
 
+	if (add_patterns(tracer, &spec->functions, PATTERN_ROOT) ||
+	    add_patterns(tracer, &spec->graph, PATTERN_MEMBER) ||
+	    add_patterns(tracer, &spec->exclude, PATTERN_EXCLUDED))
+		return -1;
 	if (spec->condition && !(tracer->condition = expr_parse(spec->condition)))
 		return error_context("--if");
 	if (spec->override && !(tracer->override = expr_parse(spec->override)))
@@ -114,6 +127,7 @@ void tracer_retire(struct tracer *tracer)
 	aggregate_destroy(tracer->aggregate);
 	free((void *)tracer->sites.items);
 	free(tracer->pending.items);
+	free(tracer->patterns.items);
 	*tracer = (struct tracer){ .info = tracer->info };
 }
 

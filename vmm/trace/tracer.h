@@ -13,8 +13,22 @@ struct pending_binding {
 	struct binding binding;
 };
 
+enum pattern_role {
+	PATTERN_ROOT,
+	PATTERN_MEMBER,
+	PATTERN_EXCLUDED,
+};
+
+struct tracer_pattern {
+	const char *text; /* in the spec */
+	enum pattern_role role;
+	bool matched; /* at some time */
+	bool reported; /* as unmatched */
+};
+
 struct tracer {
 	struct tracer_info info;
+	VECTOR(struct tracer_pattern) patterns; /* of --trace, --graph and --exclude */
 	struct expr *condition;
 	struct expr *override;
 	/* What --show names; or the keys of its table, and then a histogram's sample. */

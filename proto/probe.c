@@ -1,0 +1,232 @@
+#include "proto/probe.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MOST_PARTS 4
+
+#define ONLY_KERNEL "only the guest's kernel can be traced"
+#define ONLY_CALLS "only functions and tracepoints can be traced"
+
+/* A pattern, cut at its colons or slashes. */
+struct parts {
+	char text[PROBE_NAME_SIZE];
+	char *items[MOST_PARTS];
+	size_t count;
+};
+
+/* What may stand before the first colon. A row with a `refusal` is a kind that we do not have. */
+static const struct provider {
+	const char *names;
+	enum probe_kind kind;
+	bool returns;
+	const char *refusal;
+} providers[] = {
+	{ "kprobe k fentry f kfunc probe", .kind = PROBE_FUNCTION },
+	{ "kretprobe kr fexit fr kretfunc", .kind = PROBE_FUNCTION, .returns = true },
+	{ "tp rawtracepoint rt raw_tp tp_btf", .kind = PROBE_TRACEPOINT },
+	{ "tracepoint t",
+	  .refusal = "tracepoint: probes are not supported; tp:NAME traces a tracepoint with its "
+		     "raw arguments, and *_sys_NAME a system call" },
+	{ "syscalls",
+	  .refusal = "syscalls: events are not supported; *_sys_NAME traces a system call" },
+	{ "profile p", .refusal = "profile: probes are not supported; " ONLY_CALLS },
+	{ "interval i",
+	  .refusal = "interval: probes are not supported; --interval writes tables periodically" },
+	{ "uprobe u", .refusal = "uprobe: and usdt: probes are not supported; " ONLY_KERNEL },
+	{ "uretprobe ur", .refusal = "uretprobe: probes are not supported; " ONLY_KERNEL },
+	{ "usdt", .refusal = "usdt: probes are not supported; " ONLY_KERNEL },
+	{ "software s", .refusal = "software: probes are not supported; " ONLY_CALLS },
+	{ "hardware h", .refusal = "hardware: probes are not supported; " ONLY_CALLS },
+	{ "watchpoint w mem", .refusal = "watchpoint: probes are not supported; " ONLY_CALLS },
+	{ "asyncwatchpoint aw",
+	  .refusal = "asyncwatchpoint: probes are not supported; " ONLY_CALLS },
+	{ "iter it", .refusal = "iter: probes are not supported; --ps lists the tasks" },
+	{ "self", .refusal = "self: probes are not supported; " ONLY_CALLS },
+	{ "r kprobes fprobes ftrace",
+	  .refusal = "the events of the guest's own tracers are not supported; name a function" },
+};
+
+static bool is_one_of(const char *word, const char *words)
+{
+	while (*words) {
+		size_t length = strcspn(words, " ");
+
+		if (strlen(word) == length && !strncasecmp(word, words, length))
+			return true;
+		words += length + (words[length] != 0);
+	}
+	return false;
+}
+
+static bool begins(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
+
+static bool consists_of(const char *text, const char *characters)
+{
+	return !text[strspn(text, characters)];
+}
+
+static bool cut_ending(char *text, const char *ending)
+{
+	size_t length = strlen(text), size = strlen(ending);
+
+	if (length <= size || strcmp(text + length - size, ending) != 0)
+		return false;
+	text[length - size] = '\0';
+	return true;
+}
+
+static const struct provider *find_provider(const char *name)
+{
+	for (size_t i = 0; i < sizeof(providers) / sizeof(providers[0]); i++)
+		if (is_one_of(name, providers[i].names))
+			return &providers[i];
+	return NULL;
+}
+
+/* "NAME [MODULE]" is a line of the guest's available_filter_functions. */
+static const char *cut_module(char *text)
+{
+	size_t length = strcspn(text, " \t");
+	char *bracket = text + length + strspn(text + length, " \t");
+
+	if (!text[length] || *bracket != '[' || !cut_ending(bracket, "]"))
+		return "";
+	text[length] = '\0';
+	return bracket + 1;
+}
+
+/* The colons of a glob's [[:digit:]] do not count. */
+static void split(struct parts *parts)
+{
+	bool in_brackets = false;
+
+	parts->items[parts->count++] = parts->text;
+	for (char *at = parts->text; *at && parts->count < MOST_PARTS; at++) {
+		if (*at == '[' || *at == ']')
+			in_brackets = *at == '[';
+		if (!in_brackets && (*at == ':' || *at == '/')) {
+			*at = '\0';
+			parts->items[parts->count++] = at + 1;
+		}
+	}
+}
+
+/* Each function below returns why the pattern is refused, or NULL. */
+
+static const char *check_characters(const char *text)
+{
+	if (text[0] == '!')
+		return "a pattern cannot be negated; use --exclude";
+	if (text[0] == '@')
+		return "only a command line can name a file of patterns";
+	if (!strcmp(text, "BEGIN") || !strcmp(text, "END"))
+		return "BEGIN and END probes are not supported; " ONLY_CALLS;
+	if (strpbrk(text, " \t"))
+		return "a pattern has no spaces; join patterns with commas, and use --if and "
+		       "--show for conditions and values";
+	if (strpbrk(text, "@;="))
+		return "probes by source file, by line or with an event's name are not supported; "
+		       "name only the function";
+	return NULL;
+}
+
+/* What has the form of MODULE:FUNCTION, and would wait for a module that does not exist. */
+static const char *check_pair(const char *first, const char *second)
+{
+	if (begins(first, "sdt_") || begins(first, "%") || begins(first, "probe_"))
+		return "perf's probes of user space are not supported; " ONLY_KERNEL;
+	if (is_one_of(second, "traceon traceoff stacktrace snapshot dump cpudump enable_event "
+			      "disable_event"))
+		return "ftrace's function triggers are not supported; see --stack and --flight";
+	if (second[0] && consists_of(second, "0123456789"))
+		return "probes on a line are not supported; name only the function";
+	if (second[0] && strlen(second) <= 4 && consists_of(second, "ukhpPGH"))
+		return "perf's counters and modifiers are not supported; " ONLY_CALLS;
+	return NULL;
+}
+
+static const char *take_name(struct probe *probe, const char *scope, char *name)
+{
+	probe->returns |= cut_ending(name, "%return");
+	if (!cut_ending(name, "+0"))
+		cut_ending(name, "+0x0");
+	if (!name[0])
+		return "the name is missing; * stands for all";
+	if (strchr(name, '+') || begins(name, "0x"))
+		return "probes at an offset or an address are not supported; name a function";
+	if (probe->returns && probe->kind == PROBE_TRACEPOINT)
+		return "a tracepoint has no return";
+	if (probe->returns)
+		probe->kind = PROBE_FUNCTION;
+	snprintf(probe->name, sizeof(probe->name), "%s", name);
+	snprintf(probe->scope, sizeof(probe->scope), "%s", scope);
+	return NULL;
+}
+
+static const char *take_parts(struct probe *probe, struct parts *parts, const char *module)
+{
+	char **items = parts->items, all[] = "*";
+	size_t count = parts->count;
+
+	if (count == 3 && !strcmp(items[1], "mod"))
+		return take_name(probe, items[2], items[0][0] ? items[0] : all);
+
+	const struct provider *provider = count > 1 ? find_provider(items[0]) : NULL;
+
+	if (provider && provider->refusal)
+		return provider->refusal;
+	if (provider) {
+		probe->kind = provider->kind;
+		probe->returns = provider->returns;
+		/* perf names the event of a return probe so. */
+		if (!strcmp(items[0], "probe"))
+			probe->returns = cut_ending(items[count - 1], "__return");
+		items++;
+		count--;
+	}
+	if (count == 1)
+		return take_name(probe, module, items[0]);
+
+	const char *refusal = provider ? NULL : check_pair(items[0], items[1]);
+
+	if (refusal)
+		return refusal;
+	if (count > 2)
+		return "this kind of probe is not supported; write FUNCTION, MODULE:FUNCTION or "
+		       "tp:NAME";
+	if (!provider && items[0][0])
+		probe->kind = PROBE_EITHER;
+	return take_name(probe, items[0], items[1]);
+}
+
+static const char *parse(struct probe *probe, const char *text)
+{
+	struct parts parts = { 0 };
+
+	if (strlen(text) >= sizeof(parts.text))
+		return "it is longer than any name in a kernel";
+	memcpy(parts.text, text, strlen(text));
+
+	const char *module = cut_module(parts.text);
+	const char *refusal = check_characters(parts.text);
+
+	if (refusal)
+		return refusal;
+	split(&parts);
+	return take_parts(probe, &parts, module);
+}
+
+bool probe_parse(struct probe *probe, const char *text, struct spec_problem *problem)
+{
+	*probe = (struct probe){ .kind = PROBE_FUNCTION };
+
+	const char *refusal = parse(probe, text);
+
+	if (refusal)
+		snprintf(problem->text, sizeof(problem->text), "'%.100s': %s", text, refusal);
+	return !refusal;
+}
