@@ -17,6 +17,7 @@ test test-all:
 	@tools/setup
 	+@$(SUBMAKE) -s test-programs
 	+@$(SUBMAKE) -s sanitized
+	+@$(SUBMAKE) -s thread-sanitized
 	@tests/run $(if $(filter test-all,$@),--long)
 
 # `make lint FILES='vmm/base tests/rig/guest.py'` checks only those.

@@ -143,6 +143,7 @@ struct orc {
 
 struct kernel {
 	struct machine *machine;
+	struct kernel_lock readers; /* all NULL while one thread has the kernel to itself */
 	struct page_tables tables;
 	bool settled; /* `tables` are the final ones */
 	struct boot_identity identity;
@@ -181,6 +182,11 @@ struct kernel {
 
 	struct printk_ring *log; /* its layout, in a kernel that has no types to find it by */
 };
+
+/* kernel.c: these enclose each change of what a function that takes a const kernel reads. */
+
+void kernel_change_begin(struct kernel *kernel);
+void kernel_change_end(struct kernel *kernel);
 
 /* memory.c */
 

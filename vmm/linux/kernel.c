@@ -25,6 +25,23 @@ uint64_t kernel_page_size(const struct kernel *kernel)
 	return 1ULL << kernel->tables.page_shift;
 }
 
+void kernel_share(struct kernel *kernel, struct kernel_lock lock)
+{
+	kernel->readers = lock;
+}
+
+void kernel_change_begin(struct kernel *kernel)
+{
+	if (kernel->readers.lock)
+		kernel->readers.lock(kernel->readers.context);
+}
+
+void kernel_change_end(struct kernel *kernel)
+{
+	if (kernel->readers.unlock)
+		kernel->readers.unlock(kernel->readers.context);
+}
+
 /* Without types, so that a message about wrong ones can name the release. */
 static void release_read(struct kernel *kernel)
 {
@@ -61,10 +78,12 @@ int kernel_settle(struct kernel *kernel)
 		return -1;
 	if (!tables_map_image(kernel, &tables, kernel->text.start))
 		return error_of(ERROR_BUSY, "the guest kernel has not set up its page tables yet");
+	kernel_change_begin(kernel);
 	kernel->tables = tables;
 	kernel->settled = true;
 	if (!identity_read(kernel, &kernel->identity))
 		kernel->identity = (struct boot_identity){ 0 };
+	kernel_change_end(kernel);
 	return 0;
 }
 

@@ -1,7 +1,7 @@
 /*
  * A Linux kernel, found and read from guest memory alone. Nothing under vmm/linux writes to the
- * guest, and nothing that it reads is trusted. Functions that take a const kernel are safe from
- * any thread as long as none that takes a changeable one is running.
+ * guest, and nothing that it reads is trusted. Functions that take a changeable kernel are for one
+ * thread. Those that take a const kernel are safe from others too, under kernel_share()'s lock.
  */
 #pragma once
 
@@ -17,6 +17,16 @@ struct kernel;
  */
 struct kernel *kernel_open(struct machine *machine, const char *btf_path);
 void kernel_close(struct kernel *kernel);
+
+/* The writer's side of a lock that other threads hold while they read the kernel. It must nest. */
+struct kernel_lock {
+	void (*lock)(void *context);
+	void (*unlock)(void *context);
+	void *context;
+};
+
+/* From now on the kernel takes this lock by itself, whenever it changes what they may read. */
+void kernel_share(struct kernel *kernel, struct kernel_lock lock);
 
 /* Moves on to the final page tables, for a kernel that was opened early in its boot. */
 int kernel_settle(struct kernel *kernel);

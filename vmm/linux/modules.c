@@ -256,9 +256,12 @@ int modules_refresh(struct kernel *kernel)
 		module_list_free(&refresh.next);
 		return error_context("cannot list the guest's modules");
 	}
+	/* Filling the new list takes the symbols out of the old one. */
+	kernel_change_begin(kernel);
 	details_fill(&refresh);
 	module_list_free(&kernel->modules);
 	kernel->modules = refresh.next;
+	kernel_change_end(kernel);
 	return 0;
 }
 

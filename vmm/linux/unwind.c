@@ -102,9 +102,11 @@ bool return_is_hidden(const struct kernel *kernel, gva_t address)
 
 void unwind_see_through(struct kernel *kernel, gva_t return_address)
 {
+	kernel_change_begin(kernel);
 	/* Without memory for it, the address shows in traces. */
 	if (!return_is_hidden(kernel, return_address))
 		(void)vector_push(&kernel->hidden_returns, return_address);
+	kernel_change_end(kernel);
 }
 
 static size_t unwind_from(const struct kernel *kernel, struct frame frame,
