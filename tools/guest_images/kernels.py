@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Set
 
-from . import archive, cache, clang_kernel
+from . import archive, built_kernels, cache
 
 STOCK = [f"{arch}-{suite}" for arch in archive.DEBIAN_ARCH
          for suite in ("bookworm", "trixie", "trixie-backports")
@@ -43,8 +43,8 @@ def candidates(source: archive.Archive, name: Name) -> List[str]:
 
 def download(name: Name, folder: Path) -> str:
     """Fetches the newest version that the mirror really has, and returns its release."""
-    if name.flavour == clang_kernel.FLAVOUR:
-        return clang_kernel.build(name.arch, name.suite, folder)
+    if name.flavour in built_kernels.FLAVOURS:
+        return built_kernels.build(name.arch, name.suite, name.flavour, folder)
     source = archive.Archive(name.arch, name.suite)
     problem = "the archive lists none"
     for image in candidates(source, name):

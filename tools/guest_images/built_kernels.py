@@ -1,0 +1,76 @@
+"""Small kernels built from Debian's source, with options that its own kernels lack."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from . import archive, cache
+
+
+class Flavour(NamedTuple):
+    arch: str
+    toolchain: str  # for make
+    image: str
+    options: Path
+
+
+FLAVOURS = {
+    "clang": Flavour("arm64", "LLVM=-19", "arch/arm64/boot/Image",
+                     Path(__file__).with_name("clang_kernel.config")),
+    "debug": Flavour("x86_64", "CROSS_COMPILE=x86_64-linux-gnu-", "arch/x86/boot/bzImage",
+                     Path(__file__).with_name("debug_kernel.config")),
+}
+# Tests trace ksys_readahead(), which the compiler may inline into its only caller.
+KEEP_PROBE = "CFLAGS_readahead.o=-fno-inline-functions"
+
+
+def unpack_source(source: archive.Archive, work: Path) -> Path:
+    versions = [name for name in source.names("linux-source-") if name[-1].isdigit()]
+    archive.unpack(source.download(versions[-1:], work), work)
+    cache.run("tar", "--extract", "--file", work / f"usr/src/{versions[-1]}.tar.xz", cwd=work)
+    return work / versions[-1]
+
+
+def make(flavour: Flavour, tree: Path, *arguments: str) -> str:
+    jobs = os.environ.get("JOBS") or len(os.sched_getaffinity(0))
+    return cache.run("make", "--silent", f"--jobs={jobs}", f"ARCH={flavour.arch}",
+                     flavour.toolchain, KEEP_PROBE, *arguments, cwd=tree, env={"MAKEFLAGS": ""})
+
+
+def configure(flavour: Flavour, tree: Path) -> None:
+    """Kconfig drops an option whose dependencies are not met, and says nothing."""
+    make(flavour, tree, f"KCONFIG_ALLCONFIG={flavour.options}", "allnoconfig")
+    wanted = {line for line in flavour.options.read_text().splitlines()
+              if line.startswith("CONFIG_")}
+    dropped = wanted - set((tree / ".config").read_text().splitlines())
+    if dropped:
+        raise cache.Failure(f"{tree.name} cannot be built with {', '.join(sorted(dropped))}")
+
+
+def package(flavour: Flavour, tree: Path, release: str, root: Path, folder: Path) -> None:
+    make(flavour, tree, f"INSTALL_MOD_PATH={root}", "INSTALL_MOD_STRIP=1", "DEPMOD=true",
+         "modules_install")
+    (root / "boot").mkdir()
+    shutil.copy(tree / flavour.image, root / f"boot/vmlinuz-{release}")
+    shutil.copy(tree / ".config", root / f"boot/config-{release}")
+    (root / "DEBIAN").mkdir(mode=0o755)
+    (root / "DEBIAN/control").write_text(
+        "Package: linux-image\nVersion: 1\nArchitecture: all\nDescription: a test kernel\n")
+    cache.run("dpkg-deb", "--build", root, folder / "linux-image.deb")
+
+
+def build(arch: str, suite: str, name: str, folder: Path) -> str:
+    """Leaves a package in `folder`, as if it had been fetched, and returns its release."""
+    flavour = FLAVOURS[name]
+    if arch != flavour.arch:
+        raise cache.Failure(f"the flavour {name} exists only for {flavour.arch}")
+    cache.say(f"building a kernel from {suite}'s linux-source; this takes several minutes")
+    with cache.scratch(folder) as work:
+        tree = unpack_source(archive.Archive(arch, suite), work)
+        configure(flavour, tree)
+        make(flavour, tree, Path(flavour.image).name, "modules")
+        release = make(flavour, tree, "kernelrelease").strip()
+        folder.mkdir()
+        package(flavour, tree, release, work / "root", folder)
+    return release
