@@ -37,3 +37,14 @@ size_t unwind_task(const struct kernel *kernel, const struct task *task,
  * the CPU's compilers lay out theirs.
  */
 void unwind_see_through(struct kernel *kernel, gva_t return_address);
+
+/* An entry of the kernel's ORC table, and the text that it applies to. */
+struct padding_rule {
+	gva_t place;
+	gva_t start;
+	gva_t end;
+	uint8_t bytes[6]; /* what would make it say "follow the frame pointer" */
+};
+
+/* True if the kernel unwinds by ORC and its entry for `address` says that nothing is known. */
+bool unwind_rule_for_padding(const struct kernel *kernel, gva_t address, struct padding_rule *out);

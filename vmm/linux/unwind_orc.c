@@ -4,6 +4,7 @@
  */
 #include <fnmatch.h>
 
+#include "vmm/linux/unwind.h"
 #include "vmm/linux/unwinder.h"
 
 #define MAX_RULES (4U << 20)
@@ -60,24 +61,36 @@ static const struct rule by_frame_pointer = {
 	.sp_base = BASE_BP, .sp_offset = 16, .bp_base = BASE_CALLER_SP, .bp_offset = -16
 };
 
-static bool table_search(const struct kernel *kernel, struct orc_table table, gva_t pc,
-			 struct raw_rule *out)
+static gva_t rule_start(const struct kernel *kernel, struct orc_table table, size_t index)
+{
+	gva_t slot = table.addresses + sizeof(int32_t) * index;
+
+	return slot + (table.copy ? table.copy[index] : (int32_t)kernel_number(kernel, slot, 4));
+}
+
+/* The number of rules that start at or before `pc`. The last of them applies. */
+static size_t rules_up_to(const struct kernel *kernel, struct orc_table table, gva_t pc)
 {
 	size_t low = 0;
 
 	for (size_t high = MIN(table.count, MAX_RULES); low < high;) {
 		size_t middle = low + (high - low) / 2;
-		gva_t slot = table.addresses + sizeof(int32_t) * middle;
-		int32_t offset =
-			table.copy ? table.copy[middle] : (int32_t)kernel_number(kernel, slot, 4);
 
-		if (slot + offset <= pc)
+		if (rule_start(kernel, table, middle) <= pc)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	return low &&
-	       !kernel_read(kernel, table.rules + sizeof(*out) * (low - 1), out, sizeof(*out));
+	return low;
+}
+
+static bool table_search(const struct kernel *kernel, struct orc_table table, gva_t pc,
+			 struct raw_rule *out)
+{
+	size_t count = rules_up_to(kernel, table, pc);
+
+	return count &&
+	       !kernel_read(kernel, table.rules + sizeof(*out) * (count - 1), out, sizeof(*out));
 }
 
 static uint16_t flag_mask(const struct kernel *kernel, const char *name)
@@ -142,6 +155,34 @@ static struct rule rule_decode(const struct orc *orc, struct raw_rule raw)
 		rule.kind = KIND_END;
 	rule.interrupts = orc->signal_mask ? raw.bits & orc->signal_mask : rule.kind != KIND_CALL;
 	return rule;
+}
+
+static unsigned int base_number(const struct orc *orc, enum base base)
+{
+	return (const uint8_t *)memchr(orc->bases, base, BASE_NUMBERS) - orc->bases;
+}
+
+bool unwind_rule_for_padding(const struct kernel *kernel, gva_t address, struct padding_rule *out)
+{
+	const struct orc *orc = &kernel->orc;
+	size_t count = rules_up_to(kernel, orc->core, address);
+	struct raw_rule raw;
+
+	if (count >= MIN(orc->core.count, MAX_RULES) ||
+	    !table_search(kernel, orc->core, address, &raw) ||
+	    rule_decode(orc, raw).kind != KIND_UNDEFINED)
+		return false;
+	raw = (struct raw_rule){
+		.sp_offset = by_frame_pointer.sp_offset,
+		.bp_offset = by_frame_pointer.bp_offset,
+		.bits = base_number(orc, by_frame_pointer.sp_base) |
+			base_number(orc, by_frame_pointer.bp_base) << 4 | orc->call_number << 8,
+	};
+	out->place = orc->core.rules + sizeof(raw) * (count - 1);
+	out->start = rule_start(kernel, orc->core, count - 1);
+	out->end = rule_start(kernel, orc->core, count);
+	memcpy(out->bytes, &raw, sizeof(out->bytes));
+	return true;
 }
 
 static struct orc_table table_for(const struct kernel *kernel, gva_t pc)
