@@ -127,6 +127,12 @@ class Process:
     def send_signal(self, number):
         self.popen.send_signal(number)
 
+    def confine(self, cores):
+        """Lets its threads run on these host cores only."""
+        for thread in os.listdir(f"/proc/{self.pid}/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+
     def wait(self, timeout=DEADLINE):
         """Returns the exit status once the process, its children and its output have ended."""
         try:
