@@ -122,7 +122,7 @@ static const char *check_characters(const char *text)
 	if (text[0] == '!')
 		return "a pattern cannot be negated; use --exclude";
 	if (text[0] == '@')
-		return "only a command line can name a file of patterns";
+		return "@FILE must be the whole value of a flag on a command line";
 	if (!strcmp(text, "BEGIN") || !strcmp(text, "END"))
 		return "BEGIN and END probes are not supported; " ONLY_CALLS;
 	if (strpbrk(text, " \t"))

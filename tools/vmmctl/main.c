@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "tools/vmmctl/command.h"
+#include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
 
@@ -20,6 +21,7 @@ static const char help[] =
 	"    --exclude P  --name NAME  --limit N  --via ring|hypercall  --ret  --stack\n"
 	"    --graph P  --depth N  --if EXPR  --show EXPR  --count  --hist EXPR\n"
 	"    --by EXPR  --override VALUE  --redirect FUNCTION  --handler FILE.so[:ARG]\n"
+	"    A list can be @FILE, with an item on each line and # for comments.\n"
 	"    --duration TIME      or until then\n"
 	"    --on-full wait|drop  hold a launched guest when we are slow, or lose events\n"
 	"    --keep               leave the tracer in vmm, print its id and return\n"
@@ -90,13 +92,29 @@ static const struct form *find_form(const struct command *command)
 	return NULL;
 }
 
+static int add_patterns(struct json_object *params, const char *operand)
+{
+	__attribute__((cleanup(spec_free))) struct spec spec = { 0 };
+	AUTO_BUFFER joined = { 0 };
+
+	if (flags_set(&spec, spec_fields, operand))
+		return -1;
+	for (size_t i = 0; i < spec.functions.count; i++)
+		buffer_printf(&joined, "%s,", spec.functions.items[i]);
+	if (joined.failed ||
+	    json_object_object_add(params, "pattern",
+				   json_object_new_string(buffer_text(&joined))) ||
+	    json_object_object_add(params, "strict", json_object_new_boolean(true)))
+		return error_set("out of memory");
+	return 0;
+}
+
 static int add_operand(struct json_object *params, const struct form *form, const char *operand)
 {
 	uint64_t id;
 
-	if (!strcmp(form->key, "pattern") &&
-	    json_object_object_add(params, "strict", json_object_new_boolean(true)))
-		return error_set("out of memory");
+	if (!strcmp(form->key, "pattern"))
+		return add_patterns(params, operand);
 	if (strcmp(form->key, "id") != 0)
 		return json_object_object_add(params, form->key, json_object_new_string(operand));
 	if (flags_number(form->name, operand, 1, UINT32_MAX, &id))

@@ -102,7 +102,6 @@ int flags_unknown(const struct flags *flags, struct nearest *nearest)
 int flags_tracer(struct flags *flags, struct flags_tracers *tracers)
 {
 	const struct spec_field *field = spec_fields;
-	struct spec_problem problem = { 0 };
 	const char *value = "";
 
 	while (field->key && !(field->flag && flags_is(flags, field->flag)))
@@ -118,10 +117,8 @@ int flags_tracer(struct flags *flags, struct flags_tracers *tracers)
 		value = flags_value(flags);
 	else if (flags_no_value(flags))
 		return -1;
-	if (!value)
+	if (!value || flags_set(&tracers->list.items[tracers->list.count - 1], field, value))
 		return -1;
-	if (!spec_set(&tracers->list.items[tracers->list.count - 1], field, value, &problem))
-		return error_of(ERROR_USAGE, "%s", problem.text);
 	return 1;
 }
 

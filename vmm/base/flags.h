@@ -28,6 +28,9 @@ int flags_no_value(const struct flags *flags);
 /* Fails for the present argument. `nearest` holds the caller's flags; the tracer's are added. */
 int flags_unknown(const struct flags *flags, struct nearest *nearest);
 
+/* As spec_set(), but a list may also be @FILE: its lines, less their # comments. */
+int flags_set(struct spec *spec, const struct spec_field *field, const char *value);
+
 /* Takes --trace or a flag that belongs to the last one. Returns 1, 0 for another flag, or -1. */
 int flags_tracer(struct flags *flags, struct flags_tracers *tracers);
 int flags_tracers_finish(struct flags_tracers *tracers);

@@ -1,0 +1,94 @@
+/* @FILE as the value of a flag that takes a list. */
+#include <stdio.h>
+#include <string.h>
+
+#include "vmm/base/error.h"
+#include "vmm/base/flags.h"
+
+#define LARGEST_FILE (16 << 20)
+
+/* It may be a pipe. */
+static char *read_text(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	char *text = file ? malloc(LARGEST_FILE + 1) : NULL;
+	size_t size = text ? fread(text, 1, LARGEST_FILE + 1, file) : 0;
+	int result = 0;
+
+	if (!text || ferror(file))
+		result = error_errno("cannot read the list '%s'", path);
+	else if (memchr(text, '\0', size))
+		result = error_set("the list '%s' is binary or UTF-16; save it as UTF-8", path);
+	else if (size > LARGEST_FILE)
+		result = error_set("the list '%s' is over %d MiB", path, LARGEST_FILE >> 20);
+	else
+		text[size] = '\0';
+	if (file)
+		fclose(file);
+	if (!result)
+		return text;
+	free(text);
+	return NULL;
+}
+
+/* Cuts off the next line, which may end in LF, CRLF or CR. */
+static char *next_line(char **rest)
+{
+	char *line = *rest, *end = line + strcspn(line, "\r\n");
+
+	*rest = end + (*end != '\0') + !strncmp(end, "\r\n", 2);
+	*end = '\0';
+	return line;
+}
+
+/* An expression's strings and characters may hold a '#'. */
+static void cut_comment(char *line)
+{
+	char quote = 0;
+
+	for (; *line && (quote || *line != '#'); line++) {
+		if (*line == '\\' && line[1])
+			line++;
+		else if (*line == quote)
+			quote = 0;
+		else if (!quote && (*line == '"' || *line == '\''))
+			quote = *line;
+	}
+	*line = '\0';
+}
+
+static int set_from_file(struct spec *spec, const struct spec_field *field, const char *path)
+{
+	AUTO_FREE char *text = read_text(path);
+	struct spec_problem problem = { 0 };
+	bool any = false;
+	char *rest = text;
+
+	if (!text)
+		return error_of(ERROR_USAGE, "%s", error_text());
+	for (size_t number = 1; *rest; number++) {
+		char *line = next_line(&rest);
+
+		/* Files that were joined have one in the middle. */
+		if (!strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+			line += strlen(BYTE_ORDER_MARK);
+		cut_comment(line);
+		if (!line[strspn(line, " \t,")])
+			continue;
+		if (!spec_set(spec, field, line, &problem))
+			return error_of(ERROR_USAGE, "%s:%zu: %s", path, number, problem.text);
+		any = true;
+	}
+	return any ? 0 : error_of(ERROR_USAGE, "the list '%s' is empty", path);
+}
+
+int flags_set(struct spec *spec, const struct spec_field *field, const char *value)
+{
+	struct spec_problem problem = { 0 };
+
+	if (field->kind == SPEC_LIST && value[0] == '@')
+		return set_from_file(spec, field, value + 1);
+	if (!spec_set(spec, field, value, &problem))
+		return error_of(ERROR_USAGE, "%s", problem.text);
+	return 0;
+}
