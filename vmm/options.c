@@ -21,6 +21,7 @@ enum flag_kind {
 enum {
 	REPEATS = 1,
 	LAUNCH_ONLY = 2,
+	NO_VALUE = 4, /* as every FLAG_SWITCH */
 };
 
 struct flag {
@@ -164,6 +165,8 @@ static int take_output(struct options *options, const char *value)
 
 static int take_format(struct options *options, const char *value)
 {
+	if (!strcasecmp(value, "json"))
+		value = "jsonl";
 	if (!options->format_count++)
 		options->format = value;
 	if (options->outputs.count)
@@ -171,15 +174,28 @@ static int take_format(struct options *options, const char *value)
 	return 0;
 }
 
+static int take_json(struct options *options, const char *value)
+{
+	return take_format(options, "jsonl");
+}
+
 static int take_list(struct options *options, const char *value)
 {
 	static const struct spec_field *const functions = spec_fields;
-	struct spec_problem problem = { 0 };
 
-	if (!spec_set(&options->list, functions, value, &problem))
-		return error_of(ERROR_USAGE, "--list takes patterns such as 'vfs_*': %s",
-				problem.text);
+	if (flags_set(&options->list, functions, value))
+		return error_context("--list takes patterns such as 'vfs_*'");
 	return 0;
+}
+
+static int take_fail_on_log(struct options *options, const char *value)
+{
+	return vector_push(&options->fail_on_log, value);
+}
+
+static int take_ignore_log(struct options *options, const char *value)
+{
+	return vector_push(&options->ignore_log, value);
 }
 
 #define AT(member) .offset = offsetof(struct options, member)
@@ -204,6 +220,7 @@ static const struct flag known_flags[] = {
 	{ "-o", REPEATS, FLAG_OTHER, .take = take_output },
 	{ "--output", REPEATS, FLAG_OTHER, .take = take_output },
 	{ "--format", REPEATS, FLAG_OTHER, .take = take_format },
+	{ "--json", REPEATS | NO_VALUE, FLAG_OTHER, .take = take_json },
 	{ "--no-color", 0, FLAG_SWITCH, AT(no_color) },
 	{ "--socket", 0, FLAG_TEXT, AT(socket) },
 	{ "--paused", LAUNCH_ONLY, FLAG_SWITCH, AT(paused) },
@@ -214,6 +231,8 @@ static const struct flag known_flags[] = {
 	{ "--max-overhead", 0, FLAG_OTHER, .take = take_overhead },
 	{ "--flight", 0, FLAG_SIZE, AT(flight) },
 	{ "--fail-on", 0, FLAG_CHOICE, AT(fail_on), .choices = "warn|oops" },
+	{ "--fail-on-log", REPEATS, FLAG_OTHER, .take = take_fail_on_log },
+	{ "--ignore-log", REPEATS, FLAG_OTHER, .take = take_ignore_log },
 	{ "--on-reboot", 0, FLAG_CHOICE, AT(on_reboot), .choices = "exit|continue" },
 	{ "--interval", 0, FLAG_TIME, AT(interval) },
 	{ "--label", REPEATS, FLAG_OTHER, .take = take_label },
@@ -269,7 +288,7 @@ static int take_flag(struct parser *parser, const struct flag *flag)
 	*seen = true;
 	if (flag->traits & LAUNCH_ONLY)
 		parser->launch_flag = flag->name;
-	if (flag->kind == FLAG_SWITCH)
+	if (flag->kind == FLAG_SWITCH || flag->traits & NO_VALUE)
 		return flags_no_value(&parser->flags) ? -1 : store(parser->options, flag, "");
 
 	const char *value = flags_value(&parser->flags);
@@ -361,6 +380,8 @@ void options_free(struct options *options)
 	free(options->disks.items);
 	free((void *)options->copies.items);
 	free((void *)options->handlers.items);
+	free((void *)options->fail_on_log.items);
+	free((void *)options->ignore_log.items);
 	for (size_t i = 0; i < options->labels.count; i++)
 		free(options->labels.items[i]);
 	free((void *)options->labels.items);
@@ -373,6 +394,11 @@ bool options_inspect(const struct options *options)
 {
 	return options->list.functions.count || options->ps || options->lsmod || options->dmesg ||
 	       options->stacks;
+}
+
+bool options_judge_log(const struct options *options)
+{
+	return options->fail_on || options->fail_on_log.count;
 }
 
 bool options_follow_reboots(const struct options *options)

@@ -51,6 +51,8 @@ struct options {
 	uint64_t max_overhead;
 	int on_full;
 	int fail_on;
+	VECTOR(const char *) fail_on_log;
+	VECTOR(const char *) ignore_log;
 	int on_reboot;
 	bool allow_writes;
 
@@ -74,6 +76,9 @@ void options_free(struct options *options);
 
 /* Is one of the flags there that print something and leave? */
 bool options_inspect(const struct options *options);
+
+/* Can the kernel log fail the run, short of a panic? */
+bool options_judge_log(const struct options *options);
 
 bool options_follow_reboots(const struct options *options);
 

@@ -43,9 +43,13 @@ static const char *lasting_flag(const struct options *options)
 		const char *name;
 		bool given;
 	} flags[] = {
-		{ "--trace", options->tracers.list.count }, { "--socket", options->socket },
-		{ "--duration", options->duration },	    { "--flight", options->flight },
-		{ "--interval", options->interval },	    { "--fail-on", options->fail_on },
+		{ "--trace", options->tracers.list.count },
+		{ "--socket", options->socket },
+		{ "--duration", options->duration },
+		{ "--flight", options->flight },
+		{ "--interval", options->interval },
+		{ "--fail-on", options->fail_on },
+		{ "--fail-on-log", options->fail_on_log.count },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
@@ -58,6 +62,8 @@ static int check_job(const struct options *options)
 {
 	const char *lasting = lasting_flag(options);
 
+	if (options->ignore_log.count && !options_judge_log(options))
+		return error_of(ERROR_USAGE, "--ignore-log needs --fail-on or --fail-on-log");
 	if (options->cleanup && (lasting || options_inspect(options)))
 		return error_of(ERROR_USAGE, "--cleanup does nothing else: run it by itself");
 	if (!options_inspect(options))

@@ -123,7 +123,8 @@ static int prepare(struct run *run)
 {
 	const struct options *options = run->options;
 
-	if ((options_inspect(options) && run_inspect_check(options)) || run_open_outputs(run))
+	if (run_prepare_watch(run) || (options_inspect(options) && run_inspect_check(options)) ||
+	    run_open_outputs(run))
 		return -1;
 	if (options->socket) {
 		run->server = server_open(options->socket, &run->target);
@@ -136,7 +137,7 @@ static int prepare(struct run *run)
 static bool needs_kernel(const struct options *options)
 {
 	return !options->machine.kernel || options->tracers.list.count || options->socket ||
-	       options->fail_on || options->btf || options_inspect(options);
+	       options_judge_log(options) || options->btf || options_inspect(options);
 }
 
 /* Returns whether there is a kernel to work with. Otherwise the run has ended. */
@@ -248,6 +249,8 @@ static void finish(struct run *run)
 	machine_close(target->machine);
 	server_close(run->server, in_a_hurry);
 	run_free_events(run);
+	watch_patterns_free(&run->fail_on_log);
+	watch_patterns_free(&run->ignore_log);
 	if (run->console >= 0)
 		close(run->console);
 }

@@ -45,6 +45,8 @@ struct run {
 	size_t summaries;
 
 	struct watch watch;
+	struct watch_patterns fail_on_log;
+	struct watch_patterns ignore_log;
 	uint64_t log_read_at; /* the last time that it could be */
 	bool log_is_unreadable; /* and the user has been told */
 	bool reported;
@@ -89,6 +91,9 @@ void run_send_end(struct run *run);
 void run_free_events(struct run *run);
 
 /* run_guest.c */
+
+/* Compiles --fail-on-log and --ignore-log. */
+int run_prepare_watch(struct run *run);
 
 /* Reads the kernel log, and ends the run once a report that counts has been printed. */
 void run_check_log(struct run *run);

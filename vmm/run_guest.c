@@ -14,6 +14,7 @@
 #define UNREADABLE_NS (5 * NS_PER_SECOND)
 
 static const char *const trouble_names[] = {
+	[TROUBLE_MATCH] = "log",
 	[TROUBLE_WARNING] = "warn",
 	[TROUBLE_OOPS] = "oops",
 	[TROUBLE_PANIC] = "panic",
@@ -26,6 +27,17 @@ static enum trouble threshold_of(const struct options *options)
 	return options->fail_on == FAIL_ON_WARN ? TROUBLE_WARNING : TROUBLE_OOPS;
 }
 
+int run_prepare_watch(struct run *run)
+{
+	const struct options *options = run->options;
+
+	if (watch_patterns_compile(&run->fail_on_log, "--fail-on-log", options->fail_on_log.items,
+				   options->fail_on_log.count))
+		return -1;
+	return watch_patterns_compile(&run->ignore_log, "--ignore-log", options->ignore_log.items,
+				      options->ignore_log.count);
+}
+
 static void poll_log(struct run *run)
 {
 	if (!run->target.kernel || !watch_poll(&run->watch, run->target.kernel)) {
@@ -36,8 +48,8 @@ static void poll_log(struct run *run)
 	    (run->started && now_ns() - run->log_read_at < UNREADABLE_NS))
 		return;
 	run->log_is_unreadable = true;
-	if (run->options->fail_on && !run->started) {
-		error_context("--fail-on needs the kernel log");
+	if (options_judge_log(run->options) && !run->started) {
+		error_context("--fail-on and --fail-on-log need the kernel log");
 		run_end_in_error(run);
 	} else {
 		log_line("a panic may go unnoticed: %s", error_text());
@@ -48,11 +60,15 @@ void run_watch_kernel(struct run *run, const struct kernel *kernel, bool skip_pa
 {
 	run->target.kernel = kernel;
 	run->flight_is_frozen = false;
-	run->watch = (struct watch){
-		.threshold = skip_past ? TROUBLE_PANIC : threshold_of(run->options),
-	};
-	poll_log(run);
+	run->watch = (struct watch){ .threshold = TROUBLE_PANIC };
+	if (skip_past)
+		poll_log(run);
+	run->watch.seen = run->watch.sequence;
 	run->watch.threshold = threshold_of(run->options);
+	run->watch.wanted = run->fail_on_log;
+	run->watch.ignored = run->ignore_log;
+	if (!skip_past)
+		poll_log(run);
 	run->target.panicked = skip_past && run->watch.found;
 }
 
@@ -121,12 +137,27 @@ static void flush_engine(const struct run *run)
 		engine_flush(run->target.engine);
 }
 
+static void tell_of_overrun(struct run *run)
+{
+	struct watch *watch = &run->watch;
+	char message[128];
+
+	if (watch->seen == watch->sequence || !options_judge_log(run->options))
+		return;
+	snprintf(message, sizeof(message),
+		 "%llu lines of the kernel log were overwritten unread; raise log_buf_len=",
+		 (unsigned long long)(watch->sequence - watch->seen));
+	watch->seen = watch->sequence;
+	run_send_notice(run, "overrun", message);
+}
+
 void run_check_log(struct run *run)
 {
 	/* A guest that had panicked before we came stays open to the socket's questions. */
 	if (run->target.panicked && run->server && !run->options->tracers.list.count)
 		return;
 	poll_log(run);
+	tell_of_overrun(run);
 	if (!run->watch.found)
 		return;
 	run->target.panicked = run->watch.found == TROUBLE_PANIC;

@@ -4,78 +4,120 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "vmm/base/util.h"
+#include "vmm/base/error.h"
 
 #define LEVEL_EMERGENCY 0
-#define LEVEL_WARNING 4
+#define LONGEST_RECORD 4096
 
-static const struct {
-	const char *start;
-	enum trouble trouble;
-} openings[] = {
-	{ "BUG: ", TROUBLE_OOPS },
-	{ "kernel BUG at ", TROUBLE_OOPS },
-	{ "Unable to handle kernel ", TROUBLE_OOPS },
-	{ "UBSAN: ", TROUBLE_WARNING },
-	{ "watchdog: BUG: ", TROUBLE_WARNING },
-};
+/* regcomp() takes Perl's \d for a plain d, and the expression would then never match. */
+static int check_escapes(const char *flag, const char *text)
+{
+	for (const char *at = text; (at = strchr(at, '\\')) && at[1]; at += 2)
+		if (isalpha((unsigned char)at[1]) && !strchr("bBsSwW", at[1]))
+			return error_of(
+				ERROR_USAGE,
+				"%s '%s': an expression of grep -E has no \\%c; a digit is [0-9]",
+				flag, text, at[1]);
+	return 0;
+}
+
+int watch_patterns_compile(struct watch_patterns *patterns, const char *flag,
+			   const char *const *texts, size_t count)
+{
+	patterns->items = allocate(count + 1, sizeof(*patterns->items));
+	if (!patterns->items)
+		return -1;
+	for (size_t i = 0; i < count; i++) {
+		char reason[128];
+
+		if (check_escapes(flag, texts[i]))
+			return -1;
+
+		int failure = regcomp(&patterns->items[i], texts[i],
+				      REG_EXTENDED | REG_NOSUB | REG_NEWLINE);
+
+		if (failure) {
+			regerror(failure, &patterns->items[i], reason, sizeof(reason));
+			return error_of(ERROR_USAGE, "%s '%s': %s", flag, texts[i], reason);
+		}
+		patterns->count++;
+	}
+	return 0;
+}
+
+void watch_patterns_free(struct watch_patterns *patterns)
+{
+	for (size_t i = 0; i < patterns->count; i++)
+		regfree(&patterns->items[i]);
+	free(patterns->items);
+	*patterns = (struct watch_patterns){ 0 };
+}
+
+static bool matches(const struct watch_patterns *patterns, const char *text)
+{
+	for (size_t i = 0; i < patterns->count; i++)
+		if (!regexec(&patterns->items[i], text, 0, NULL, 0))
+			return true;
+	return false;
+}
 
 static bool begins(const char *text, const char *start)
 {
 	return !strncmp(text, start, strlen(start));
 }
 
-/* Every architecture's die() numbers its oopses, as in "Oops: 0002 [#1] SMP". */
-static bool has_oops_number(const char *text)
+/*
+ * Is it a later headline of a report that is being ignored? A WARN() prints its message first. SLUB
+ * may name the damage, then the cache, then WARN(), and ends with what it has fixed.
+ */
+static bool continues_ignored(const struct watch *watch, const char *text)
 {
-	const char *mark = strstr(text, " [#");
-
-	return mark && isdigit((unsigned char)mark[3]) &&
-	       mark[3 + strspn(mark + 3, "0123456789")] == ']';
+	if (trouble_is_warn(text))
+		return watch->ignores_warn || (watch->ignores_slab && strstr(text, " mm/slub.c:"));
+	return watch->ignores_slab && trouble_is_slab(text) && strstr(text, "): Object corrupt");
 }
 
-/* Drivers print plain advice under "WARNING: " too, but WARN() names the CPU. */
-static bool is_warning(const struct watch *watch, const char *text)
+static void follow_reports(struct watch *watch, const char *text, bool ignored)
 {
-	return begins(text, "WARNING: ") &&
-	       (watch->after_rule || begins(text, "WARNING: CPU: ") || strstr(text, " CPU#"));
-}
+	bool is_cut = begins(text, "------------[ cut here ]");
 
-static enum trouble classify(const struct watch *watch, const char *text, unsigned int level)
-{
-	if (level == LEVEL_EMERGENCY && begins(text, "Kernel panic - "))
-		return TROUBLE_PANIC;
-	/* Milder lines can begin with a task's name, which user space chooses. */
-	if (level > LEVEL_WARNING)
-		return TROUBLE_NONE;
-	for (size_t i = 0; i < ARRAY_SIZE(openings); i++)
-		if (begins(text, openings[i].start))
-			return openings[i].trouble;
-	if (is_warning(watch, text))
-		return TROUBLE_WARNING;
-	/* A backtrace's "CPU: 0 PID: 1 Comm: ..." holds a task's name as well. */
-	return has_oops_number(text) && !strstr(text, " Comm: ") ? TROUBLE_OOPS : TROUBLE_NONE;
+	if (is_cut || watch->after_cut || trouble_is_warn(text))
+		watch->ignores_warn = ignored && watch->after_cut && !trouble_is_warn(text);
+	if (trouble_is_slab(text))
+		watch->ignores_slab = ignored;
+	else if (begins(text, "FIX "))
+		watch->ignores_slab = false;
+	watch->after_cut = is_cut;
+	watch->after_rule = begins(text, "========");
+	if (watch->found && begins(text, "---[ end "))
+		watch->finished = true;
 }
 
 void watch_record(struct watch *watch, const struct printk_record *record)
 {
-	char text[1024];
+	char text[LONGEST_RECORD + 1];
+	enum trouble trouble = TROUBLE_NONE;
 
-	if (record->facility)
-		return;
 	snprintf(text, sizeof(text), "%.*s", (int)MIN(record->length, sizeof(text)), record->text);
 
-	enum trouble trouble = classify(watch, text, record->level);
+	bool ignored = matches(&watch->ignored, text);
 
-	watch->after_rule = begins(text, "========");
-	if (record->level == LEVEL_EMERGENCY && begins(text, "reboot: "))
-		watch->shutting_down = true;
-	if (watch->found && begins(text, "---[ end "))
-		watch->finished = true;
-	if (!watch->found && trouble >= watch->threshold) {
-		watch->found = trouble;
-		snprintf(watch->line, sizeof(watch->line), "%.255s", text);
+	watch->seen++;
+	if (!record->facility) {
+		trouble = trouble_of(text, record->level, watch->after_rule);
+		ignored |= continues_ignored(watch, text);
+		follow_reports(watch, text, ignored);
+		watch->shutting_down |=
+			record->level == LEVEL_EMERGENCY && begins(text, "reboot: ");
 	}
+	if (watch->found || (ignored && trouble != TROUBLE_PANIC))
+		return;
+	if (trouble >= watch->threshold)
+		watch->found = trouble;
+	else if (matches(&watch->wanted, text))
+		watch->found = TROUBLE_MATCH;
+	if (watch->found)
+		snprintf(watch->line, sizeof(watch->line), "%.255s", text);
 }
 
 static void take_record(void *watch, const struct printk_record *record)

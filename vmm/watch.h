@@ -1,21 +1,35 @@
-/* Notices panics, oopses and warnings in the guest's kernel log. */
+/* Notices panics, other reports and the user's own patterns in the guest's kernel log. */
 #pragma once
 
-#include "vmm/linux/printk.h"
+#include <regex.h>
 
-/* From the mildest to the worst. */
-enum trouble {
-	TROUBLE_NONE,
-	TROUBLE_WARNING,
-	TROUBLE_OOPS,
-	TROUBLE_PANIC,
+#include "vmm/base/util.h"
+#include "vmm/linux/printk.h"
+#include "vmm/trouble.h"
+
+/* The expressions of --fail-on-log or --ignore-log. Zeroed, it matches nothing. */
+struct watch_patterns {
+	regex_t *items;
+	size_t count;
 };
 
-/* Start with only `threshold` set, and again for each kernel. */
+/* The caller frees them in any case. `flag` is for errors. */
+int watch_patterns_compile(struct watch_patterns *patterns, const char *flag,
+			   const char *const *texts, size_t count);
+void watch_patterns_free(struct watch_patterns *patterns);
+
+/* Start with only the first three members set, and again for each kernel. */
 struct watch {
-	enum trouble threshold; /* the mildest that counts */
+	enum trouble threshold; /* the mildest report that counts */
+	struct watch_patterns wanted; /* both borrowed */
+	struct watch_patterns ignored;
+
 	uint64_t sequence;
+	uint64_t seen; /* of the records before `sequence`; the others were overwritten unread */
 	bool after_rule; /* the last record was a line of '=', as lockdep begins its reports */
+	bool after_cut; /* it was "cut here", after which a WARN() prints its message */
+	bool ignores_warn; /* a report is under way of which an earlier line was ignored */
+	bool ignores_slab;
 
 	enum trouble found; /* the first that counted */
 	char line[256]; /* raw guest bytes */

@@ -28,11 +28,12 @@ class Memory:
 
 
 @contextlib.contextmanager
-def guest_with_open_memory(kernel, folder):
+def guest_with_open_memory(kernel, folder, **options):
     """A PlainGuest with a `memory`."""
     file = folder / "ram"
     with PlainGuest(kernel, memory=f"{RAM >> 20}M", machine="virt,memory-backend=ram", qemu=[
-            "-object", f"memory-backend-file,id=ram,size={RAM},share=on,mem-path={file}"]) as guest:
+            "-object", f"memory-backend-file,id=ram,size={RAM},share=on,mem-path={file}"],
+            **options) as guest:
         guest.memory = Memory(guest, file)
         yield guest
     file.unlink()

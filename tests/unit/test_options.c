@@ -3,11 +3,13 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <cmocka.h>
 
 #include "vmm/base/error.h"
+#include "vmm/machine/file.h"
 #include "vmm/options.h"
 
 #define LINE(...) ((char *const[]){ __VA_ARGS__, NULL })
@@ -145,6 +147,47 @@ static void machine_flags(void **state)
 	assert_int_equal(options.tracers.list.count, 0);
 }
 
+/* "@FILE" for a file with these bytes, which lasts as long as the process. */
+static char *list_file(const char *bytes, size_t size)
+{
+	static char words[8][32];
+	static size_t used;
+	int file = file_in_memory("list", bytes, size);
+
+	snprintf(words[used], sizeof(words[used]), "@/proc/self/fd/%d", file);
+	return words[used++];
+}
+
+#define LIST_FILE(text) list_file(text, sizeof(text) - 1)
+
+static void lists_come_from_files(void **state)
+{
+	AUTO_OPTIONS options = { 0 };
+
+	accept_line(
+		&options,
+		LAUNCH("--trace",
+		       LIST_FILE("\357\273\277# it's a list\r\n\r\n a # one\r\nb, kr:c,\rd [m]"),
+		       "--show", LIST_FILE("comm == \"#\" # why\n")));
+
+	const struct spec *spec = options.tracers.list.items;
+
+	assert_int_equal(spec->functions.count, 4);
+	assert_string_equal(spec->functions.items[0], "a");
+	assert_string_equal(spec->functions.items[3], "d [m]");
+	assert_true(spec->ret);
+	assert_string_equal(spec->show.items[0], "comm == \"#\"");
+}
+
+static void json_means_json_lines(void **state)
+{
+	AUTO_OPTIONS options = { 0 };
+
+	accept_line(&options, TRACE("-o", "a", "--json", "-o", "b", "--format", "json"));
+	assert_string_equal(options.outputs.items[0].format, "jsonl");
+	assert_string_equal(options.outputs.items[1].format, "jsonl");
+}
+
 static void mistakes_are_named(void **state)
 {
 	const struct {
@@ -158,6 +201,11 @@ static void mistakes_are_named(void **state)
 		{ LAUNCH("--trace"), "--trace needs a value" },
 		{ LAUNCH("--trace", "--count"), "but --count follows" },
 		{ LAUNCH("--trace", " , "), "--trace is empty" },
+		{ LAUNCH("--trace", "@/nonexistent"), "cannot read the list '/nonexistent'" },
+		{ LAUNCH("--list", LIST_FILE("# none\n")), "is empty" },
+		{ TRACE("--graph", LIST_FILE("a\r\n\r\nb c\r\n")), ":3: 'b c'" },
+		{ TRACE("--exclude", LIST_FILE("\377\376a\0")), "UTF-16" },
+		{ LAUNCH("--ignore-log", "x"), "needs --fail-on" },
 		{ LAUNCH("--count"), "after a --trace" },
 		{ LAUNCH("--paused"), "needs --socket" },
 		{ LAUNCH("--copy", "file"), "needs --exec" },
@@ -193,9 +241,14 @@ static void mistakes_are_named(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(sizes),	 cmocka_unit_test(times),
-		cmocka_unit_test(defaults),	 cmocka_unit_test(flags_belong_to_the_last_tracer),
-		cmocka_unit_test(machine_flags), cmocka_unit_test(mistakes_are_named),
+		cmocka_unit_test(sizes),
+		cmocka_unit_test(times),
+		cmocka_unit_test(defaults),
+		cmocka_unit_test(flags_belong_to_the_last_tracer),
+		cmocka_unit_test(machine_flags),
+		cmocka_unit_test(mistakes_are_named),
+		cmocka_unit_test(lists_come_from_files),
+		cmocka_unit_test(json_means_json_lines),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
