@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct gdb gdb = { .fd = script_open(data, size, '\n', &peer) };
 
 	registers_read(&map, &gdb, 0, &registers);
-	batch_pack(&batch, &ram, &(struct machine_text){ GPA(8), 4, "text" }, 1);
+	batch_pack(&batch, &ram, &(struct machine_text){ GPA(8), 4, "text", false }, 1);
 	batch_apply(&batch, &gdb, &ram, false);
 	gdb_continue(&gdb);
 	gdb_close(&gdb);

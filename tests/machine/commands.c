@@ -111,7 +111,7 @@ static int write_text(struct driver *driver)
 
 	for (size_t i = 0; writes && i < count; i++)
 		writes[count - 1 - i] = (struct machine_text){ gpa_add(address, i * stride),
-							       bytes.size, bytes.data };
+							       bytes.size, bytes.data, false };
 	return writes ? machine_write_text(driver->machine, writes, count) : -1;
 }
 
@@ -169,7 +169,7 @@ static int churn(struct driver *driver)
 	for (uint32_t round = 0; writes && round < rounds; round++) {
 		for (size_t i = 0; i < count; i++)
 			writes[i] = (struct machine_text){ gpa_add(address, i * stride),
-							   sizeof(round), &round };
+							   sizeof(round), &round, false };
 		if (machine_pause(driver->machine))
 			return -1;
 

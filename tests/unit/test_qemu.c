@@ -71,7 +71,8 @@ static void a_batch_that_does_not_arrive_is_undone(void **state)
 	struct guest_ram ram = { .ranges = &(struct machine_ram){ GPA(0x1000), sizeof(page) },
 				 .views = &(struct ram_view){ .mapping = page },
 				 .count = 1 };
-	const struct machine_text writes[] = { { GPA(0x1003), 1, "2" }, { GPA(0x1001), 1, "1" } };
+	const struct machine_text writes[] = { { GPA(0x1003), 1, "2", false },
+					       { GPA(0x1001), 1, "1", false } };
 	AUTO_BUFFER batch = { 0 };
 	AUTO_BUFFER sent = { 0 };
 	int peer;

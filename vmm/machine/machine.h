@@ -75,10 +75,14 @@ struct machine_ram {
 	uint64_t size;
 };
 
+/* The most bytes, in one write or in a few tied ones, that our death cannot tear apart. */
+#define MACHINE_TEXT_WHOLE 1800
+
 struct machine_text {
 	gpa_t address;
 	uint32_t size;
 	const void *bytes;
+	bool tied; /* it lands together with the next write */
 };
 
 struct machine_doorbell {
@@ -148,7 +152,8 @@ int machine_write(struct machine *machine, gpa_t address, const void *from, size
 
 /*
  * Writes code so that every vCPU will run the new bytes. The machine must be paused. Writes do not
- * overlap and may come in any order. If we die, the batch is applied whole or not at all.
+ * overlap, and land in the order given. A failure undoes them. If we are killed, an attached guest
+ * runs on with any number of the first ones, so each prefix of a batch must be safe.
  */
 int machine_write_text(struct machine *machine, const struct machine_text *writes, size_t count);
 

@@ -135,6 +135,19 @@ static bool has_site_on(const struct tracer *tracer)
 	return false;
 }
 
+/* In a batch, which a migration sees: with no tracer, the guest must never wait for us. */
+static int stop_heartbeat(void *context, struct text *text, struct hazards *hazards)
+{
+	struct runtime *runtime = context;
+	const uint64_t none = 0;
+
+	if (runtime->shared.address &&
+	    text_write(text, runtime->shared.address + offsetof(struct exo_shared, heartbeat),
+		       &none, sizeof(none)))
+		return -1;
+	return detours_set(runtime, text, hazards, 0) ?: detours_commit(runtime, text, 0);
+}
+
 static int commit(void *context, struct text *text, struct hazards *hazards)
 {
 	struct arming *arming = context;
@@ -156,6 +169,9 @@ static int commit(void *context, struct text *text, struct hazards *hazards)
 
 	result = result ?: patcher_run(engine, text, hazards, PATCH_ALL, detours);
 	engine_unlock(engine);
+	/* This spares the guest a pause in tidy_up(). */
+	if (!result && !detours && !guest->table.dirty.count)
+		result = stop_heartbeat(&guest->runtime, text, hazards);
 	/* A module that waits for us misses nothing while we try again. */
 	if (!result || !guest->module_waits)
 		arm_account(engine);
@@ -184,17 +200,10 @@ static int remove_spare_probes(struct guest *guest)
 	return 0;
 }
 
-/* In a batch, which a migration sees: with no tracer, the guest must never wait for us. */
-static int stop_heartbeat(void *context, struct text *text, struct hazards *hazards)
+static bool has_heartbeat(const struct runtime *runtime)
 {
-	struct runtime *runtime = context;
-	const uint64_t none = 0;
-
-	if (runtime->shared.address &&
-	    text_write(text, runtime->shared.address + offsetof(struct exo_shared, heartbeat),
-		       &none, sizeof(none)))
-		return -1;
-	return detours_set(runtime, text, hazards, 0) ?: detours_commit(runtime, text, 0);
+	return runtime->shared.address &&
+	       region_load(&runtime->shared, MEMBER(exo_shared, heartbeat));
 }
 
 static int tidy_up(struct engine *engine)
@@ -205,7 +214,8 @@ static int tidy_up(struct engine *engine)
 	if (result < 0 || !runtime->claimed)
 		return result;
 	service_close(runtime);
-	if (!engine->tracers.count && !engine->guest.table.dirty.count)
+	if (!engine->tracers.count && !engine->guest.table.dirty.count &&
+	    (runtime->planted || has_heartbeat(runtime)))
 		return runtime_change(runtime, stop_heartbeat, runtime) ?: result;
 	return detours_change(runtime, runtime->planted & DETOUR(EXO_DETOUR_UPDATE)) ?: result;
 }

@@ -93,6 +93,17 @@ static int open_journal(struct cleanup *cleanup, struct runtime *runtime)
 		       slots_open(&cleanup->slots, runtime, &cleanup->shared);
 }
 
+static bool journal_has_patches(const struct slots *slots)
+{
+	struct slot_run run = { 0 };
+	struct exo_ops ops;
+
+	for (size_t slot = 0; slot < slots_count(slots); slot++)
+		if (slot_fetch(slots, &run, slot, &ops) || ops.size)
+			return true;
+	return false;
+}
+
 int leftovers_remove(struct engine *engine, size_t *restored)
 {
 	struct guest *guest = &engine->guest;
@@ -102,8 +113,9 @@ int leftovers_remove(struct engine *engine, size_t *restored)
 
 	if (runtime->found && !guest->cleaned) {
 		result = open_journal(&cleanup, runtime);
-		/* The update detour stands as long as any site does. */
-		if (!result && runtime->planted)
+		/* Release 0.1.0 wrote a batch by address, so any part of one may be there. */
+		detours_adopt_strays(runtime);
+		if (!result && (runtime->planted || journal_has_patches(&cleanup.slots)))
 			result = runtime_change(runtime, lift_all, &cleanup);
 		result = result ?: remove_probes(&cleanup);
 		/*

@@ -32,7 +32,24 @@ int patch_lift(struct text *text, const struct callsite *site, const struct patc
 	if (view->text_is_ours &&
 	    text_write(text, site->address, view->bytes + PATCH_BEFORE, site->size))
 		return -1;
-	return view->literal_is_ours ?
-		       text_write(text, site->literal, &view->guest_ops, sizeof(gva_t)) :
-		       0;
+	if (!view->literal_is_ours)
+		return 0;
+	if (view->text_is_ours)
+		text_tie(text);
+	return text_write(text, site->literal, &view->guest_ops, sizeof(gva_t));
+}
+
+/* The guest's own restore knows a literal only by the instruction that goes with it. */
+int patch_plant(struct text *text, const struct callsite *site, const struct patch_view *view,
+		gva_t ops_address, const uint8_t *bytes)
+{
+	bool needs_literal = site->literal && !view->literal_is_ours;
+
+	if (needs_literal && text_write(text, site->literal, &ops_address, sizeof(ops_address)))
+		return -1;
+	if (view->text_is_ours)
+		return 0;
+	if (needs_literal)
+		text_tie(text);
+	return text_write(text, site->address, bytes, site->size);
 }

@@ -24,6 +24,10 @@ int patch_look(struct text *text, const struct callsite *site, const struct exo_
 /* Adds to the batch what gives the site back to the guest. */
 int patch_lift(struct text *text, const struct callsite *site, const struct patch_view *view);
 
+/* Adds to the batch what makes the site hold `bytes`, and its literal name our ops. */
+int patch_plant(struct text *text, const struct callsite *site, const struct patch_view *view,
+		gva_t ops_address, const uint8_t *bytes);
+
 static inline bool patch_is_there(const struct patch_view *view)
 {
 	return view->text_is_ours || view->literal_is_ours;

@@ -129,12 +129,7 @@ static int plant(struct patcher *patcher, struct site *site, const struct patch_
 	site->ops.size = callsite->size;
 	memcpy(site->ops.original, view->bytes + PATCH_BEFORE, callsite->size);
 	memcpy(site->ops.patched, bytes, callsite->size);
-	if (callsite->literal && !view->literal_is_ours &&
-	    text_write(patcher->text, callsite->literal, &address, sizeof(address)))
-		return -1;
-	return view->text_is_ours ?
-		       0 :
-		       text_write(patcher->text, callsite->address, bytes, callsite->size);
+	return patch_plant(patcher->text, callsite, view, address, bytes);
 }
 
 /* A site whose text has gone, or is somewhere else now, starts a new journal. */
@@ -218,7 +213,8 @@ static int run_batch(struct patcher *patcher, unsigned int detours)
 	struct runtime *runtime = &patcher->guest->runtime;
 	struct site_list *dirty = &patcher->guest->table.dirty;
 	size_t kept = 0;
-	int result = 0;
+	/* The update detour must stand before the first site does, and until the last has gone. */
+	int result = detours_plant(runtime, patcher->text, patcher->hazards, detours);
 
 	patcher->again = patcher->blocked = false;
 	for_each_site(site, dirty)
@@ -227,7 +223,7 @@ static int run_batch(struct patcher *patcher, unsigned int detours)
 		detours |= runtime->planted & DETOUR(EXO_DETOUR_UPDATE);
 	if (lookup_flush(&patcher->lookup) || result ||
 	    slots_flush(&patcher->guest->slots, &patcher->unwritten) ||
-	    detours_set(runtime, patcher->text, patcher->hazards, detours) ||
+	    detours_lift(runtime, patcher->text, patcher->hazards, detours) ||
 	    detours_commit(runtime, patcher->text, detours) || clear_journals(patcher))
 		result = -1;
 	for_each_site(site, dirty) {

@@ -7,7 +7,10 @@
 #include "vmm/machine/qemu/gdb.h"
 #include "vmm/machine/qemu/ram.h"
 
-/* Sorts the writes, and joins near ones with the bytes between them. The guest must stand still. */
+/*
+ * Keeps the order of the writes, and joins near ones that follow each other, with the bytes between
+ * them, into one packet. The guest must stand still.
+ */
 int batch_pack(struct buffer *batch, const struct guest_ram *ram, const struct machine_text *writes,
 	       size_t count);
 

@@ -7,6 +7,8 @@
 #define MOST_FUNCTION_BYTES 4096
 /* With call-depth tracking, x86 calls go to a thunk in the padding before the function. */
 #define THUNK_BYTES 16
+/* riscv64 calls with two instructions, and a CPU can be interrupted between them. */
+#define PAIR_SIZE 8
 
 static const struct detour_place {
 	const char *purpose;
@@ -86,50 +88,154 @@ int detour_find(struct runtime *runtime, enum exo_detour_kind kind)
 			place->callees[0], place->callers[0], place->purpose);
 }
 
-static int set_one(struct runtime *runtime, struct text *text, struct hazards *hazards,
-		   enum exo_detour_kind kind, bool wanted)
+static int read_call(struct runtime *runtime, struct text *text, struct hazards *hazards,
+		     const struct detour *detour, uint8_t *bytes)
+{
+	size_t size = runtime->machine->arch->callsites->call_size;
+
+	if (size == PAIR_SIZE && hazards_include(hazards, runtime->kernel, detour->address + 4))
+		return error_of(ERROR_BUSY, "a vCPU may be in the middle of a call that we change");
+	return text_read(text, detour->address, bytes, size);
+}
+
+static int write_entry(const struct runtime *runtime, struct text *text, enum exo_detour_kind kind,
+		       const struct exo_detour *entry)
+{
+	return text_write(text,
+			  runtime->anchor.address + offsetof(struct exo_anchor, detours[kind]),
+			  entry, sizeof(*entry));
+}
+
+/* The journal's entry comes before the call is turned, and goes after that is undone. */
+static int plant(struct runtime *runtime, struct text *text, struct hazards *hazards,
+		 enum exo_detour_kind kind)
 {
 	const struct arch_callsites *calls = runtime->machine->arch->callsites;
 	const struct detour *detour = &runtime->detours[kind];
-	struct exo_detour entry = { .address = wanted ? detour->address : 0 };
 	uint8_t bytes[CALLSITE_MAX_SIZE];
 
-	if (text_read(text, detour->address, bytes, calls->call_size))
+	if (detour_find(runtime, kind) || read_call(runtime, text, hazards, detour, bytes))
 		return -1;
-	if (calls->call_size > 5 && hazards_include(hazards, runtime->kernel, detour->address + 4))
-		return error_of(ERROR_BUSY, "a vCPU may be in the middle of a call that we change");
-
-	gva_t target = calls->call_target(bytes, detour->address);
-	bool is_ours = target - runtime->resident < 2 * runtime->code.resident.size;
-
-	if (wanted) {
-		if (memcmp(bytes, detour->original, calls->call_size) != 0 ||
-		    !calls->call_retarget(bytes, detour->address,
-					  runtime_door(runtime, places[kind].door)))
-			return error_of(
-				ERROR_UNSUPPORTED,
+	if (memcmp(bytes, detour->original, calls->call_size) != 0 ||
+	    !calls->call_retarget(bytes, detour->address, runtime_door(runtime, places[kind].door)))
+		return error_of(ERROR_UNSUPPORTED,
 				"something has changed %s(), which we need to %s; remove any "
 				"kprobe there",
 				places[kind].callers[0], places[kind].purpose);
-		memcpy(entry.original, detour->original, sizeof(entry.original));
-	}
-	if ((wanted || is_ours) &&
-	    text_write(text, detour->address, wanted ? bytes : detour->original, calls->call_size))
+
+	struct exo_detour entry = { .address = detour->address };
+
+	memcpy(entry.original, detour->original, sizeof(entry.original));
+	return write_entry(runtime, text, kind, &entry) ?:
+		       text_write(text, detour->address, bytes, calls->call_size);
+}
+
+static bool leads_to_us(const struct runtime *runtime, const uint8_t *bytes, gva_t address)
+{
+	gva_t target = runtime->machine->arch->callsites->call_target(bytes, address);
+
+	return target - runtime->resident < 2 * runtime->code.resident.size;
+}
+
+static int lift(struct runtime *runtime, struct text *text, struct hazards *hazards,
+		enum exo_detour_kind kind)
+{
+	const struct detour *detour = &runtime->detours[kind];
+	size_t size = runtime->machine->arch->callsites->call_size;
+	uint8_t bytes[CALLSITE_MAX_SIZE];
+
+	if (read_call(runtime, text, hazards, detour, bytes) ||
+	    (leads_to_us(runtime, bytes, detour->address) &&
+	     text_write(text, detour->address, detour->original, size)))
 		return -1;
-	return text_write(text,
-			  runtime->anchor.address + offsetof(struct exo_anchor, detours[kind]),
-			  &entry, sizeof(entry));
+	return write_entry(runtime, text, kind, &(struct exo_detour){ 0 });
+}
+
+int detours_plant(struct runtime *runtime, struct text *text, struct hazards *hazards,
+		  unsigned int wanted)
+{
+	for (size_t kind = 0; kind < EXO_DETOUR_COUNT; kind++)
+		if (wanted & ~runtime->planted & DETOUR(kind) &&
+		    plant(runtime, text, hazards, kind))
+			return -1;
+	return 0;
+}
+
+int detours_lift(struct runtime *runtime, struct text *text, struct hazards *hazards,
+		 unsigned int wanted)
+{
+	for (size_t kind = 0; kind < EXO_DETOUR_COUNT; kind++)
+		if (runtime->planted & ~wanted & DETOUR(kind) && lift(runtime, text, hazards, kind))
+			return -1;
+	return 0;
 }
 
 int detours_set(struct runtime *runtime, struct text *text, struct hazards *hazards,
 		unsigned int wanted)
 {
-	for (size_t kind = 0; kind < EXO_DETOUR_COUNT; kind++)
-		if ((wanted ^ runtime->planted) & DETOUR(kind) &&
-		    (detour_find(runtime, kind) ||
-		     set_one(runtime, text, hazards, kind, wanted & DETOUR(kind))))
-			return -1;
+	return detours_plant(runtime, text, hazards, wanted) ?:
+		       detours_lift(runtime, text, hazards, wanted);
+}
+
+/* In the first of the place's callers that has a call into the resident code. */
+static gva_t find_stray(const struct runtime *runtime, enum exo_detour_kind kind, uint8_t *bytes)
+{
+	const struct arch_callsites *calls = runtime->machine->arch->callsites;
+	uint8_t code[MOST_FUNCTION_BYTES];
+	struct symbol caller;
+
+	for (const char *const *name = places[kind].callers; *name; name++) {
+		if (!symbol_find(runtime->kernel, *name, 0, &caller))
+			continue;
+
+		size_t size = MIN(caller.size, sizeof(code));
+
+		if (kernel_read(runtime->kernel, caller.address, code, size))
+			continue;
+		for (size_t at = 0; at + calls->call_size <= size; at += calls->call_alignment) {
+			if (leads_to_us(runtime, code + at, caller.address + at)) {
+				memcpy(bytes, code + at, calls->call_size);
+				return caller.address + at;
+			}
+		}
+	}
 	return 0;
+}
+
+/* The tick has a choice of callees, and its door knows which was taken. */
+static gva_t stray_callee(const struct runtime *runtime, enum exo_detour_kind kind)
+{
+	gva_t known = 0;
+
+	if (kind == EXO_DETOUR_TICK)
+		kernel_read(runtime->kernel,
+			    runtime->resident + offsetof(struct exo_resident, tick_target), &known,
+			    sizeof(known));
+	for (const char *const *name = places[kind].callees; *name; name++) {
+		gva_t callee = runtime_function(runtime, *name, NULL);
+
+		if (kind != EXO_DETOUR_TICK || callee == known)
+			return callee;
+	}
+	return 0;
+}
+
+void detours_adopt_strays(struct runtime *runtime)
+{
+	static const enum exo_detour_kind kinds[] = { EXO_DETOUR_TICK, EXO_DETOUR_UPDATE };
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		struct detour stray = { .target = stray_callee(runtime, kinds[i]) };
+
+		if (runtime->planted & DETOUR(kinds[i]) || !stray.target)
+			continue;
+		stray.address = find_stray(runtime, kinds[i], stray.original);
+		if (stray.address && runtime->machine->arch->callsites->call_retarget(
+					     stray.original, stray.address, stray.target)) {
+			runtime->detours[kinds[i]] = stray;
+			runtime->planted |= DETOUR(kinds[i]);
+		}
+	}
 }
 
 int detours_commit(struct runtime *runtime, struct text *text, unsigned int wanted)

@@ -95,9 +95,18 @@ int detour_find(struct runtime *runtime, enum exo_detour_kind kind);
 /* Adds to the batch what makes exactly these detours stand. Commit it with detours_commit(). */
 int detours_set(struct runtime *runtime, struct text *text, struct hazards *hazards,
 		unsigned int wanted);
+
+/* Its two halves, for a batch with writes between them that need the detours to stand. */
+int detours_plant(struct runtime *runtime, struct text *text, struct hazards *hazards,
+		  unsigned int wanted);
+int detours_lift(struct runtime *runtime, struct text *text, struct hazards *hazards,
+		 unsigned int wanted);
 int detours_commit(struct runtime *runtime, struct text *text, unsigned int wanted);
 
-/* Both at once, in a pause of their own. */
+/* Counts as planted the detours that an earlier vmm has left without an entry in the journal. */
+void detours_adopt_strays(struct runtime *runtime);
+
+/* Set and commit, in a pause of their own. */
 int detours_change(struct runtime *runtime, unsigned int wanted);
 
 /* service.c: calling kernel functions. */

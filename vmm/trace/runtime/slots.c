@@ -1,5 +1,7 @@
 #include "vmm/trace/runtime/slots.h"
 
+#include <string.h>
+
 #include "vmm/base/error.h"
 
 static size_t ops_size(const struct slots *slots)
@@ -92,14 +94,30 @@ int slot_fetch(const struct slots *slots, struct slot_run *run, size_t slot, str
 	return 0;
 }
 
+/* If we are killed meanwhile, the guest must not take a new step with the old step's ops. */
 int slots_flush(const struct slots *slots, struct slot_run *run)
 {
-	size_t size = run->count * slots->runtime->ops_stride;
+	size_t stride = slots->runtime->ops_stride, size = run->count * stride;
+	uint8_t old[sizeof(run->bytes)], with_old_steps[sizeof(run->bytes)];
 
 	run->count = 0;
-	return size ? region_write(chunk_of(slots, run->first), ops_offset(slots, run->first),
-				   run->bytes, size) :
-		      0;
+	if (!size)
+		return 0;
+
+	const struct region *chunk = chunk_of(slots, run->first);
+	size_t offset = ops_offset(slots, run->first);
+
+	if (region_read(chunk, offset, old, size))
+		return -1;
+	memcpy(with_old_steps, run->bytes, size);
+	for (size_t at = offsetof(struct exo_ops, step); at < size; at += stride)
+		memcpy(with_old_steps + at, old + at, sizeof(uint64_t));
+	if (memcmp(with_old_steps, old, size) != 0 &&
+	    region_write(chunk, offset, with_old_steps, size))
+		return -1;
+	if (memcmp(with_old_steps, run->bytes, size) != 0)
+		return region_write(chunk, offset, run->bytes, size);
+	return 0;
 }
 
 int slot_queue(const struct slots *slots, struct slot_run *run, size_t slot, struct exo_ops *ops)

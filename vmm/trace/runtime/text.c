@@ -49,13 +49,25 @@ int text_write(struct text *text, gva_t address, const void *from, size_t size)
 		size_t within = (address + done) % TEXT_PAGE;
 
 		length = MIN(size - done, TEXT_PAGE - within);
-		if (!page || vector_push(&text->writes,
-					 (struct machine_text){ gpa_add(page->physical, within),
-								length, NULL }))
+		if (!page)
+			return -1;
+		if (done && size <= MACHINE_TEXT_WHOLE)
+			text_tie(text);
+
+		struct machine_text write = { .address = gpa_add(page->physical, within),
+					      .size = length };
+
+		if (vector_push(&text->writes, write))
 			return -1;
 		buffer_append(&text->bytes, (const uint8_t *)from + done, length);
 	}
 	return text->bytes.failed ? error_set("out of memory") : 0;
+}
+
+void text_tie(struct text *text)
+{
+	if (text->writes.count)
+		text->writes.items[text->writes.count - 1].tied = true;
 }
 
 int text_commit(struct text *text)
