@@ -5,6 +5,7 @@ from pathlib import Path
 
 import rig
 from measuring import attached, kernel, memory_mib, seconds
+from rig.inspection import pauses_of
 from table import Row
 
 SITES = 100
@@ -25,16 +26,9 @@ def first_event(guest, size, limit):
 
 
 def paused_ms(guest, action):
-    """By the times of QEMU's own STOP and RESUME events."""
-    guest.monitor.state()
-    first = len(guest.monitor.received)
-    result = action()
-    rig.wait_until(lambda: guest.monitor.state() == "running", "the guest to run again")
-    signs = {"STOP": -1, "RESUME": 1}
-    return sum(signs[event["event"]] * (event["timestamp"]["seconds"] * 10**6 +
-                                        event["timestamp"]["microseconds"])
-               for event in guest.monitor.received[first:]
-               if event.get("event") in signs) / 1000, result
+    with pauses_of(guest) as pauses:
+        result = action()
+    return sum(pauses) * 1000, result
 
 
 def cpu_ns(vmm):

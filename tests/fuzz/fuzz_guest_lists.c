@@ -3,6 +3,7 @@
 
 #include "tests/support/toy_kernel.h"
 #include "vmm/linux/internal.h"
+#include "vmm/linux/stacks.h"
 
 static struct kernel *kernel;
 
@@ -23,7 +24,7 @@ static void use_sites(void)
 static void use(struct toy *toy)
 {
 	const struct tracepoint *tracepoints;
-	struct tasks tasks = { 0 };
+	struct stacks stacks = { 0 };
 	struct symbol symbol;
 	size_t count;
 	gva_t task;
@@ -34,12 +35,12 @@ static void use(struct toy *toy)
 		symbol_at(kernel, symbol.address, &symbol);
 	}
 	use_sites();
-	tasks_read(kernel, &tasks);
+	stacks_read_all(kernel, &stacks);
 	task_of_vcpu(kernel, &toy->registers, &task);
 	cpu_interrupt_stack(kernel, 0);
 	kernel_is_running(kernel);
 	tracepoints_read(kernel, &tracepoints, &count);
-	free(tasks.list.items);
+	stacks_free(&stacks);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

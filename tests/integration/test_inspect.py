@@ -8,9 +8,11 @@ import pytest
 import rig
 from rig import inspection
 from rig.inspection import inspect
+from rig.programs import put_program
 
 pytestmark = rig.on_kernels(*rig.ALL, long=rig.FLAVOURS)
 
+BUSY_WORKER = re.compile(r"(kworker/u?\d+:\d+H?)[-+].*")
 LABEL = re.compile(r"\$|\.L|L0")
 
 
@@ -80,12 +82,15 @@ def test_ps_agrees_with_proc(shared_guest):
     shared_guest.out(f"kill -CONT {threads.pid}; kill {sleeper}")
     threads.stop()
 
-    # Workers come and go, and /proc adds to the names of kernel threads.
+    # Workers come and go, and their names end with what they did last, which may change back.
     for name, pid, tid, ppid, uid in before & after:
         task = tasks[tid]
         assert (task["pid"], task["ppid"], task["uid"]) == (pid, ppid, uid)
         assert task["kernel_thread"] == (2 in (pid, ppid))
-        assert name.startswith(task["comm"]) if task["kernel_thread"] else name == task["comm"]
+        assert BUSY_WORKER.sub(r"\1", name) == BUSY_WORKER.sub(r"\1", task["comm"])
+    long_names = {name for name, *_ in before & after if len(name) > 15}
+    assert any(BUSY_WORKER.match(name) for name in long_names & {
+        task["comm"] for task in tasks.values()})
     assert {tid for tid, task in tasks.items() if not task["kernel_thread"]} == {
         tid for _, pid, tid, ppid, _ in before & after if 2 not in (pid, ppid)}
     assert set(threads.ready["tids"]) <= set(tasks)
@@ -125,3 +130,31 @@ def test_stacks_agree_with_proc(shared_guest):
     pid = int(shared_guest.out("pidof kdevtmpfs"))
     assert "devtmpfsd" in assert_stack_agrees(shared_guest, pid)
     shared_guest.out(f"kill {sleeper}")
+
+
+def test_listings_are_right_while_tasks_come_and_go(shared_guest):
+    put_program(shared_guest, "crowd")
+    crowd = inspection.start_crowd(shared_guest, 100, restless=True)
+    sleepers = sorted(map(int, shared_guest.out("pidof sleeper").split()))
+    wakers = {int(path.split("/")[4]) for path in shared_guest.out(
+        f"grep -ls waker /proc/{crowd}/task/*/comm; true").split()}
+    asleep = inspection.frames_in(shared_guest.out(f"cat /proc/{sleepers[0]}/stack"))[1:]
+    with shared_guest.attach(socket=True) as vmm:
+        client = vmm.client()
+        with inspection.pauses_of(shared_guest) as pauses:
+            lists = [client.call("guest.ps") for _ in range(10)]
+            assert client.call("guest.lsmod") and client.call("guest.dmesg")
+            assert client.call("functions.list", pattern="vfs_read")
+        stacks = [client.call("guest.stacks") for _ in range(10)]
+    shared_guest.out(f"kill {crowd}; wait {crowd}; true")
+
+    assert not pauses and (len(sleepers), len(wakers)) == (100, 4)
+    for listing in lists + stacks:
+        tids = Counter(task["tid"] for task in listing if task.get("tid"))
+        assert {1, crowd, *sleepers, *wakers} <= set(tids) and max(tids.values()) == 1
+    for stack in (stack for listing in stacks for stack in listing):
+        if stack.get("tid") in sleepers:
+            assert inspection.frames_of(stack)[-len(asleep):] == asleep
+        elif stack.get("tid") in wakers and stack["state"] == "S" and "vcpu" not in stack:
+            assert stack["stack"][-1] == asleep[-1][0]
+            assert not {"do_sys_poll", "do_nanosleep"} <= set(stack["stack"])

@@ -1,8 +1,9 @@
 """What vmm reads from a guest without running code in it, and what the guest says of the same."""
 
+import contextlib
 import re
 
-from .process import RigError
+from .process import RigError, wait_until
 from .vmm import of_type, parse_jsonl, run
 
 KINDS = {"--ps": "task", "--lsmod": "module", "--dmesg": "log", "--stacks": "stack",
@@ -52,3 +53,24 @@ def start_sleeper(guest):
     """Returns the pid of a process that is asleep in nanosleep."""
     return int(guest.out("sleep 10000 & until grep -q nanosleep /proc/$!/stack; do :; done;"
                          " echo $!"))
+
+
+def start_crowd(guest, sleepers, restless=False):
+    """Returns the pid of tests/programs/crowd.c, which must be in the guest, once it is ready."""
+    return int(guest.out(
+        f"rm -f /tmp/crowd; crowd {sleepers} {'restless' * restless} >/tmp/crowd & "
+        "until [ -s /tmp/crowd ]; do sleep 0.1; done; echo $!"))
+
+
+@contextlib.contextmanager
+def pauses_of(guest):
+    """Yields a list that then gets the seconds of each pause, by QEMU's STOP and RESUME events."""
+    def times_of(name):
+        return [event["timestamp"]["seconds"] + event["timestamp"]["microseconds"] / 10**6
+                for event in guest.monitor.received[first:] if event.get("event") == name]
+
+    guest.monitor.state()
+    first, pauses = len(guest.monitor.received), []
+    yield pauses
+    wait_until(lambda: guest.monitor.state() == "running", "the guest to run again")
+    pauses += [end - start for start, end in zip(times_of("STOP"), times_of("RESUME"))]

@@ -28,7 +28,7 @@ struct toy_thread {
 struct toy_task {
 	struct toy_list tasks, thread_node;
 	gva_t stack, mm, signal, real_parent, group_leader;
-	uint64_t start_time;
+	uint64_t start_time, switches;
 	int32_t pid, tgid, cpu, on_cpu, state, exit_state;
 	char comm[16];
 	struct toy_thread thread;

@@ -33,7 +33,7 @@ static const struct row rows[] = {
 	SAME(toy_task, real_parent), SAME(toy_task, group_leader), SAME(toy_task, start_time),
 	SAME(toy_task, pid), SAME(toy_task, tgid), SAME(toy_task, cpu), SAME(toy_task, on_cpu),
 	SAME(toy_task, state), SAME(toy_task, exit_state), SAME(toy_task, comm),
-	VIEW("thread", "thread_struct"),
+	AS("nvcsw", toy_task, switches), VIEW("thread", "thread_struct"),
 	STRUCT("signal_struct", toy_list), AS("thread_head", toy_list, next),
 	STRUCT("mm_struct", toy_list), AS("pgd", toy_list, next),
 	STRUCT("mutex", toy_list), AS("owner", toy_list, next),

@@ -14,9 +14,10 @@ static struct field task_field(const struct kernel *kernel, const char *path, co
 
 static uint64_t task_span(const struct task_fields *task)
 {
-	const struct field fields[] = { task->tid,   task->pid,	   task->comm,	     task->stack,
-					task->flags, task->state,  task->exit_state, task->on_cpu,
-					task->cpu,   task->parent, task->cred };
+	const struct field fields[] = { task->tid,	  task->pid,	task->comm,
+					task->stack,	  task->flags,	task->state,
+					task->exit_state, task->on_cpu, task->cpu,
+					task->parent,	  task->cred,	task->start_time };
 	uint64_t span = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
@@ -46,6 +47,9 @@ int task_fields_find(struct kernel *kernel)
 		.thread_node = task_field(kernel, "thread_node", NULL),
 		.start_time = task_field(kernel, "start_time", NULL),
 		.canary = task_field(kernel, "stack_canary", NULL),
+		.kthread = task_field(kernel, "worker_private", "set_child_tid"),
+		.voluntary_switches = task_field(kernel, "nvcsw", NULL),
+		.forced_switches = task_field(kernel, "nivcsw", NULL),
 		.uid = field_find(kernel, "cred", "euid"),
 		.pgd = field_find(kernel, "mm_struct", "pgd"),
 		.thread_head = field_find(kernel, "signal_struct", "thread_head"),

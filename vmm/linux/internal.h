@@ -118,6 +118,7 @@ struct boot_identity {
 struct task_fields {
 	struct field tid, pid, comm, stack, flags, state, exit_state, on_cpu, cpu, parent, cred;
 	struct field uid, mm, pgd, tasks, signal, thread_head, thread_node, start_time, canary;
+	struct field kthread, voluntary_switches, forced_switches;
 	uint64_t span; /* of the start of a task_struct, which has all that `struct task` tells */
 };
 
@@ -143,7 +144,7 @@ struct orc {
 
 struct kernel {
 	struct machine *machine;
-	struct kernel_lock readers; /* all NULL while one thread has the kernel to itself */
+	struct kernel_owner owner; /* all NULL without one */
 	struct page_tables tables;
 	bool settled; /* `tables` are the final ones */
 	struct boot_identity identity;
@@ -187,6 +188,8 @@ struct kernel {
 
 void kernel_change_begin(struct kernel *kernel);
 void kernel_change_end(struct kernel *kernel);
+/* Gives the owner a turn for every so many `tasks` that have been read. */
+int kernel_keep_up(const struct kernel *kernel, size_t tasks);
 
 /* memory.c */
 
@@ -282,6 +285,10 @@ uint64_t task_stack_size(const struct kernel *kernel);
 /* A per-CPU variable's distance from a CPU's base, or that of `hot_name` in x86's pcpu_hot. */
 bool per_cpu_find(const struct kernel *kernel, const char *name, const char *hot_name,
 		  uint64_t *out);
+
+/* task_names.c: replaces the `comm` in `name` with what /proc shows, given the task's flags. */
+void kernel_thread_name(const struct kernel *kernel, gva_t task, uint64_t flags,
+			char name[TASK_NAME_SIZE]);
 
 /* modules.c */
 

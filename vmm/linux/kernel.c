@@ -2,6 +2,7 @@
 #include "vmm/linux/internal.h"
 
 #define STACK_END_MAGIC 0x57ac6e9d
+#define TASKS_PER_TURN 16
 #define UTS_FIELD_SIZE 65UL
 #define UTS_MAX_OFFSET 128
 
@@ -25,21 +26,28 @@ uint64_t kernel_page_size(const struct kernel *kernel)
 	return 1ULL << kernel->tables.page_shift;
 }
 
-void kernel_share(struct kernel *kernel, struct kernel_lock lock)
+void kernel_set_owner(struct kernel *kernel, struct kernel_owner owner)
 {
-	kernel->readers = lock;
+	kernel->owner = owner;
 }
 
 void kernel_change_begin(struct kernel *kernel)
 {
-	if (kernel->readers.lock)
-		kernel->readers.lock(kernel->readers.context);
+	if (kernel->owner.lock)
+		kernel->owner.lock(kernel->owner.context);
 }
 
 void kernel_change_end(struct kernel *kernel)
 {
-	if (kernel->readers.unlock)
-		kernel->readers.unlock(kernel->readers.context);
+	if (kernel->owner.unlock)
+		kernel->owner.unlock(kernel->owner.context);
+}
+
+int kernel_keep_up(const struct kernel *kernel, size_t tasks)
+{
+	if (!kernel->owner.keep_up || (tasks + 1) % TASKS_PER_TURN)
+		return 0;
+	return kernel->owner.keep_up(kernel->owner.context);
 }
 
 /* Without types, so that a message about wrong ones can name the release. */

@@ -1,7 +1,7 @@
 /*
  * A Linux kernel, found and read from guest memory alone. Nothing under vmm/linux writes to the
  * guest, and nothing that it reads is trusted. Functions that take a changeable kernel are for one
- * thread. Those that take a const kernel are safe from others too, under kernel_share()'s lock.
+ * thread. Those that take a const kernel are safe from others too, under its owner's lock.
  */
 #pragma once
 
@@ -18,15 +18,17 @@ struct kernel;
 struct kernel *kernel_open(struct machine *machine, const char *btf_path);
 void kernel_close(struct kernel *kernel);
 
-/* The writer's side of a lock that other threads hold while they read the kernel. It must nest. */
-struct kernel_lock {
+/* What a kernel asks of the thread that changes it. */
+struct kernel_owner {
+	/* Keep other threads from reading, while it changes what they may read. They must nest. */
 	void (*lock)(void *context);
 	void (*unlock)(void *context);
+	/* Called now and then while all tasks are read, which can take seconds. -1 ends that. */
+	int (*keep_up)(void *context);
 	void *context;
 };
 
-/* From now on the kernel takes this lock by itself, whenever it changes what they may read. */
-void kernel_share(struct kernel *kernel, struct kernel_lock lock);
+void kernel_set_owner(struct kernel *kernel, struct kernel_owner owner);
 
 /* Moves on to the final page tables, for a kernel that was opened early in its boot. */
 int kernel_settle(struct kernel *kernel);

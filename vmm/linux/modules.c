@@ -1,13 +1,12 @@
 /* Keeps the list of modules in step with the guest's. */
 #include "vmm/base/log.h"
-#include "vmm/linux/internal.h"
+#include "vmm/linux/live_list.h"
 
 #define MAX_MODULES 4096
 #define MAX_STRUCT_SIZE 16384
 #define MAX_NAME 64
 #define MAX_REGION_SIZE (1ULL << 31)
 #define STATE_UNFORMED 3
-#define WALK_ATTEMPTS 3
 
 struct region_layout {
 	struct field base, size, text_size;
@@ -129,11 +128,21 @@ static void regions_decode(const struct refresh *refresh, struct module *module,
 		init.size, field_get(refresh->copy, layout->regions[layout->init_text].text_size));
 }
 
-static int visit_module(void *context, gva_t node)
+/* A module that is loaded again while we look at it leads the walk back to the list's start. */
+static bool is_listed(const struct module_list *modules, gva_t address)
+{
+	for (size_t i = 0; i < modules->list.count; i++) {
+		if (modules->list.items[i].address == address)
+			return true;
+	}
+	return false;
+}
+
+static int visit_module(void *context, gva_t address)
 {
 	struct refresh *refresh = context;
 	const struct module_layout *layout = &refresh->layout;
-	struct module module = { .address = node - layout->list.offset };
+	struct module module = { .address = address };
 	struct module_detail detail = { 0 };
 	char name[MAX_NAME + 1] = { 0 };
 
@@ -142,7 +151,7 @@ static int visit_module(void *context, gva_t node)
 
 	uint64_t state = field_get(refresh->copy, layout->state);
 
-	if (state >= STATE_UNFORMED)
+	if (state >= STATE_UNFORMED || is_listed(&refresh->next, address))
 		return 0;
 	memcpy(name, refresh->copy + layout->name.offset, MIN(layout->name.size, MAX_NAME));
 	module.name = name_pool_intern(&refresh->kernel->names, name);
@@ -157,6 +166,7 @@ static int visit_module(void *context, gva_t node)
 				     field_read(refresh->kernel, module.address, layout->node),
 				     layout->node_id);
 	regions_decode(refresh, &module, &detail);
+	refresh->next.details.count = refresh->next.list.count;
 	if (!module.name || vector_push(&refresh->next.list, module))
 		return -1;
 	return vector_push(&refresh->next.details, detail);
@@ -164,13 +174,19 @@ static int visit_module(void *context, gva_t node)
 
 static int list_read(struct refresh *refresh, gva_t head)
 {
-	int result = -1;
+	const struct live_list list = {
+		.head = head,
+		.node = refresh->layout.list.offset,
+		.limit = MAX_MODULES,
+		.each = visit_module,
+		.context = refresh,
+		.collected = &refresh->next.list.count,
+	};
 
-	for (size_t attempt = 0; result && attempt < WALK_ATTEMPTS; attempt++) {
-		refresh->next.list.count = refresh->next.details.count = 0;
-		result = list_walk(refresh->kernel, head, MAX_MODULES, visit_module, refresh);
-	}
-	return result;
+	if (live_list_walk(&(struct reader){ .kernel = refresh->kernel }, &list))
+		return -1;
+	refresh->next.details.count = refresh->next.list.count;
+	return 0;
 }
 
 /* What the last refresh knew of this very module, or NULL. */

@@ -14,6 +14,7 @@
 #define ID_MASK ((1ULL << STATE_SHIFT) - 1)
 #define BLOCK_HEADER 8 /* each block of text starts with its descriptor's id */
 #define POSITION_NO_DATA 1
+#define READ_ATTEMPTS 4
 
 enum descriptor_state {
 	DESCRIPTOR_RESERVED,
@@ -26,6 +27,7 @@ enum outcome {
 	RECORD_READ,
 	RECORD_LOST,
 	RECORD_PENDING,
+	RECORD_CHANGED, /* while it was read */
 };
 
 struct printk_ring {
@@ -37,7 +39,7 @@ struct printk_ring {
 	uint32_t descriptor_size, info_size;
 	struct field state, begin, next, sequence, time, length, facility;
 	struct member level;
-	bool panicked; /* so no writer will finish what it has left open */
+	bool is_last_look; /* no waiting for a writer to finish what it has left open */
 };
 
 static struct field ring_field(const struct kernel *kernel, const char *path)
@@ -103,8 +105,9 @@ static int ring_open(const struct kernel *kernel, struct printk_ring *out)
 	out->text = field_read(kernel, ring, out->text_at);
 	out->tail = field_read(kernel, ring, out->tail_at);
 	out->head = field_read(kernel, ring, out->head_at);
-	out->panicked = kernel->machine->pauses && out->panic_cpu &&
-			(int32_t)kernel_number(kernel, out->panic_cpu, 4) >= 0;
+	/* After a panic, none will. */
+	out->is_last_look = kernel->machine->pauses && out->panic_cpu &&
+			    (int32_t)kernel_number(kernel, out->panic_cpu, 4) >= 0;
 	return 0;
 }
 
@@ -172,9 +175,7 @@ static enum outcome record_read(const struct printk_ring *ring, uint64_t id,
 									   RECORD_LOST;
 	if (state >> STATE_SHIFT == DESCRIPTOR_REUSABLE)
 		return RECORD_LOST;
-	if (state >> STATE_SHIFT == DESCRIPTOR_RESERVED)
-		return ring->panicked ? RECORD_LOST : RECORD_PENDING;
-	if (state >> STATE_SHIFT == DESCRIPTOR_COMMITTED && !ring->panicked)
+	if (state >> STATE_SHIFT != DESCRIPTOR_FINALIZED && !ring->is_last_look)
 		return RECORD_PENDING;
 	if (kernel_read(ring->kernel, info_of(ring, id), info, ring->info_size))
 		return RECORD_LOST;
@@ -186,41 +187,65 @@ static enum outcome record_read(const struct printk_ring *ring, uint64_t id,
 		.text = text,
 		.length = field_get(info, ring->length),
 	};
-	return text_read(ring, descriptor, text, &out->length) &&
-			       field_read(ring->kernel, descriptor, ring->state) == state ?
-		       RECORD_READ :
-		       RECORD_LOST;
+	/* It has a text only if its writer has reopened it, to continue the line. */
+	if (state >> STATE_SHIFT == DESCRIPTOR_RESERVED &&
+	    (!out->length || out->sequence != ((id + ring->count) & ID_MASK)))
+		return RECORD_LOST;
+	if (!text_read(ring, descriptor, text, &out->length))
+		return RECORD_LOST;
+	return field_read(ring->kernel, descriptor, ring->state) == state ? RECORD_READ :
+									    RECORD_CHANGED;
 }
 
-int printk_read(const struct kernel *kernel, uint64_t *sequence,
-		void (*each)(void *context, const struct printk_record *record), void *context)
+static void ring_read(const struct printk_ring *ring, uint64_t *sequence,
+		      void (*each)(void *context, const struct printk_record *record),
+		      void *context)
 {
-	char text[MAX_TEXT];
-	struct printk_ring ring;
-
-	if (ring_open(kernel, &ring))
-		return -1;
-
 	/*
 	 * Ids and sequence numbers advance together, and the first record of a ring has the id
 	 * -count. A ring that replaces the first one starts again with copies of all its records.
 	 */
-	uint64_t first = (ring.tail + ring.count) & ID_MASK;
-	uint64_t end = (ring.head + ring.count + 1) & ID_MASK;
+	uint64_t first = (ring->tail + ring->count) & ID_MASK;
+	uint64_t end = (ring->head + ring->count + 1) & ID_MASK;
+	char text[MAX_TEXT];
 
 	if (first == ID_MASK)
 		first = 0;
-	if (end - first > ring.count)
-		first = end - MIN(end, ring.count);
+	if (end - first > ring->count)
+		first = end - MIN(end, ring->count);
 	for (*sequence = MAX(*sequence, first); *sequence < end; ++*sequence) {
+		uint64_t id = (*sequence - ring->count) & ID_MASK;
+		enum outcome outcome = RECORD_CHANGED;
 		struct printk_record record;
-		enum outcome outcome =
-			record_read(&ring, (*sequence - ring.count) & ID_MASK, &record, text);
 
+		for (int i = 0; i < READ_ATTEMPTS && outcome == RECORD_CHANGED; i++)
+			outcome = record_read(ring, id, &record, text);
 		if (outcome == RECORD_PENDING)
 			break;
 		if (outcome == RECORD_READ)
 			each(context, &record);
 	}
+}
+
+int printk_read(const struct kernel *kernel, uint64_t *sequence,
+		void (*each)(void *context, const struct printk_record *record), void *context)
+{
+	struct printk_ring ring;
+
+	if (ring_open(kernel, &ring))
+		return -1;
+	ring_read(&ring, sequence, each, context);
+	return 0;
+}
+
+int printk_read_all(const struct kernel *kernel,
+		    void (*each)(void *context, const struct printk_record *record), void *context)
+{
+	struct printk_ring ring;
+
+	if (ring_open(kernel, &ring))
+		return -1;
+	ring.is_last_look = true;
+	ring_read(&ring, &(uint64_t){ 0 }, each, context);
 	return 0;
 }

@@ -19,6 +19,10 @@ struct printk_record {
 int printk_read(const struct kernel *kernel, uint64_t *sequence,
 		void (*each)(void *context, const struct printk_record *record), void *context);
 
+/* The whole log as it is now, with the lines that are unfinished and those behind them. */
+int printk_read_all(const struct kernel *kernel,
+		    void (*each)(void *context, const struct printk_record *record), void *context);
+
 /*
  * A copy of a settled kernel without the megabytes of its symbols and types. It serves only for
  * printk_read(), kernel_release(), kernel_arch() and kernel_close().

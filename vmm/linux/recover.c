@@ -112,6 +112,9 @@ static const struct recipe recipes[] = {
 	  .check = check_tracepoints_start },
 	{ "__stop___tracepoints_ptrs", "for_each_kernel_tracepoint", CODE_ADDRESS,
 	  .check = check_tracepoints_end },
+	/* The first thing that an entry from user space looks up. */
+	{ "__entry_task", "el0t_64_sync", .use = CODE_ADDRESS },
+	{ "__entry_task", "el0_sync", .use = CODE_ADDRESS },
 	/* The pointer to the shadow call stack comes first, if there is one. */
 	{ "irq_stack_ptr", "call_on_irq_stack", CODE_ADDRESS, .last = true },
 	{ "irq_stack_ptr", "el1_irq", CODE_ADDRESS, .last = true },

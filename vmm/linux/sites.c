@@ -124,16 +124,15 @@ static void sites_sort(struct ftrace_sites *sites)
 
 int sites_read(struct kernel *kernel, struct ftrace_sites *out)
 {
-	gva_t start = core_symbol(kernel, "ftrace_pages_start");
+	gva_t link = core_symbol(kernel, "ftrace_pages_start");
 	struct record_layout layout;
 	uint64_t records = 0;
 	gva_t group;
 
 	out->list.count = 0;
-	if (!start)
+	if (!link)
 		return no_ftrace();
-	if (record_layout_find(kernel, &layout) ||
-	    kernel_read(kernel, start, &group, sizeof(group)))
+	if (record_layout_find(kernel, &layout) || kernel_read(kernel, link, &group, sizeof(group)))
 		return -1;
 	if (!group)
 		return error_of(ERROR_BUSY,
@@ -148,8 +147,16 @@ int sites_read(struct kernel *kernel, struct ftrace_sites *out)
 		if (group_read(kernel, &layout, field_read(kernel, group, layout.records), count,
 			       out))
 			return -1;
-		if (kernel_read(kernel, group + layout.next.offset, &group, sizeof(group)))
+
+		gva_t next;
+
+		if (kernel_read(kernel, group + layout.next.offset, &next, sizeof(next)))
 			return error_context("cannot read the guest's ftrace records");
+		/* The group of a module that has just left may be free, and lead nowhere. */
+		if (kernel_number(kernel, link, sizeof(group)) != group)
+			return error_of(ERROR_BUSY, "the guest's ftrace records are changing");
+		link = group + layout.next.offset;
+		group = next;
 	}
 	sites_sort(out);
 	return 0;

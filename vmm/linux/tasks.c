@@ -1,7 +1,7 @@
-#include "vmm/linux/internal.h"
+#include "vmm/linux/live_list.h"
 
 #define MAX_TASKS (1U << 20)
-#define WALK_ATTEMPTS 4
+#define READ_ATTEMPTS 4
 
 #define FLAG_KERNEL_THREAD 0x00200000
 #define STATE_REPORTED 0x7f
@@ -11,7 +11,8 @@
 #define STATE_SHOWN_AS_UNINTERRUPTIBLE (0x1000 | 0x8000)
 
 struct task_walk {
-	const struct kernel *kernel;
+	struct reader reader;
+	size_t visits;
 	struct tasks *out;
 };
 
@@ -26,64 +27,131 @@ static char state_letter(uint64_t state, uint64_t exit_state)
 	return "RSDTtXZP"[reported ? 32 - __builtin_clz(reported) : 0];
 }
 
-int task_read(const struct kernel *kernel, gva_t address, struct task *out)
+/* A field of what the task points to. That may be freed as soon as the task points elsewhere. */
+static uint64_t field_behind(struct reader *reader, gva_t task, const void *copy,
+			     struct field pointer, struct field field)
 {
-	const struct task_fields *fields = &kernel->task;
+	gva_t object = field_get(copy, pointer);
+
+	for (int attempt = 1;; attempt++) {
+		uint64_t value = reader_field(reader, object, field);
+		gva_t now = reader_field(reader, task, pointer);
+
+		if (now == object || attempt == READ_ATTEMPTS)
+			return value;
+		object = now;
+	}
+}
+
+int task_read_through(struct reader *reader, gva_t address, struct task *out)
+{
+	const struct task_fields *fields = &reader->kernel->task;
 	uint8_t copy[TASK_MAX_SPAN];
 
-	if (kernel_read(kernel, address, copy, fields->span))
+	if (reader_read(reader, address, copy, fields->span))
 		return error_context("cannot read the task at 0x%" PRIx64, address);
+
+	uint64_t flags = field_get(copy, fields->flags);
+
 	*out = (struct task){
 		.address = address,
 		.stack = field_get(copy, fields->stack),
+		.start_time = field_get(copy, fields->start_time),
 		.pid = (int32_t)field_get(copy, fields->pid),
 		.tid = (int32_t)field_get(copy, fields->tid),
-		.ppid = (int32_t)field_read(kernel, field_get(copy, fields->parent), fields->pid),
-		.uid = field_read(kernel, field_get(copy, fields->cred), fields->uid),
+		.ppid = (int32_t)field_behind(reader, address, copy, fields->parent, fields->pid),
+		.uid = field_behind(reader, address, copy, fields->cred, fields->uid),
 		.cpu = field_get(copy, fields->cpu),
 		.state = state_letter(field_get(copy, fields->state),
 				      field_get(copy, fields->exit_state)),
-		.kernel_thread = field_get(copy, fields->flags) & FLAG_KERNEL_THREAD,
+		.kernel_thread = flags & FLAG_KERNEL_THREAD,
 		.on_cpu = field_get(copy, fields->on_cpu),
 	};
 	memcpy(out->comm, copy + fields->comm.offset, TASK_COMM_SIZE);
+	if (out->kernel_thread)
+		kernel_thread_name(reader->kernel, address, flags, out->comm);
 	return 0;
 }
 
-static int visit_thread(void *context, gva_t node)
+int task_read(const struct kernel *kernel, gva_t address, struct task *out)
+{
+	return task_read_through(&(struct reader){ .kernel = kernel }, address, out);
+}
+
+static int walk_tasks(struct task_walk *walk, gva_t head, struct field node,
+		      int (*each)(void *context, gva_t task))
+{
+	const struct task_fields *fields = &walk->reader.kernel->task;
+	const struct live_list list = {
+		.head = head,
+		.node = node.offset,
+		.number = fields->tid,
+		.birth = fields->start_time,
+		.limit = MAX_TASKS,
+		.each = each,
+		.context = walk,
+		.collected = &walk->out->list.count,
+	};
+
+	return live_list_walk(&walk->reader, &list);
+}
+
+static int visit_thread(void *context, gva_t address)
 {
 	struct task_walk *walk = context;
 	struct task task;
 
 	if (walk->out->list.count == MAX_TASKS)
 		return error_set("the guest has more than %u tasks", MAX_TASKS);
-	if (task_read(walk->kernel, node - walk->kernel->task.thread_node.offset, &task))
+	if (kernel_keep_up(walk->reader.kernel, walk->visits++) ||
+	    task_read_through(&walk->reader, address, &task))
 		return -1;
 	return vector_push(&walk->out->list, task);
 }
 
-static int visit_process(void *context, gva_t node)
+/* A leader stays on the list, and keeps the head of its threads, until the last of them ends. */
+static int visit_process(void *context, gva_t leader)
 {
-	const struct kernel *kernel = ((struct task_walk *)context)->kernel;
-	gva_t signal = field_read(kernel, node - kernel->task.tasks.offset, kernel->task.signal);
+	struct task_walk *walk = context;
+	const struct task_fields *fields = &walk->reader.kernel->task;
+	gva_t signal = reader_field(&walk->reader, leader, fields->signal);
 
-	return list_walk(kernel, signal + kernel->task.thread_head.offset, MAX_TASKS, visit_thread,
-			 context);
+	return walk_tasks(walk, signal + fields->thread_head.offset, fields->thread_node,
+			  visit_thread);
+}
+
+static int task_compare(const void *a, const void *b)
+{
+	const struct task *left = a, *right = b;
+
+	return order_of(left->pid, right->pid) ?: order_of(left->tid, right->tid);
+}
+
+/* A thread that calls execve takes its leader's id, which the walk may have met already. */
+static void tasks_sort(struct tasks *tasks)
+{
+	struct task *items = tasks->list.items;
+	size_t kept = 0;
+
+	if (tasks->list.count)
+		qsort(items, tasks->list.count, sizeof(*items), task_compare);
+	for (size_t i = 0; i < tasks->list.count; i++) {
+		if (!kept || task_compare(&items[kept - 1], &items[i]))
+			items[kept++] = items[i];
+	}
+	tasks->list.count = kept;
 }
 
 int tasks_read(const struct kernel *kernel, struct tasks *out)
 {
-	struct task_walk walk = { kernel, out };
+	struct task_walk walk = { .reader.kernel = kernel, .out = out };
 
-	/* In a running guest, a task that ends under our feet leads the walk astray. */
-	for (size_t attempt = 0; attempt < (kernel->machine->pauses ? 1 : WALK_ATTEMPTS);
-	     attempt++) {
-		out->list.count = 0;
-		if (!list_walk(kernel, kernel->init_task + kernel->task.tasks.offset, MAX_TASKS,
-			       visit_process, &walk))
-			return 0;
-	}
-	return error_context("cannot list the guest's tasks");
+	out->list.count = 0;
+	if (walk_tasks(&walk, kernel->init_task + kernel->task.tasks.offset, kernel->task.tasks,
+		       visit_process))
+		return error_context("cannot list the guest's tasks");
+	tasks_sort(out);
+	return 0;
 }
 
 static bool is_task(const struct kernel *kernel, gva_t task)
@@ -94,26 +162,6 @@ static bool is_task(const struct kernel *kernel, gva_t task)
 	return first && field_read(kernel, first, leader) == first;
 }
 
-/* The slow way, for a kernel that does not list the variable that holds a CPU's task. */
-static gva_t task_search(const struct kernel *kernel, uint64_t base)
-{
-	gva_t bases = core_symbol(kernel, "__per_cpu_offset");
-	struct tasks tasks = { 0 };
-	gva_t found = 0;
-
-	if (!tasks_read(kernel, &tasks)) {
-		for (size_t i = 0; i < tasks.list.count; i++) {
-			const struct task *task = &tasks.list.items[i];
-
-			if (task->on_cpu &&
-			    kernel_number(kernel, bases + 8ULL * task->cpu, 8) == base)
-				found = task->address;
-		}
-	}
-	free(tasks.list.items);
-	return found;
-}
-
 /* From the value of a register that would hold the CPU's per-CPU offset. */
 static gva_t task_of_cpu_base(const struct kernel *kernel, uint64_t base)
 {
@@ -122,7 +170,7 @@ static gva_t task_of_cpu_base(const struct kernel *kernel, uint64_t base)
 	if (per_cpu_find(kernel, "current_task", "current_task", &variable) ||
 	    per_cpu_find(kernel, "__entry_task", "", &variable))
 		return kernel_number(kernel, base + variable, 8);
-	return base ? task_search(kernel, base) : 0;
+	return 0;
 }
 
 int task_of_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers, gva_t *out)

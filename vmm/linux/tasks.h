@@ -5,10 +5,12 @@
 #include "vmm/linux/kernel.h"
 
 #define TASK_COMM_SIZE 16
+#define TASK_NAME_SIZE 64
 
 struct task {
 	gva_t address; /* of its task_struct */
 	gva_t stack; /* the lowest address of its kernel stack; 0 if it has none any more */
+	uint64_t start_time;
 	int32_t pid; /* as user space says it: the thread group */
 	int32_t tid;
 	int32_t ppid;
@@ -17,14 +19,17 @@ struct task {
 	char state; /* as ps shows it */
 	bool kernel_thread;
 	bool on_cpu;
-	char comm[TASK_COMM_SIZE + 1];
+	char comm[TASK_NAME_SIZE]; /* as /proc has it, which for a kernel thread may be long */
 };
 
 struct tasks {
 	VECTOR(struct task) list;
 };
 
-/* Replaces `out` with every thread but the idle tasks. Pause the machine for a sure answer. */
+/*
+ * Replaces `out` with every thread but the idle tasks, by pid and tid. The guest may run: a task
+ * that lives throughout is there once, and one that starts or ends meanwhile at most once.
+ */
 int tasks_read(const struct kernel *kernel, struct tasks *out);
 int task_read(const struct kernel *kernel, gva_t address, struct task *out);
 

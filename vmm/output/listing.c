@@ -3,15 +3,14 @@
 #include "vmm/base/error.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/printk.h"
+#include "vmm/linux/stacks.h"
 #include "vmm/output/parts.h"
 #include "vmm/output/text.h"
 
 #define LEVEL_ERROR 3
 #define LEVEL_WARNING 4
 
-#define MOST_LOOKS 50
-
-/* Items are collected while the guest stands still. A NUL, which no item holds, ends each. */
+/* A NUL, which no item holds, ends each item in `out`. */
 struct printer {
 	struct kernel *kernel;
 	struct buffer out;
@@ -67,14 +66,14 @@ static void print_task(struct printer *printer, const struct task *task)
 	end_item(printer);
 }
 
-static int print_each_task(struct printer *printer,
-			   void (*print)(struct printer *printer, const struct task *task))
+static int print_tasks(struct printer *printer)
 {
 	struct tasks tasks = { 0 };
 	int result = tasks_read(printer->kernel, &tasks);
 
+	print_heading(printer, "    PID     TID    PPID    UID CPU S COMM");
 	for (size_t i = 0; !result && i < tasks.list.count; i++)
-		print(printer, &tasks.list.items[i]);
+		print_task(printer, &tasks.list.items[i]);
 	free(tasks.list.items);
 	return result;
 }
@@ -172,8 +171,11 @@ static void emit_stack_owner(struct printer *printer, const struct task *task)
 	buffer_putc(&printer->out, ')');
 }
 
-static void end_stack(struct printer *printer, const struct stack_frame *frames, size_t depth)
+static void end_stack(struct printer *printer, const struct stacks *stacks,
+		      const struct stack *stack)
 {
+	const struct stack_frame *frames = stacks->frames.items + stack->first_frame;
+	size_t depth = stack->depth;
 	struct place places[UNWIND_MAX_FRAMES];
 
 	for (size_t i = 0; i < depth; i++)
@@ -188,107 +190,50 @@ static void end_stack(struct printer *printer, const struct stack_frame *frames,
 }
 
 /* The guest calls the CPU that it boots on 0, which after kexec or on RISC-V may be any vCPU. */
-static int print_vcpu_stack(struct printer *printer, unsigned int vcpu)
+static void print_vcpu_stack(struct printer *printer, const struct stacks *stacks,
+			     unsigned int vcpu)
 {
-	struct vcpu_registers registers;
-	struct stack_frame frames[UNWIND_MAX_FRAMES];
-	gva_t address;
-	struct task task;
-
-	if (machine_registers(kernel_machine(printer->kernel), vcpu, &registers))
-		return -1;
-
-	bool has_task = !task_of_vcpu(printer->kernel, &registers, &address) &&
-			!task_read(printer->kernel, address, &task);
-	unsigned int cpu = has_task ? task.cpu : vcpu;
+	const struct stack *stack = &stacks->vcpus.items[vcpu];
+	unsigned int cpu = stack->task.address ? stack->task.cpu : vcpu;
+	struct buffer *out = &printer->out;
 
 	if (printer->json) {
-		buffer_printf(&printer->out,
-			      "{\"type\":\"stack\",\"cpu\":%u,\"vcpu\":%u,\"pc\":", cpu, vcpu);
-		emit_json_address(&printer->out, registers.pc);
-		emit_member_bool(&printer->out, "user", registers.user);
+		buffer_printf(out, "{\"type\":\"stack\",\"cpu\":%u,\"vcpu\":%u,\"pc\":", cpu, vcpu);
+		emit_json_address(out, stack->pc);
+		emit_member_bool(out, "user", stack->user);
 	} else {
-		buffer_printf(&printer->out, "vCPU %u", vcpu);
+		buffer_printf(out, "vCPU %u", vcpu);
 		if (cpu != vcpu)
-			buffer_printf(&printer->out, ", the guest's CPU %u", cpu);
-		buffer_puts(&printer->out, registers.user ? ", in user space: " : ": ");
+			buffer_printf(out, ", the guest's CPU %u", cpu);
+		buffer_puts(out, stack->user ? ", in user space: " : ": ");
 	}
-	if (has_task)
-		emit_stack_owner(printer, &task);
+	if (stack->task.address)
+		emit_stack_owner(printer, &stack->task);
 	else if (!printer->json)
-		buffer_puts(&printer->out, "no task");
-	end_stack(printer, frames, unwind_vcpu(printer->kernel, &registers, frames));
-	return 0;
-}
-
-static void print_task_stack(struct printer *printer, const struct task *task)
-{
-	struct stack_frame frames[UNWIND_MAX_FRAMES];
-
-	/* Its vCPU has shown it already, and what it saved at its last switch is out of date. */
-	if (task->on_cpu)
-		return;
-	if (printer->json)
-		buffer_puts(&printer->out, "{\"type\":\"stack\"");
-	emit_stack_owner(printer, task);
-	end_stack(printer, frames, unwind_task(printer->kernel, task, frames));
+		buffer_puts(out, "no task");
+	end_stack(printer, stacks, stack);
 }
 
 static int print_stacks(struct printer *printer, bool of_tasks)
 {
+	struct stacks stacks = { 0 };
+
 	/* For the frames' names only: a broken list of modules must not cost the stacks. */
 	modules_refresh(printer->kernel);
-	for (unsigned int cpu = 0; cpu < kernel_machine(printer->kernel)->cpus; cpu++)
-		if (print_vcpu_stack(printer, cpu))
-			return -1;
-	return of_tasks ? print_each_task(printer, print_task_stack) : 0;
-}
 
-static bool is_worth_another_look(const struct kernel *kernel)
-{
-	struct machine *machine = kernel_machine(kernel);
-	struct vcpu_registers registers;
-	struct machine_status status;
+	int result = of_tasks ? stacks_read_all(printer->kernel, &stacks) :
+				stacks_read_vcpus(printer->kernel, &stacks);
 
-	if (!unwind_depends_on_timing(kernel))
-		return false;
-	machine_status(machine, &status);
-	for (unsigned int vcpu = 0; !status.held && vcpu < machine->cpus; vcpu++)
-		if (!machine_registers(machine, vcpu, &registers) &&
-		    unwind_is_badly_timed(kernel, &registers))
-			return true;
-	return false;
-}
-
-static int pause_for_stacks(const struct kernel *kernel)
-{
-	struct machine *machine = kernel_machine(kernel);
-
-	for (int looks = 1;; looks++) {
-		if (machine_pause(machine))
-			return -1;
-		if (looks == MOST_LOOKS || !is_worth_another_look(kernel))
-			return 0;
-		if (machine_resume(machine))
-			return -1;
-		sleep_ns(NS_PER_MS);
+	for (size_t i = 0; i < stacks.vcpus.count; i++)
+		print_vcpu_stack(printer, &stacks, i);
+	for (size_t i = 0; i < stacks.tasks.count; i++) {
+		if (printer->json)
+			buffer_puts(&printer->out, "{\"type\":\"stack\"");
+		emit_stack_owner(printer, &stacks.tasks.items[i].task);
+		end_stack(printer, &stacks, &stacks.tasks.items[i]);
 	}
-}
-
-static int print_paused(struct printer *printer, enum listing listing)
-{
-	struct machine *machine = kernel_machine(printer->kernel);
-	int result;
-
-	if (listing == LISTING_TASKS ? machine_pause(machine) : pause_for_stacks(printer->kernel))
-		return -1;
-	if (listing == LISTING_TASKS) {
-		print_heading(printer, "    PID     TID    PPID    UID CPU S COMM");
-		result = print_each_task(printer, print_task);
-	} else {
-		result = print_stacks(printer, listing == LISTING_STACKS);
-	}
-	return machine_resume(machine) ? -1 : result;
+	stacks_free(&stacks);
+	return result;
 }
 
 int listing_print(struct kernel *kernel, enum listing listing, enum style style,
@@ -297,15 +242,16 @@ int listing_print(struct kernel *kernel, enum listing listing, enum style style,
 	struct printer printer = { .kernel = kernel,
 				   .json = style == STYLE_JSON,
 				   .color = style == STYLE_COLOR };
-	uint64_t sequence = 0;
 	int result;
 
 	if (listing == LISTING_LOG)
-		result = printk_read(kernel, &sequence, print_log_record, &printer);
+		result = printk_read_all(kernel, print_log_record, &printer);
 	else if (listing == LISTING_MODULES)
 		result = print_modules(&printer);
+	else if (listing == LISTING_TASKS)
+		result = print_tasks(&printer);
 	else
-		result = print_paused(&printer, listing);
+		result = print_stacks(&printer, listing == LISTING_STACKS);
 	if (printer.out.failed)
 		result = error_set("out of memory");
 	for (size_t at = 0, size; !printer.out.failed && at < printer.out.size; at += size + 1) {

@@ -20,9 +20,6 @@ struct listing_sink {
 	void *context;
 };
 
-/*
- * Pauses the machine while it reads tasks and stacks, and leaves it as it found it. The sink is
- * called only after that, so a slow reader never holds the guest.
- */
+/* Only stacks pause the machine, and for no longer in a guest with more tasks. */
 int listing_print(struct kernel *kernel, enum listing listing, enum style style,
 		  const struct listing_sink *sink);

@@ -48,7 +48,8 @@ static void adopt(struct engine *engine, struct kernel *kernel)
 
 	machine_status(engine->machine, &status);
 	engine->resets = status.resets;
-	kernel_share(kernel, (struct kernel_lock){ lock_out_hypercalls, admit_hypercalls, engine });
+	kernel_set_owner(kernel, (struct kernel_owner){ lock_out_hypercalls, admit_hypercalls,
+							engine_while_waiting, engine });
 	engine->guest.kernel = engine->guest.table.kernel = kernel;
 	engine->guest.runtime.while_waiting = engine_while_waiting;
 	engine->guest.runtime.context = engine;
