@@ -28,6 +28,10 @@ bool paging_walk(const struct arch_paging *paging, const struct page_tables *tab
 		out->size = (1ULL << shift) - within;
 		if (!reader->read(reader->context, slot, &raw))
 			return false;
+		if (!raw && shift == tables->page_shift)
+			out->address = slot;
+		if (tables->user)
+			raw = paging->reveal(raw, shift == tables->page_shift);
 
 		struct page_entry entry = paging->decode(tables, raw, shift);
 

@@ -13,6 +13,7 @@ struct page_tables {
 	uint8_t page_shift;
 	uint8_t address_bits; /* of a virtual address that the tables translate */
 	bool wide; /* arm64: entries hold 52-bit physical addresses */
+	bool user; /* a process's, in which Linux may deny all access to a page that is there */
 };
 
 struct page_mapping {
@@ -47,6 +48,12 @@ struct arch_paging {
 	/* `shift` is the log2 of the bytes that the entry spans. */
 	struct page_entry (*decode)(const struct page_tables *tables, uint64_t entry,
 				    unsigned int shift);
+	/*
+	 * Linux marks an entry invalid but leaves its page in it for PROT_NONE, for NUMA hinting
+	 * and while it splits a huge page. Gives such an entry its valid form, and any other
+	 * unchanged.
+	 */
+	uint64_t (*reveal)(uint64_t entry, bool last_level);
 	/* Each half of the address space has a root of its own, and pointers may carry tags. */
 	bool split;
 	/* Where Linux always puts its image, if the CPU has such a place. */
@@ -56,7 +63,10 @@ struct arch_paging {
 
 extern const struct arch_paging paging_arm64, paging_riscv64, paging_x86_64;
 
-/* Returns false for an address that is not mapped; `out->size` then reaches to the hole's end. */
+/*
+ * Returns false for an address that is not mapped. `out->size` then reaches to the hole's end, and
+ * `out->address` is that of its entry if that is all zeros and of the last level, else 0.
+ */
 bool paging_walk(const struct arch_paging *paging, const struct page_tables *tables,
 		 const struct entry_reader *reader, gva_t address, struct page_mapping *out);
 

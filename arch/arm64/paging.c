@@ -8,6 +8,7 @@
 #define ENTRY_VALID (1ULL << 0)
 #define ENTRY_TABLE_OR_PAGE (1ULL << 1)
 #define ENTRY_READ_ONLY (1ULL << 7)
+#define ENTRY_NOT_GLOBAL (1ULL << 11)
 #define ENTRY_DIRTY_MANAGED (1ULL << 51)
 #define ENTRY_PXN (1ULL << 53)
 #define TABLE_PXN (1ULL << 59)
@@ -69,8 +70,18 @@ static struct page_entry decode(const struct page_tables *tables, uint64_t entry
 	return out;
 }
 
+/*
+ * Linux has moved its mark for these entries, but a user page always has nG and PXN. A swap entry
+ * never has both: nG is kept clear in it, or else its offset does not reach up to PXN.
+ */
+static uint64_t reveal(uint64_t entry, bool last_level)
+{
+	return entry & ENTRY_NOT_GLOBAL && entry & ENTRY_PXN ? entry | ENTRY_VALID : entry;
+}
+
 const struct arch_paging paging_arm64 = {
 	.candidates = candidates,
 	.decode = decode,
+	.reveal = reveal,
 	.split = true,
 };

@@ -10,6 +10,7 @@
 #define ENTRY_WRITE (1ULL << 2)
 #define ENTRY_EXECUTE (1ULL << 3)
 #define ENTRY_USER (1ULL << 4)
+#define ENTRY_GLOBAL (1ULL << 5)
 #define ENTRY_NAPOT (1ULL << 63)
 #define NAPOT_SHIFT 16
 
@@ -48,9 +49,18 @@ static struct page_entry decode(const struct page_tables *tables, uint64_t entry
 	return out;
 }
 
+/* In an invalid entry, the global bit is Linux's _PAGE_PROT_NONE. */
+static uint64_t reveal(uint64_t entry, bool last_level)
+{
+	if (entry & ENTRY_VALID || !(entry & ENTRY_GLOBAL))
+		return entry;
+	return entry | ENTRY_VALID | ENTRY_READ;
+}
+
 const struct arch_paging paging_riscv64 = {
 	.candidates = candidates,
 	.decode = decode,
+	.reveal = reveal,
 	.image_window = 0xffffffff80000000,
 	.image_window_size = 1ULL << 30,
 };

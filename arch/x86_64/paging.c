@@ -12,6 +12,7 @@
 #define ENTRY_PRESENT (1ULL << 0)
 #define ENTRY_WRITE (1ULL << 1)
 #define ENTRY_LARGE (1ULL << 7)
+#define ENTRY_GLOBAL (1ULL << 8)
 #define ENTRY_NO_EXECUTE (1ULL << 63)
 
 static size_t candidates(const struct vcpu_registers *registers,
@@ -46,9 +47,23 @@ static struct page_entry decode(const struct page_tables *tables, uint64_t entry
 	};
 }
 
+/*
+ * In an absent entry, the global bit is Linux's _PAGE_PROTNONE, and a huge page that is being split
+ * keeps only its size bit. Against L1TF, the address in such an entry is inverted.
+ */
+static uint64_t reveal(uint64_t entry, bool last_level)
+{
+	uint64_t marks = last_level ? ENTRY_GLOBAL : ENTRY_GLOBAL | ENTRY_LARGE;
+
+	if (entry & ENTRY_PRESENT || !(entry & marks))
+		return entry;
+	return (entry ^ bits_between(~0ULL, 51, PAGE_SHIFT)) | ENTRY_PRESENT;
+}
+
 const struct arch_paging paging_x86_64 = {
 	.candidates = candidates,
 	.decode = decode,
+	.reveal = reveal,
 	.image_window = 0xffffffff80000000,
 	.image_window_size = 1ULL << 30,
 };

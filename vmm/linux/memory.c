@@ -1,5 +1,6 @@
 /* Reading guest memory by its virtual addresses. */
 #include "vmm/linux/internal.h"
+#include "vmm/linux/user_memory.h"
 
 #define SEARCH_CHUNK (256U << 10)
 #define STRING_CHUNK 256
@@ -122,44 +123,30 @@ int kernel_translate(const struct kernel *kernel, gva_t address, struct kernel_m
 	return 0;
 }
 
-static int translate_user(const struct kernel *kernel, gva_t task, gva_t address,
-			  struct kernel_mapping *out)
+/* Returns how many bytes it has read, all from one page or block. */
+static int64_t read_piece(const struct kernel *kernel, gva_t task, gva_t address, void *to,
+			  size_t size)
 {
-	gva_t mm = task ? field_read(kernel, task, kernel->task.mm) : 0;
-	struct page_tables tables = kernel->tables;
-	struct kernel_mapping root;
-	struct page_mapping found;
+	struct kernel_mapping mapping;
 
-	if (!mm || kernel_translate(kernel, field_read(kernel, mm, kernel->task.pgd), &root))
-		return not_mapped(address);
-	tables.root = root.address;
-	if (!tables_walk(kernel->machine, &tables, address, &found))
-		return not_mapped(address);
-	*out = (struct kernel_mapping){ .address = found.address, .size = found.size };
-	return 0;
-}
-
-static int translate_as(const struct kernel *kernel, gva_t task, gva_t address,
-			struct kernel_mapping *out)
-{
 	/* Only the top byte is ignored in a data address: other stray bits make it a bad one. */
 	if (kernel_arch(kernel)->paging->split)
 		address = bits_signed(address, 55, 0);
-	return address_is_kernel(address) ? kernel_translate(kernel, address, out) :
-					    translate_user(kernel, task, address, out);
+	if (!address_is_kernel(address))
+		return user_read_page(kernel, task, address, to, size);
+	if (kernel_translate(kernel, address, &mapping))
+		return -1;
+	size = MIN(size, mapping.size);
+	return machine_read(kernel->machine, mapping.address, to, size) ?: (int64_t)size;
 }
 
 int kernel_read_as(const struct kernel *kernel, gva_t task, gva_t address, void *to, size_t size)
 {
 	for (size_t done = 0; done < size;) {
-		struct kernel_mapping mapping;
+		int64_t length =
+			read_piece(kernel, task, address + done, (char *)to + done, size - done);
 
-		if (translate_as(kernel, task, address + done, &mapping))
-			return -1;
-
-		size_t length = MIN(size - done, mapping.size);
-
-		if (machine_read(kernel->machine, mapping.address, (char *)to + done, length))
+		if (length < 0)
 			return -1;
 		done += length;
 	}

@@ -213,6 +213,7 @@ static void emit_note(struct buffer *out, const struct event *event)
 		begin_line(out, "lost", event);
 		emit_member_number(out, "cpu", event->cpu);
 		emit_member_number(out, "count", event->count);
+		emit_member_string(out, "cause", event->kind);
 	} else if (event->type == EVENT_SUMMARY) {
 		begin_line(out, "summary", event);
 		emit_member_string(out, "name", event->tracer->spec.name);

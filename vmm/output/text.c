@@ -325,6 +325,8 @@ void text_note(struct buffer *out, bool color, const struct event *event)
 		buffer_printf(out, "gap: %llu call%s lost on CPU %u",
 			      (unsigned long long)event->count, event->count == 1 ? "" : "s",
 			      event->cpu);
+		if (event->kind)
+			buffer_printf(out, ": %s", event->kind);
 	} else if (event->type == EVENT_KERNEL) {
 		buffer_puts(out, "new kernel ");
 		emit_name(out, ESCAPE_TEXT, event->kernel ? kernel_release(event->kernel) : "");

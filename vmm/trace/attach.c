@@ -14,13 +14,36 @@ static void pass_handler_notice(void *engine, const char *message)
 	pass_notice(engine, "handler", message);
 }
 
+/* With the first binding that needs one, which a module or another kernel may bring. */
+static int assign_cookie(struct engine *engine, struct tracer *tracer)
+{
+	bool needed = false;
+
+	for (size_t i = 0; i < tracer->pending.count; i++)
+		needed |= tracer->pending.items[i].binding.waits_at_return;
+	if (!needed || tracer->cookie)
+		return 0;
+
+	uint64_t used = 0;
+
+	for_each_tracer(other, engine)
+		used |= other->cookie;
+	/* A bit is used again as late as possible, since sleeping calls may still carry it. */
+	for (unsigned int i = 0; i < 64 && !tracer->cookie; i++)
+		tracer->cookie = 1ULL << (tracer->info.id + i) % 64 & ~used;
+	if (!tracer->cookie)
+		return error_of(ERROR_BUSY, "at most 64 tracers can read guest memory at returns");
+	return 0;
+}
+
 static int bind(struct engine *engine, struct tracer *tracer, bool strict, bool only_fresh)
 {
 	const struct bind_options options = { strict, only_fresh, pass_notice, engine };
 
 	engine_lock(engine);
 
-	int result = tracer_bind(tracer, &engine->guest.table, &options);
+	int result = tracer_bind(tracer, &engine->guest.table, &options) ?:
+			     assign_cookie(engine, tracer);
 
 	engine_unlock(engine);
 	return result;
@@ -93,23 +116,6 @@ int sites_refresh(struct engine *engine)
 	return 0;
 }
 
-static int assign_cookie(struct engine *engine, struct tracer *tracer)
-{
-	bool needed = tracer->handler && handler_wants_returns(tracer->handler);
-
-	for (size_t i = 0; i < tracer->pending.count; i++)
-		needed |= tracer->pending.items[i].binding.waits_at_return;
-	/* A module that is yet to come may need one. */
-	if (!needed && (tracer->pending.count || !(tracer->condition || tracer->values.count)))
-		return 0;
-	/* A bit is used again as late as possible, since sleeping calls may still carry it. */
-	for (unsigned int i = 0; i < 64 && !tracer->cookie; i++)
-		tracer->cookie = 1ULL << (tracer->info.id + i) % 64 & ~engine->cookies;
-	if (!tracer->cookie)
-		return error_of(ERROR_BUSY, "at most 64 tracers can read guest memory at returns");
-	return 0;
-}
-
 const struct tracer_info *engine_attach(struct engine *engine, const struct spec *spec)
 {
 	struct tracer *tracer =
@@ -122,14 +128,13 @@ const struct tracer_info *engine_attach(struct engine *engine, const struct spec
 	if (vector_reserve(&engine->tracers, count) || vector_reserve(&engine->infos, count) ||
 	    vector_reserve(&engine->former, engine->former.count + count) ||
 	    sites_refresh(engine) || prepare_check(engine) || bind(engine, tracer, true, false) ||
-	    assign_cookie(engine, tracer) || load_handler(engine, tracer) || arm(engine, &change)) {
+	    load_handler(engine, tracer) || arm(engine, &change)) {
 		tracer_leave_table(tracer, &engine->guest.table);
 		calls_forget(engine, tracer);
 		tracer_destroy(tracer);
 		return NULL;
 	}
 	engine->last_id++;
-	engine->cookies |= tracer->cookie;
 	if (tracer->info.muted && engine->guest.unarmed)
 		engine_notice(engine, "waiting", "tracer %u will be armed when the guest runs",
 			      tracer->info.id);
@@ -162,6 +167,7 @@ static void send_last_events(struct engine *engine, struct tracer *tracer)
 	calls_forget(engine, tracer);
 	if (tracer->handler)
 		handler_unload(tracer->handler);
+	deliver_lost(engine, tracer, 0, 0);
 	unmatched_report(engine, tracer, true);
 	counters->in_flight -= missed;
 	counters->missed_returns += missed;
@@ -171,7 +177,6 @@ static void send_last_events(struct engine *engine, struct tracer *tracer)
 		engine_send(engine, &event);
 	event.type = EVENT_SUMMARY;
 	engine_send(engine, &event);
-	engine->cookies &= ~tracer->cookie;
 	tracer_retire(tracer);
 	engine->former.items[engine->former.count++] = tracer;
 }

@@ -135,6 +135,18 @@ static int check_root(const struct tracer *tracer, const struct site *site,
 	return 0;
 }
 
+/* Types do not tell a user pointer from any other, so whatever reads memory may need this. */
+static bool may_retry(const struct site *site, const struct binding *binding)
+{
+	const struct tracer *tracer = binding->tracer;
+	bool reads = !tracer->acts && expr_reads_at_entry(binding->condition);
+
+	for (size_t i = 0; i < tracer->values.count; i++)
+		reads |= expr_reads_at_entry(binding->values[i]);
+	return reads && !tracer->override && !site->function.is_tracepoint &&
+	       site->function.prototype->trusted;
+}
+
 static int bind_root(struct binder *binder, struct site *site, struct binding *binding)
 {
 	struct tracer *tracer = binder->tracer;
@@ -162,6 +174,7 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 				    (handles_returns && tracer->acts && binding->returns);
 	binding->waits_at_entry = binding->waits_at_return || tracer->acts || spec->stack ||
 				  (tested | read) & (EXPR_USES_MEMORY | EXPR_IS_STACK);
+	binding->may_retry = may_retry(site, binding);
 
 	bool every_call =
 		!tracer->condition && !spec->limit && !tracer->handler && !binding->waits_at_entry;

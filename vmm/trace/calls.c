@@ -82,9 +82,55 @@ static void count_filtered(struct tracer *tracer)
 	tracer->info.counters.filtered++;
 }
 
-static bool owns_tree(const struct frame *frame)
+/* Nothing has been sent for it, and nothing need be if its tracer has had enough. */
+static bool is_undecided(const struct frame *frame)
 {
-	return frame->tree && frame->depth == 0;
+	return frame->undecided || (frame->tree && !frame->owns_tree);
+}
+
+static struct sighting sighting_of(const struct frame *frame)
+{
+	const struct tracer *tracer = frame->tracer;
+
+	return (struct sighting){
+		.tracer = frame->tracer,
+		.binding = site_binding(frame->site, tracer),
+		.entry = &frame->call,
+		.entry_verdict = frame->verdict,
+		.depth = frame->depth,
+		.no_return = frame->only_retries && tracer->info.returns && tracer->lists,
+	};
+}
+
+static bool awaits_condition(const struct verdict *verdict)
+{
+	return verdict && verdict->awaits_retry && verdict->condition.failure;
+}
+
+/* Settles what was put off until a return that will not be seen. `lost`: it has returned. */
+static void give_up(struct engine *engine, struct frame *frame, bool lost)
+{
+	struct tracer *tracer = frame->tracer;
+	enum tree_fate fate = lost ? TREE_LOST : TREE_UNDECIDED;
+
+	if (frame->held) {
+		struct sighting sighting = sighting_of(frame);
+
+		deliver_entry(engine, &sighting);
+		fate = TREE_KEPT;
+	} else if (frame->undecided && awaits_condition(frame->verdict) && !tracer->full_at) {
+		deliver_rejection(engine, tracer, frame->call.cpu, frame->verdict->condition);
+		fate = TREE_LOST;
+	} else if (frame->undecided && lost) {
+		deliver_loss(engine, tracer,
+			     (struct lost_calls){ CAUSE_NO_RETURN, frame->call.cpu, 1 });
+	}
+	if (frame->owns_tree)
+		tree_finish(engine, frame->tree, tracer, fate);
+	if (frame->only_retries) {
+		tracer->info.counters.in_flight--;
+		tracer->undecided -= is_undecided(frame);
+	}
 }
 
 /* Its return will not be seen. A task that has ended leaves its calls in flight for good. */
@@ -93,19 +139,16 @@ static void abandon(struct engine *engine, struct frame *frame, bool task_ended)
 	struct tracer *tracer = frame->tracer;
 	struct tracer_counters *counters = &tracer->info.counters;
 
-	if (frame->wrapped && !frame->hides && !task_ended) {
+	if (frame->wrapped && !frame->hides && !frame->only_retries && !task_ended) {
 		counters->in_flight--;
-		tracer->undecided -= frame->undecided || frame->tree;
+		tracer->undecided -= is_undecided(frame);
 		tracer->lost_returns -= !!tracer->lost_returns;
-		if (frame->tree && !owns_tree(frame))
+		if (frame->tree && !frame->owns_tree)
 			tree_miss_return(frame->tree, frame->place);
 		else
 			counters->missed_returns++;
-		if (frame->undecided)
-			deliver_lost(engine, tracer, frame->call.cpu, 1);
 	}
-	if (owns_tree(frame))
-		tree_finish(engine, frame->tree, tracer, task_ended ? TREE_UNDECIDED : TREE_LOST);
+	give_up(engine, frame, !task_ended);
 	frames_pop(&engine->frames, frame->stack);
 }
 
@@ -180,6 +223,36 @@ static const struct frame *find_parent(const struct arrival *arrival, const stru
 		       NULL;
 }
 
+/* A frame for a call whose entry is not sent before its return, nor anything in its tree. */
+static struct frame *push_unsent(const struct arrival *arrival, const struct sighting *sighting)
+{
+	bool needs_tree = tracer_grows_trees(sighting->tracer);
+	struct tree *tree = needs_tree && arrival->wrapped ? tree_create() : NULL;
+	struct frame *frame =
+		arrival->wrapped && (tree || !needs_tree) ? push(arrival, sighting) : NULL;
+
+	if (!frame) {
+		free(tree);
+		return NULL;
+	}
+	frame->tree = tree;
+	frame->owns_tree = needs_tree;
+	frame->only_retries = !sighting->binding->returns;
+	return frame;
+}
+
+/* Keeps back the entry of a call that is wanted, if its return will complete its values. */
+static bool hold(const struct arrival *arrival, const struct sighting *sighting)
+{
+	const struct verdict *verdict = sighting->entry_verdict;
+	struct frame *frame =
+		verdict && verdict->awaits_retry ? push_unsent(arrival, sighting) : NULL;
+
+	if (frame)
+		frame->held = true;
+	return frame;
+}
+
 static void enter_tree(const struct arrival *arrival, struct sighting *sighting,
 		       const struct frame *parent)
 {
@@ -192,6 +265,8 @@ static void enter_tree(const struct arrival *arrival, struct sighting *sighting,
 		count_filtered(tracer);
 		return;
 	}
+	if (!parent->tree && !arrival->site->interrupt_edge && hold(arrival, sighting))
+		return;
 
 	struct frame *frame = is_tracepoint ? NULL : push(arrival, sighting);
 	size_t place = TREE_FULL;
@@ -218,20 +293,40 @@ static void enter_tree(const struct arrival *arrival, struct sighting *sighting,
 static void defer(const struct arrival *arrival, const struct sighting *sighting)
 {
 	struct tracer *tracer = sighting->tracer;
-	struct tree *tree = tracer_grows_trees(tracer) && arrival->wrapped ? tree_create() : NULL;
-	struct frame *frame = arrival->wrapped && (tree || !tracer_grows_trees(tracer)) ?
-				      push(arrival, sighting) :
-				      NULL;
+	struct frame *frame = push_unsent(arrival, sighting);
 
 	if (frame) {
 		frame->undecided = true;
 		tracer->undecided++;
-		frame->tree = tree;
 		return;
 	}
-	free(tree);
-	tracer->info.counters.missed_returns++;
-	deliver_lost(arrival->engine, tracer, arrival->call.cpu, 1);
+	tracer->info.counters.missed_returns += sighting->binding->returns;
+	deliver_loss(arrival->engine, tracer,
+		     (struct lost_calls){ CAUSE_NO_RETURN, arrival->call.cpu, 1 });
+}
+
+static void enter_root(const struct arrival *arrival, struct sighting *sighting)
+{
+	const struct binding *binding = sighting->binding;
+	struct tracer *tracer = sighting->tracer;
+	struct expr_result result = { .holds = true };
+
+	if (!binding->tests_outcome)
+		result = deliver_test(sighting);
+	if (result.holds ? binding->deferred : awaits_condition(sighting->entry_verdict)) {
+		defer(arrival, sighting);
+		return;
+	}
+	if (!result.holds) {
+		deliver_rejection(arrival->engine, tracer, arrival->call.cpu, result);
+		return;
+	}
+	deliver_match(tracer);
+	if (hold(arrival, sighting))
+		return;
+	sighting->no_return = binding->returns ? !arrival->wrapped || !push(arrival, sighting) :
+						 tracer->info.returns && tracer->lists;
+	deliver_entry(arrival->engine, sighting);
 }
 
 /* A vCPU that was stopped in a trampoline finishes as the site's earlier tracers wanted. */
@@ -260,22 +355,13 @@ static void enter(const struct arrival *arrival, struct binding *binding)
 	const struct frame *parent =
 		tracer_grows_trees(tracer) ? find_parent(arrival, tracer) : NULL;
 
-	if (parent) {
+	if (parent)
 		enter_tree(arrival, &sighting, parent);
-	} else if (!binding->root || tracer->full_at ||
-		   began_earlier(arrival, binding, sighting.entry_verdict)) {
+	else if (binding->root && !tracer->full_at &&
+		 !began_earlier(arrival, binding, sighting.entry_verdict))
+		enter_root(arrival, &sighting);
+	else
 		return;
-	} else if (!binding->tests_outcome && deliver_test(engine, &sighting) <= 0) {
-		count_filtered(tracer);
-	} else if (binding->deferred) {
-		defer(arrival, &sighting);
-	} else {
-		deliver_match(tracer);
-		sighting.no_return = binding->returns ?
-					     !arrival->wrapped || !push(arrival, &sighting) :
-					     tracer->info.returns && tracer->lists;
-		deliver_entry(engine, &sighting);
-	}
 	if (sighting.entry_verdict)
 		deliver_notes(engine, tracer, &arrival->call, sighting.entry_verdict);
 }
@@ -327,7 +413,17 @@ static void take_entry(struct arrival *arrival)
 			enter(arrival, binding);
 }
 
-/* A call that was held back has returned. `tree` is what it called, or NULL. */
+/* Sends a call whose entry was kept back. `tree` is what it called, or NULL. */
+static void send_whole(struct engine *engine, const struct sighting *sighting, struct tree *tree)
+{
+	deliver_entry(engine, sighting);
+	if (tree)
+		tree_finish(engine, tree, sighting->tracer, TREE_KEPT);
+	if (sighting->binding && sighting->binding->returns)
+		deliver_return(engine, sighting);
+}
+
+/* An undecided call has returned. */
 static void decide(struct engine *engine, const struct sighting *sighting, struct tree *tree)
 {
 	struct tracer *tracer = sighting->tracer;
@@ -335,44 +431,40 @@ static void decide(struct engine *engine, const struct sighting *sighting, struc
 	enum tree_fate fate = TREE_UNDECIDED;
 
 	if (!tracer->full_at && binding && binding->root) {
-		int match = binding->tests_outcome ? deliver_test(engine, sighting) : 1;
+		struct expr_result result = deliver_test(sighting);
 
-		fate = match > 0 ? TREE_KEPT : match ? TREE_LOST : TREE_REJECTED;
-	}
-	if (fate == TREE_KEPT) {
-		deliver_match(tracer);
-		deliver_entry(engine, sighting);
-	} else if (fate == TREE_REJECTED) {
-		count_filtered(tracer);
-	} else if (fate == TREE_LOST) {
-		deliver_lost(engine, tracer, sighting->exit->cpu, 1);
+		if (result.holds) {
+			deliver_match(tracer);
+			send_whole(engine, sighting, tree);
+			return;
+		}
+		deliver_rejection(engine, tracer, sighting->exit->cpu, result);
+		fate = expr_is_undecided(result) ? TREE_LOST : TREE_REJECTED;
 	}
 	if (tree)
 		tree_finish(engine, tree, tracer, fate);
-	if (fate == TREE_KEPT)
-		deliver_return(engine, sighting);
 }
 
 static void leave(struct engine *engine, struct frame *frame, const struct call *exit,
 		  const struct verdicts *verdicts)
 {
 	struct tracer *tracer = frame->tracer;
-	const struct binding *binding = site_binding(frame->site, tracer);
-	const struct sighting sighting = {
-		tracer,		binding, &frame->call,
-		frame->verdict, exit,	 verdict_find(verdicts, tracer->info.id),
-		frame->depth,	false,
-	};
+	struct sighting sighting = sighting_of(frame);
+	bool is_root = sighting.binding && sighting.binding->root;
 
+	sighting.exit = exit;
+	sighting.exit_verdict = verdict_find(verdicts, tracer->info.id);
 	tracer->info.counters.in_flight--;
-	tracer->undecided -= frame->undecided || frame->tree;
+	tracer->undecided -= is_undecided(frame);
 	if (sighting.exit_verdict)
 		deliver_notes(engine, tracer, exit, sighting.exit_verdict);
 	if (frame->undecided)
 		decide(engine, &sighting, frame->tree);
+	else if (frame->held)
+		send_whole(engine, &sighting, frame->tree);
 	else if (frame->tree)
 		tree_add_return(engine, frame->tree, frame->place, &sighting,
-				binding && binding->root && deliver_test(engine, &sighting) > 0);
+				is_root ? deliver_test(&sighting) : (struct expr_result){ 0 });
 	else
 		deliver_return(engine, &sighting);
 }
@@ -491,8 +583,7 @@ static bool is_forgotten(void *context, struct frame *frame)
 
 	if (frame->tracer != job->tracer)
 		return false;
-	if (owns_tree(frame))
-		tree_finish(job->engine, frame->tree, frame->tracer, TREE_UNDECIDED);
+	give_up(job->engine, frame, false);
 	return true;
 }
 

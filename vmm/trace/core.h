@@ -77,7 +77,6 @@ struct engine {
 	VECTOR(struct tracer *) former;
 	VECTOR(const struct tracer_info *) infos;
 	unsigned int last_id;
-	uint64_t cookies; /* the bits in use */
 	struct frames frames;
 	size_t kept_events; /* in all trees */
 	struct event plain_event; /* used again and again, so that it need not be cleared */
@@ -197,8 +196,11 @@ int requests_serve(struct engine *engine, bool everything);
 int hypercalls_open(void *context);
 void hypercalls_close(struct engine *engine);
 
-/* judge.c: a tracer's work while the vCPU waits. Returns whether it wants the call's return. */
-bool judge_call(struct engine *engine, const struct binding *binding, const struct call *call,
+/*
+ * judge.c: the work of a site's tracers while the vCPU waits. Appends their verdicts to `out`. An
+ * ENTRY that is answered with EXO_ANSWER_ASK_AT_RETURN comes again, so it must not be counted.
+ */
+void judge_call(struct engine *engine, const struct site *site, const struct call *call,
 		const struct exo_question *question, struct exo_answer *answer, struct buffer *out,
 		char *scratch);
 
@@ -212,7 +214,7 @@ struct site *call_decode(const struct guest *guest, unsigned int cpu,
 bool calls_take(void *context, unsigned int cpu, const struct exo_record *record,
 		const struct verdicts *verdicts);
 
-/* Drops a tracer's frames, which stay counted as in flight. */
+/* Drops a tracer's frames. Those whose return it wants stay counted as in flight. */
 void calls_forget(struct engine *engine, const struct tracer *tracer);
 
 /* deliver.c */
@@ -229,19 +231,31 @@ struct sighting {
 	bool no_return;
 };
 
-/* Whether --if keeps it: 1 or 0, or -1 if the answer was not to be had. */
-int deliver_test(struct engine *engine, const struct sighting *sighting);
+/* Whether --if keeps it. */
+struct expr_result deliver_test(const struct sighting *sighting);
 void deliver_entry(struct engine *engine, const struct sighting *sighting);
 void deliver_return(struct engine *engine, const struct sighting *sighting);
 void deliver_notes(struct engine *engine, struct tracer *tracer, const struct call *call,
 		   const struct verdict *verdict);
 void deliver_counted(struct tracer *tracer, const struct site *site, uint64_t calls);
+
+/* Counts calls that the guest could not record, and sends the losses that were put off. */
 void deliver_lost(struct engine *engine, struct tracer *tracer, unsigned int cpu, uint64_t calls);
+
+/* Counts them at once. Among a table's calls, events are put off so that they can be merged. */
+void deliver_loss(struct engine *engine, struct tracer *tracer, struct lost_calls loss);
+
+/* Counts a call that is not kept: as filtered, or as lost if that could not be decided. */
+void deliver_rejection(struct engine *engine, struct tracer *tracer, unsigned int cpu,
+		       struct expr_result result);
+
+#define CAUSE_NOT_RECORDED "not recorded"
+#define CAUSE_NO_RETURN "return not seen"
 
 /* Counts a match against the limit. */
 void deliver_match(struct tracer *tracer);
 
-/* tree.c: the events under a call whose condition needs its outcome. */
+/* tree.c: the events under a call that cannot be sent before it returns. */
 struct tree *tree_create(void);
 
 /* Returns the entry's place, or TREE_FULL. */
@@ -249,7 +263,7 @@ struct tree *tree_create(void);
 size_t tree_add_entry(struct engine *engine, struct tree *tree, const struct sighting *sighting,
 		      struct site *site);
 void tree_add_return(struct engine *engine, struct tree *tree, size_t place,
-		     const struct sighting *sighting, bool matches);
+		     const struct sighting *sighting, struct expr_result condition);
 void tree_miss_return(struct tree *tree, size_t place);
 
 enum tree_fate {

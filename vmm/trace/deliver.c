@@ -12,33 +12,27 @@ static void count_delivered(struct tracer *tracer, uint64_t calls)
 	tracer->info.counters.delivered += calls;
 }
 
-static void warn_unreadable(struct engine *engine, struct tracer *tracer, const char *flag)
+static bool was_retried(const struct sighting *sighting)
 {
-	if (!tracer->warned)
-		engine_notice(
-			engine, "unreadable",
-			"tracer %u: %s needs memory that was not there; such calls count as filtered",
-			tracer->info.id, flag);
-	tracer->warned = true;
+	return sighting->exit_verdict && sighting->exit_verdict->is_retry;
 }
 
-int deliver_test(struct engine *engine, const struct sighting *sighting)
+struct expr_result deliver_test(const struct sighting *sighting)
 {
 	const struct binding *binding = sighting->binding;
 	const struct verdict *verdict =
 		binding->tests_outcome ? sighting->exit_verdict : sighting->entry_verdict;
-	int match = 1;
 
+	if (verdict && verdict->condition.failure == FAILURE_ABSENT && was_retried(sighting))
+		return sighting->exit_verdict->condition;
 	if (verdict)
-		match = verdict->match;
-	else if (binding->condition && expr_traits(binding->condition) & EXPR_USES_MEMORY)
-		return -1;
-	else if (binding->condition)
-		match = expr_test(binding->condition,
-				  binding->tests_outcome ? sighting->exit : sighting->entry);
-	if (match < 0)
-		warn_unreadable(engine, sighting->tracer, "--if");
-	return match > 0;
+		return verdict->condition;
+	if (!binding->condition)
+		return (struct expr_result){ .holds = true };
+	if (expr_traits(binding->condition) & EXPR_USES_MEMORY)
+		return (struct expr_result){ false, FAILURE_FINAL, CAUSE_NOT_RECORDED };
+	return expr_decide(binding->condition,
+			   binding->tests_outcome ? sighting->exit : sighting->entry, NULL);
 }
 
 void deliver_match(struct tracer *tracer)
@@ -50,6 +44,9 @@ void deliver_match(struct tracer *tracer)
 static bool gather_one(const struct sighting *sighting, size_t index, struct expr_scratch *scratch,
 		       struct value *out)
 {
+	if (!sighting->binding)
+		return verdict_value(sighting->entry_verdict, index, out);
+
 	const struct expr_program *program = sighting->binding->values[index];
 
 	if (!program) {
@@ -61,6 +58,7 @@ static bool gather_one(const struct sighting *sighting, size_t index, struct exp
 	bool late = traits & EXPR_USES_OUTCOME;
 	const struct call *call = late ? sighting->exit : sighting->entry;
 	const struct verdict *verdict = late ? sighting->exit_verdict : sighting->entry_verdict;
+	struct value retried;
 
 	if (!call)
 		return false;
@@ -68,6 +66,9 @@ static bool gather_one(const struct sighting *sighting, size_t index, struct exp
 		expr_evaluate(program, call, scratch, out);
 	else if (!verdict_value(verdict, index, out))
 		value_set_error(out, "not read");
+	if (value_failed_as(out, FAILURE_ABSENT) && was_retried(sighting) &&
+	    verdict_value(sighting->exit_verdict, index, &retried))
+		*out = retried;
 	return true;
 }
 
@@ -76,9 +77,12 @@ static void gather(struct engine *engine, const struct sighting *sighting, struc
 	struct expr_scratch scratch = { engine->scratch, SCRATCH_SIZE, 0 };
 
 	out->mask = 0;
-	for (size_t i = 0; i < sighting->tracer->values.count; i++)
-		if (gather_one(sighting, i, &scratch, &out->values[i]) && i < 64)
+	for (size_t i = 0; i < sighting->tracer->values.count; i++) {
+		if (!gather_one(sighting, i, &scratch, &out->values[i]))
+			value_set_error(&out->values[i], "not read");
+		else if (i < 64)
 			out->mask |= 1ULL << i;
+	}
 }
 
 void deliver_counted(struct tracer *tracer, const struct site *site, uint64_t calls)
@@ -89,6 +93,12 @@ void deliver_counted(struct tracer *tracer, const struct site *site, uint64_t ca
 	if (calls)
 		aggregate_add(tracer->aggregate, NULL, &key, NULL, calls);
 	count_delivered(tracer, calls);
+}
+
+/* An error's text does not last, and may end in an address. */
+static const char *cause_of(const struct value *error)
+{
+	return value_failed_as(error, FAILURE_ABSENT) ? EXPR_CAUSE_ABSENT : "unreadable sample";
 }
 
 static void add_sample(struct engine *engine, const struct sighting *sighting)
@@ -106,9 +116,8 @@ static void add_sample(struct engine *engine, const struct sighting *sighting)
 	if (tracer->info.spec.hist)
 		sample = &gathered.values[tracer->values.count - 1];
 	if (sample && sample->kind == VALUE_ERROR) {
-		warn_unreadable(engine, tracer, "--hist");
-		tracer->info.counters.hits++;
-		tracer->info.counters.filtered++;
+		deliver_rejection(engine, tracer, sighting->entry->cpu,
+				  (struct expr_result){ false, sample->bits, cause_of(sample) });
 		return;
 	}
 	aggregate_add(tracer->aggregate, engine->guest.kernel, gathered.values, sample, 1);
@@ -169,7 +178,7 @@ static void list(struct engine *engine, const struct sighting *sighting, bool at
 		.no_return = sighting->no_return,
 	};
 
-	if (sighting->binding && sighting->binding->values) {
+	if (sighting->binding ? !!sighting->binding->values : verdict && verdict->awaits_retry) {
 		struct sighting so_far = *sighting;
 
 		so_far.exit = at_return ? call : NULL;
@@ -208,18 +217,60 @@ void deliver_return(struct engine *engine, const struct sighting *sighting)
 		run_late_handler(engine, sighting, sighting->exit);
 }
 
-void deliver_lost(struct engine *engine, struct tracer *tracer, unsigned int cpu, uint64_t calls)
+static void send_loss(struct engine *engine, const struct tracer *tracer, struct lost_calls loss)
 {
 	struct event event = { .type = EVENT_LOST,
 			       .ts = engine->guest.clock.last,
 			       .tracer = &tracer->info,
 			       .depth = -1,
-			       .cpu = cpu,
-			       .count = calls };
+			       .cpu = loss.cpu,
+			       .count = loss.calls,
+			       .kind = loss.cause };
 
-	if (!calls)
-		return;
-	tracer->info.counters.hits += calls;
-	tracer->info.counters.lost += calls;
 	engine_send(engine, &event);
+}
+
+static bool put_off(struct tracer *tracer, struct lost_calls loss)
+{
+	for (size_t i = 0; i < tracer->losses.count; i++) {
+		struct lost_calls *earlier = &tracer->losses.items[i];
+
+		if (earlier->cpu == loss.cpu && !strcmp(earlier->cause, loss.cause)) {
+			earlier->calls += loss.calls;
+			return true;
+		}
+	}
+	return !vector_push(&tracer->losses, loss);
+}
+
+void deliver_loss(struct engine *engine, struct tracer *tracer, struct lost_calls loss)
+{
+	tracer->info.counters.hits += loss.calls;
+	tracer->info.counters.lost += loss.calls;
+	if (loss.calls && (tracer->lists || !put_off(tracer, loss)))
+		send_loss(engine, tracer, loss);
+}
+
+void deliver_lost(struct engine *engine, struct tracer *tracer, unsigned int cpu, uint64_t calls)
+{
+	deliver_loss(engine, tracer, (struct lost_calls){ CAUSE_NOT_RECORDED, cpu, calls });
+	for (size_t i = 0; i < tracer->losses.count; i++)
+		send_loss(engine, tracer, tracer->losses.items[i]);
+	tracer->losses.count = 0;
+}
+
+void deliver_rejection(struct engine *engine, struct tracer *tracer, unsigned int cpu,
+		       struct expr_result result)
+{
+	if (!expr_is_undecided(result)) {
+		tracer->info.counters.hits++;
+		tracer->info.counters.filtered++;
+		return;
+	}
+	if (!tracer->warned)
+		engine_notice(engine, "unreadable",
+			      "tracer %u: an expression has failed (%s); such calls count as lost",
+			      tracer->info.id, result.cause);
+	tracer->warned = true;
+	deliver_loss(engine, tracer, (struct lost_calls){ result.cause, cpu, 1 });
 }

@@ -54,8 +54,8 @@ struct event {
 	const struct tracer_info *tracer; /* NULL where none applies */
 
 	/*
-	 * ENTRY and RETURN come in time order, except that a call whose condition needs its outcome
-	 * is sent whole, tree and all, when it returns.
+	 * ENTRY and RETURN come in time order, except that a call is sent whole, tree and all, when
+	 * it returns, if its condition needs its outcome or a user page was absent at its entry.
 	 */
 	const struct call *call;
 	const struct value *shown; /* one per spec.show; NULL for none */
@@ -65,7 +65,7 @@ struct event {
 	int depth; /* in a tree, whose root has 0; else -1 */
 	bool no_return; /* ENTRY: returns are traced, but this call's will not come */
 
-	/* LOST: calls since the last such event. */
+	/* LOST: calls since the last such event, with the cause in `kind`. */
 	uint32_t cpu;
 	uint64_t count;
 

@@ -25,6 +25,9 @@ struct frame {
 	bool hides; /* what it calls is no part of the tree */
 	bool plain; /* its return is listed, and that is all */
 	bool undecided; /* nothing has been counted or sent for it yet */
+	bool held; /* it is kept, and its entry waits for values that the return brings */
+	bool only_retries; /* its tracer wants no return, but for those values or its condition */
+	bool owns_tree;
 	struct call call;
 };
 

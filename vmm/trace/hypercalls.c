@@ -16,7 +16,6 @@ static struct site *judge_all(struct engine *engine, struct line *line, unsigned
 {
 	struct call call;
 	struct site *site = call_decode(&engine->guest, cpu, &question->record, &call);
-	bool wants_return = false;
 
 	if (!site)
 		return NULL;
@@ -28,21 +27,7 @@ static struct site *judge_all(struct engine *engine, struct line *line, unsigned
 		judge_by_handler(site->bindings.items, &call, answer, &line->verdicts);
 		return line->verdicts.size ? NULL : site;
 	}
-	for_each_binding(binding, site) {
-		uint64_t cookie = binding->waits_at_return ? binding->tracer->cookie : 0;
-
-		if (call.returned ? !(question->cookie & cookie) : !binding->waits_at_entry) {
-			wants_return |= binding->returns;
-		} else if (judge_call(engine, binding, &call, question, answer, &line->verdicts,
-				      line->scratch)) {
-			answer->cookie |= cookie;
-			wants_return = true;
-		} else {
-			wants_return |= tracer_grows_trees(binding->tracer);
-		}
-	}
-	if (!wants_return && exo_tag_kind(question->record.tag) == EXO_KIND_CALL)
-		answer->flags |= EXO_ANSWER_NO_RETURN;
+	judge_call(engine, site, &call, question, answer, &line->verdicts, line->scratch);
 	return NULL;
 }
 
@@ -119,7 +104,7 @@ static void serve(struct engine *engine, unsigned int cpu, uint32_t request)
 		__atomic_fetch_add(&finished->bindings.items->tracer->answered, 1,
 				   __ATOMIC_RELAXED);
 		__atomic_fetch_add(&finished->recent_answers, 1, __ATOMIC_RELAXED);
-	} else {
+	} else if (kind != EXO_KIND_ENTRY || !(answer.flags & EXO_ANSWER_ASK_AT_RETURN)) {
 		const struct verdicts verdicts = { line->verdicts.data,
 						   line->verdicts.failed ? 0 : line->verdicts.size,
 						   answer.flags & EXO_ANSWER_NO_RETURN };

@@ -1,6 +1,22 @@
-/* What a tracer does on a doorbell thread, while the calling vCPU waits. */
+/* What a site's tracers do on a doorbell thread, while the calling vCPU waits. */
 #include "vmm/linux/unwind.h"
+#include "vmm/linux/user_memory.h"
 #include "vmm/trace/core.h"
+
+/* One hypercall. */
+struct hearing {
+	const struct kernel *kernel;
+	const struct exo_question *question;
+	const struct call *call;
+	struct exo_answer *answer;
+	struct buffer *out;
+	struct expr_scratch scratch;
+	bool can_retry;
+	bool wants_retry;
+	bool rehearsal; /* the call may be sent back for a wrap, so nothing must be done to it yet
+			 */
+	bool skipped_acts;
+};
 
 /* A verdict that is being built at the end of a buffer, which may move as it grows. */
 struct draft {
@@ -19,43 +35,95 @@ static size_t append(struct draft *draft, const void *bytes, size_t size)
 	return offset;
 }
 
-static void read_stack(struct draft *draft, const struct kernel *kernel, const struct call *call,
-		       gva_t fp)
+static void set_value(struct draft *draft, size_t index, struct value value, size_t offset)
 {
+	value.bytes = (const void *)offset;
+	if (!draft->out->failed)
+		((struct verdict *)(draft->out->data + draft->start))->values[index] = value;
+}
+
+static void read_stack(const struct hearing *hearing, struct draft *draft)
+{
+	const struct call *call = hearing->call;
 	struct stack_frame frames[UNWIND_MAX_FRAMES];
 
-	draft->head.stack_depth = unwind_call(kernel, call->caller, call->sp, fp, frames);
+	if (draft->head.stack_at)
+		return;
+	draft->head.stack_depth =
+		unwind_call(hearing->kernel, call->caller, call->sp, hearing->question->fp, frames);
 	draft->head.stack_at =
 		append(draft, frames, draft->head.stack_depth * sizeof(struct stack_frame));
 }
 
-static void read_values(struct draft *draft, const struct kernel *kernel,
-			const struct binding *binding, const struct call *call, gva_t fp,
-			struct expr_scratch *scratch)
+/* Returns whether it needs a page that is absent. */
+static bool read_value(struct hearing *hearing, struct draft *draft, const struct binding *binding,
+		       size_t index, const struct buffer *memo)
 {
-	if (binding->tracer->info.spec.stack && !call->returned)
-		read_stack(draft, kernel, call, fp);
-	for (size_t i = 0; i < draft->head.value_count; i++) {
-		unsigned int traits = binding->values[i] ? expr_traits(binding->values[i]) : 0;
-		struct value value = { .kind = VALUE_ERROR };
-		size_t offset = 0;
+	struct value value;
 
-		if (traits & EXPR_IS_STACK && !call->returned) {
-			if (!draft->head.stack_at)
-				read_stack(draft, kernel, call, fp);
-			value = (struct value){ VALUE_STACK, .size = draft->head.stack_depth *
-								     sizeof(struct stack_frame) };
-			offset = draft->head.stack_at;
-		} else if (traits & EXPR_USES_MEMORY &&
-			   !!(traits & EXPR_USES_OUTCOME) == call->returned) {
-			scratch->used = 0;
-			expr_evaluate(binding->values[i], call, scratch, &value);
-			offset = value.bytes ? append(draft, value.bytes, value.size) : 0;
+	hearing->scratch.used = 0;
+	expr_resume(binding->values[index], hearing->call, memo, &hearing->scratch, &value);
+	set_value(draft, index, value, value.bytes ? append(draft, value.bytes, value.size) : 0);
+	return value_failed_as(&value, FAILURE_ABSENT);
+}
+
+static unsigned int traits_of(const struct expr_program *program)
+{
+	return program ? expr_traits(program) : 0;
+}
+
+/* `memo` is the entry's, at a retry. Returns whether a value needs a page that is absent. */
+static bool read_values(struct hearing *hearing, struct draft *draft, const struct binding *binding,
+			const struct buffer *memo)
+{
+	bool returned = hearing->call->returned, absent = false;
+
+	if (binding->tracer->info.spec.stack && !returned)
+		read_stack(hearing, draft);
+	for (size_t i = 0; i < draft->head.value_count; i++) {
+		unsigned int traits = traits_of(binding->values[i]);
+		bool late = traits & EXPR_USES_OUTCOME;
+
+		if (traits & EXPR_IS_STACK && !returned) {
+			read_stack(hearing, draft);
+			set_value(draft, i,
+				  (struct value){ VALUE_STACK, .size = draft->head.stack_depth *
+								       sizeof(struct stack_frame) },
+				  draft->head.stack_at);
+		} else if (traits & EXPR_USES_MEMORY && (late ? returned : !returned || memo)) {
+			absent |= read_value(hearing, draft, binding, i, late ? NULL : memo);
+		} else {
+			set_value(draft, i, (struct value){ .kind = VALUE_ERROR }, 0);
 		}
-		value.bytes = (const void *)offset;
-		if (!draft->out->failed)
-			((struct verdict *)(draft->out->data + draft->start))->values[i] = value;
 	}
+	return absent;
+}
+
+static void prepare_retry(struct hearing *hearing, struct draft *draft,
+			  const struct binding *binding)
+{
+	const struct call *call = hearing->call;
+	struct retry retry = { .function = call->function,
+			       .sp = call->sp,
+			       .address_space = user_address_space(hearing->kernel, call->task) };
+
+	hearing->wants_retry = true;
+	if (hearing->rehearsal)
+		return;
+	draft->head.awaits_retry = true;
+	if (binding->condition && !binding->tests_outcome)
+		expr_remember(binding->condition, call, &retry.memo);
+	for (size_t i = 0; i < draft->head.value_count; i++) {
+		const struct expr_program *program = binding->values[i];
+
+		/* The tracer may leave the site before the return, and take its programs along. */
+		if (program && !(expr_traits(program) &
+				 (EXPR_USES_MEMORY | EXPR_USES_OUTCOME | EXPR_IS_STACK)))
+			read_value(hearing, draft, binding, i, NULL);
+		if (expr_reads_at_entry(program))
+			expr_remember(program, call, &retry.memo);
+	}
+	retries_add(binding->tracer->retries, retry);
 }
 
 static void act(struct draft *draft, const struct binding *binding, const struct call *call,
@@ -97,44 +165,130 @@ static bool is_too_late(const struct tracer *tracer, const struct exo_answer *an
 	       answer->flags & (EXO_ANSWER_RESULT | EXO_ANSWER_JUMP);
 }
 
-bool judge_call(struct engine *engine, const struct binding *binding, const struct call *call,
-		const struct exo_question *question, struct exo_answer *answer, struct buffer *out,
-		char *scratch)
+static struct expr_result test(const struct hearing *hearing, const struct binding *binding,
+			       const struct buffer *memo)
+{
+	const struct call *call = hearing->call;
+
+	if (!call->returned && is_too_late(binding->tracer, hearing->answer))
+		return (struct expr_result){ .holds = false };
+	if (binding->condition && call->returned == binding->tests_outcome)
+		return expr_decide(binding->condition, call, NULL);
+	if (binding->condition && memo)
+		return expr_decide(binding->condition, call, memo);
+	return (struct expr_result){ .holds = true };
+}
+
+/* Returns whether the tracer wants the call's return. */
+static bool judge(struct hearing *hearing, const struct binding *binding, const struct buffer *memo)
 {
 	const struct tracer *tracer = binding->tracer;
-	struct expr_scratch room = { scratch, SCRATCH_SIZE, 0 };
-	struct draft draft = { out, out->size, { .tracer = tracer->info.id, .match = 1 } };
+	const struct call *call = hearing->call;
+	struct buffer *out = hearing->out;
+	struct draft draft = { out, out->size, { .tracer = tracer->info.id, .is_retry = memo } };
+	struct expr_result result = draft.head.condition = test(hearing, binding, memo);
+	bool can_retry = hearing->can_retry && binding->may_retry;
+	/* What acts on a call has to know now. */
+	bool postponed = result.failure == FAILURE_ABSENT && can_retry && !tracer->acts;
+	bool acts = result.holds && tracer->acts && !hearing->rehearsal;
+	bool may_match = result.holds || postponed;
 
-	if (!call->returned && is_too_late(tracer, answer))
-		draft.head.match = 0;
-	else if (binding->condition && call->returned == binding->tests_outcome)
-		draft.head.match = expr_test(binding->condition, call);
-
-	bool matches = draft.head.match > 0;
-
-	if (matches && is_past_limit(binding, call))
+	hearing->skipped_acts |= tracer->acts && hearing->rehearsal;
+	if (acts && is_past_limit(binding, call))
 		return false;
-	draft.head.value_count = matches ? tracer->values.count : 0;
+	draft.head.value_count = may_match ? tracer->values.count : 0;
 
 	size_t size = sizeof(draft.head) + draft.head.value_count * sizeof(struct value);
 
 	if (!buffer_room(out, size))
 		return false;
 	out->size += size;
-	if (matches) {
-		read_values(&draft, engine->guest.kernel, binding, call, question->fp, &room);
-		act(&draft, binding, call, answer);
-	}
+	if (may_match && (read_values(hearing, &draft, binding, memo) || postponed) && can_retry)
+		prepare_retry(hearing, &draft, binding);
+	if (acts)
+		act(&draft, binding, call, hearing->answer);
 	draft.head.size = out->size - draft.start;
 	memcpy(out->data + draft.start, &draft.head, sizeof(draft.head));
-	return matches && binding->returns;
+	return may_match && binding->returns;
+}
+
+static void judge_return(struct hearing *hearing, const struct binding *binding)
+{
+	const struct tracer *tracer = binding->tracer;
+	const struct call *call = hearing->call;
+	struct retry retry = { 0 };
+	/* After exec(), the same addresses mean another program's memory. */
+	bool retries = binding->may_retry && retries_take(tracer->retries, call, &retry) &&
+		       retry.address_space == user_address_space(hearing->kernel, call->task);
+
+	if (retries || (binding->waits_at_return && hearing->question->cookie & tracer->cookie))
+		judge(hearing, binding, retries ? &retry.memo : NULL);
+	buffer_free(&retry.memo);
+}
+
+/* Returns whether the tracer wants the call's return. */
+static bool judge_entry(struct hearing *hearing, const struct binding *binding)
+{
+	const struct tracer *tracer = binding->tracer;
+	struct retry stale;
+
+	if (!binding->waits_at_entry)
+		return binding->returns;
+	/* An earlier call in this very place of a stack has never returned. */
+	if (binding->may_retry && !hearing->rehearsal &&
+	    retries_take(tracer->retries, hearing->call, &stale))
+		buffer_free(&stale.memo);
+	if (!judge(hearing, binding, NULL))
+		return tracer_grows_trees(tracer);
+	if (binding->waits_at_return)
+		hearing->answer->cookie |= tracer->cookie;
+	return true;
+}
+
+static void judge_entries(struct hearing *hearing, const struct site *site)
+{
+	bool wants_return = false;
+
+	for_each_binding(binding, site)
+		wants_return |= judge_entry(hearing, binding);
+	if (hearing->wants_retry)
+		hearing->answer->flags |= EXO_ANSWER_ASK_AT_RETURN;
+	else if (!wants_return && exo_tag_kind(hearing->question->record.tag) == EXO_KIND_CALL)
+		hearing->answer->flags |= EXO_ANSWER_NO_RETURN;
+}
+
+void judge_call(struct engine *engine, const struct site *site, const struct call *call,
+		const struct exo_question *question, struct exo_answer *answer, struct buffer *out,
+		char *scratch)
+{
+	struct hearing hearing = { .kernel = engine->guest.kernel,
+				   .question = question,
+				   .call = call,
+				   .answer = answer,
+				   .out = out,
+				   .scratch = { scratch, SCRATCH_SIZE, 0 } };
+
+	if (call->returned) {
+		for_each_binding(binding, site)
+			judge_return(&hearing, binding);
+		return;
+	}
+	hearing.can_retry = question->can_ask_at_return;
+	hearing.rehearsal =
+		hearing.can_retry && exo_tag_kind(question->record.tag) == EXO_KIND_ENTRY;
+	judge_entries(&hearing, site);
+	if (hearing.skipped_acts && !hearing.wants_retry) {
+		hearing.rehearsal = hearing.can_retry = false;
+		out->size = 0;
+		judge_entries(&hearing, site);
+	}
 }
 
 void judge_by_handler(const struct binding *binding, const struct call *call,
 		      struct exo_answer *answer, struct buffer *out)
 {
 	struct verdict head = { .tracer = binding->tracer->info.id,
-				.match = 1,
+				.condition.holds = true,
 				.notes_at = sizeof(head) };
 
 	if (!buffer_room(out, sizeof(head)))

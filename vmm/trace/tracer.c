@@ -110,7 +110,8 @@ struct tracer *tracer_create(const struct spec *spec, unsigned int id, bool allo
 	tracer->lists = wants_list(spec);
 	tracer->acts = spec->override || (spec->redirect && (spec->condition || spec->limit)) ||
 		       (spec->handler && spec->via != SPEC_VIA_RING);
-	if (!parse(tracer))
+	tracer->retries = retries_create();
+	if (tracer->retries && !parse(tracer))
 		return tracer;
 	tracer_destroy(tracer);
 	return NULL;
@@ -128,6 +129,8 @@ void tracer_retire(struct tracer *tracer)
 	free((void *)tracer->sites.items);
 	free(tracer->pending.items);
 	free(tracer->patterns.items);
+	free(tracer->losses.items);
+	retries_destroy(tracer->retries);
 	*tracer = (struct tracer){ .info = tracer->info };
 }
 

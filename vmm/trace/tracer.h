@@ -4,6 +4,7 @@
 #include "vmm/trace/event.h"
 #include "vmm/trace/expr/expr.h"
 #include "vmm/trace/handler.h"
+#include "vmm/trace/retries.h"
 #include "vmm/trace/table.h"
 
 #define TRACER_MAX_VALUES 66 /* 64 keys, the stack and a histogram's sample */
@@ -11,6 +12,13 @@
 struct pending_binding {
 	struct site *site;
 	struct binding binding;
+};
+
+/* Calls that are counted as lost, and that no event has told of yet. */
+struct lost_calls {
+	const char *cause;
+	unsigned int cpu;
+	uint64_t calls;
 };
 
 enum pattern_role {
@@ -38,6 +46,7 @@ struct tracer {
 	bool acts; /* on the guest, or by a handler: each match counts at once against the limit */
 	struct aggregate *aggregate;
 	struct handler *handler;
+	struct retries *retries;
 	gva_t redirect;
 	uint64_t cookie; /* its bit in a frame's cookie, if it has work to do at returns */
 
@@ -53,6 +62,7 @@ struct tracer {
 	uint64_t lost_returns; /* that are still counted as in flight */
 	uint64_t undecided; /* calls in flight of which nothing has been sent */
 	uint64_t unreported; /* lost calls on the CPU whose counters are being read */
+	VECTOR(struct lost_calls) losses;
 	bool warned;
 };
 

@@ -1,4 +1,4 @@
-/* Holds back the events under a call until its outcome says whether they are wanted. */
+/* Holds back the events under a call until its return says whether they are wanted. */
 #include "vmm/trace/core.h"
 
 #define MOST_KEPT_EVENTS 131072
@@ -10,7 +10,7 @@ struct kept {
 	size_t partner; /* an entry's return, 0 for none; a return's entry */
 	int depth;
 	bool no_return;
-	bool matches; /* an entry of a call that the tracer would have kept as a root */
+	struct expr_result condition; /* an entry's: would the tracer have kept it as a root? */
 };
 
 struct tree {
@@ -59,7 +59,7 @@ void tree_miss_return(struct tree *tree, size_t place)
 }
 
 void tree_add_return(struct engine *engine, struct tree *tree, size_t place,
-		     const struct sighting *sighting, bool matches)
+		     const struct sighting *sighting, struct expr_result condition)
 {
 	struct kept *exit = place == TREE_FULL ?
 				    NULL :
@@ -71,7 +71,7 @@ void tree_add_return(struct engine *engine, struct tree *tree, size_t place,
 	}
 	exit->partner = place;
 	tree->events.items[place].partner = exit - tree->events.items;
-	tree->events.items[place].matches = matches;
+	tree->events.items[place].condition = condition;
 }
 
 static void send_range(struct engine *engine, const struct tree *tree, struct tracer *tracer,
@@ -81,13 +81,14 @@ static void send_range(struct engine *engine, const struct tree *tree, struct tr
 		const struct kept *event = &tree->events.items[i];
 		bool is_return = event->call.returned;
 		const struct kept *entry = is_return ? &tree->events.items[event->partner] : event;
+		const struct kept *exit = &tree->events.items[entry->partner];
 		const struct sighting sighting = {
 			.tracer = tracer,
 			.binding = site_binding(entry->site, tracer),
 			.entry = &entry->call,
 			.entry_verdict = entry->verdict,
 			.exit = is_return ? &event->call : NULL,
-			.exit_verdict = is_return ? event->verdict : NULL,
+			.exit_verdict = entry->partner ? exit->verdict : NULL,
 			.depth = entry->depth - base_depth,
 			.no_return = entry->no_return,
 		};
@@ -103,10 +104,12 @@ static void reject(struct engine *engine, const struct tree *tree, struct tracer
 	for (size_t i = 0; i < tree->events.count; i++) {
 		const struct kept *event = &tree->events.items[i];
 
-		if (event->matches && !tracer->full_at) {
+		if (event->condition.holds && !tracer->full_at) {
 			deliver_match(tracer);
 			send_range(engine, tree, tracer, i, event->partner + 1, event->depth);
 			i = event->partner;
+		} else if (expr_is_undecided(event->condition)) {
+			deliver_rejection(engine, tracer, event->call.cpu, event->condition);
 		} else {
 			filtered += !event->call.returned;
 		}
@@ -118,18 +121,19 @@ static void reject(struct engine *engine, const struct tree *tree, struct tracer
 void tree_finish(struct engine *engine, struct tree *tree, struct tracer *tracer,
 		 enum tree_fate fate)
 {
-	uint64_t lost = tree->dropped;
+	struct lost_calls loss = { fate == TREE_LOST ? "in a lost tree" : "tree too large",
+				   tree->cpu, tree->dropped };
 
 	if (fate == TREE_KEPT)
 		send_range(engine, tree, tracer, 0, tree->events.count, 0);
 	else if (fate == TREE_REJECTED)
 		reject(engine, tree, tracer);
 	for (size_t i = 0; i < tree->events.count; i++) {
-		lost += fate == TREE_LOST && !tree->events.items[i].call.returned;
+		loss.calls += fate == TREE_LOST && !tree->events.items[i].call.returned;
 		free(tree->events.items[i].verdict);
 	}
 	if (fate == TREE_KEPT || fate == TREE_LOST)
-		deliver_lost(engine, tracer, tree->cpu, lost);
+		deliver_loss(engine, tracer, loss);
 	engine->kept_events -= tree->events.count;
 	free(tree->events.items);
 	free(tree);

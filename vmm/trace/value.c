@@ -35,7 +35,9 @@ static const struct btf_type *resolve(struct type *type)
 
 void value_set_error(struct value *out, const char *why)
 {
-	*out = (struct value){ .kind = VALUE_ERROR, .bytes = why, .size = strlen(why) };
+	*out = (struct value){
+		.kind = VALUE_ERROR, .bits = FAILURE_FINAL, .bytes = why, .size = strlen(why)
+	};
 }
 
 uint64_t value_read_bits(const void *bytes, unsigned int bit_offset, unsigned int width,

@@ -20,11 +20,18 @@ enum value_kind {
 	VALUE_ERROR, /* `bytes` say why it could not be read, as "cause" or "cause: detail" */
 };
 
+/* Why a value could not be had. Of several failures, the one that is latest here counts. */
+enum failure {
+	FAILURE_NULL = 1, /* it lies behind NULL or an ERR_PTR, which is an answer in itself */
+	FAILURE_FINAL,
+	FAILURE_ABSENT, /* it is in a user page that the guest has yet to bring in */
+};
+
 struct value {
 	enum value_kind kind;
 	bool truncated; /* a string that went on past the limit */
 	uint32_t size; /* of `bytes`; or, without them, the scalar's width */
-	uint64_t bits; /* a scalar, extended to 64 bits by its sign */
+	uint64_t bits; /* a scalar, extended to 64 bits by its sign; an error's enum failure */
 	const void *bytes; /* NULL for scalars; not owned */
 	struct type type; /* may be unknown, except in VALUE_OBJECT */
 };
@@ -39,6 +46,11 @@ static inline uint64_t value_extend(uint64_t bits, unsigned int width, bool is_s
 
 /* Makes a VALUE_ERROR that refers to `why`. */
 void value_set_error(struct value *out, const char *why);
+
+static inline bool value_failed_as(const struct value *value, enum failure failure)
+{
+	return value->kind == VALUE_ERROR && value->bits == failure;
+}
 
 /* How the bytes of a type are read. */
 struct value_shape {

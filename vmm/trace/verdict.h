@@ -4,12 +4,14 @@
  */
 #pragma once
 
-#include "vmm/trace/value.h"
+#include "vmm/trace/expr/expr.h"
 
 struct verdict {
 	uint32_t size; /* of it all, a multiple of 8 */
 	uint32_t tracer;
-	int32_t match; /* as expr_test() gives it */
+	struct expr_result condition;
+	bool awaits_retry; /* an entry's: what has failed as absent is read again at the return */
+	bool is_retry; /* a return's: it has the entry's condition and values anew */
 	uint32_t stack_depth;
 	uint32_t stack_at; /* offsets from its start */
 	uint32_t notes_at;
@@ -51,11 +53,14 @@ static inline struct verdict *verdict_copy(const struct verdict *verdict)
 	return copy ? memcpy(copy, verdict, verdict->size) : NULL;
 }
 
+/* False for a value that was not read at that moment. */
 static inline bool verdict_value(const struct verdict *verdict, size_t index, struct value *out)
 {
 	if (!verdict || index >= verdict->value_count)
 		return false;
 	*out = verdict->values[index];
+	if (out->kind == VALUE_ERROR && !out->bytes)
+		return false;
 	if (out->bytes)
 		out->bytes = verdict_part(verdict, (uintptr_t)out->bytes);
 	return true;

@@ -2,25 +2,71 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "arch/paging.h"
+#include "vmm/base/error.h"
 #include "vmm/trace/expr/program.h"
 
 uint64_t run_fail(struct run *run, const char *why)
 {
 	if (!run->failure) {
 		run->failure = why;
+		run->kind = FAILURE_FINAL;
 		run->has_address = false;
 	}
 	return 0;
 }
 
+static void blame_if_no_object(struct run *run, gva_t pointer)
+{
+	if (pointer <= VALUE_MAX_ERRNO)
+		run->failure = "NULL pointer";
+	else if (pointer >= -(gva_t)VALUE_MAX_ERRNO)
+		run->failure = "error pointer";
+	else
+		return;
+	run->kind = FAILURE_NULL;
+}
+
 uint64_t run_fail_at(struct run *run, gva_t address)
 {
-	if (!run->failure) {
-		run->failure = address <= VALUE_MAX_ERRNO ? "NULL pointer" : "unreadable memory";
-		run->address = address;
-		run->has_address = address;
-	}
+	enum error_kind why = address_is_kernel(address) ? ERROR_FAILED : error_kind();
+
+	if (run->failure)
+		return 0;
+	run->failure = why == ERROR_BUSY ? EXPR_CAUSE_ABSENT : "unreadable memory";
+	run->kind = why == ERROR_BUSY || why == ERROR_UNSUPPORTED ? FAILURE_ABSENT : FAILURE_FINAL;
+	run->address = address;
+	run->has_address = address;
+	blame_if_no_object(run, address);
 	return 0;
+}
+
+void run_take_failure(struct run *run, const struct run *from)
+{
+	run->failure = from->failure;
+	run->kind = from->kind;
+	run->address = from->address;
+	run->has_address = from->has_address;
+}
+
+static struct run run_afresh(const struct run *run)
+{
+	return (struct run){ .kernel = run->kernel, .call = run->call, .memo = run->memo };
+}
+
+void run_blame_pointer(struct run *run, const struct node *address)
+{
+	struct run second = run_afresh(run);
+
+	while (address->operation == OP_ADD)
+		address = address->operands[0];
+	if (address->type.kind != CTYPE_POINTER)
+		return;
+
+	gva_t pointer = run_number(&second, address);
+
+	if (!second.failure)
+		blame_if_no_object(run, pointer);
 }
 
 bool run_read(struct run *run, gva_t address, void *to, size_t size)
@@ -46,12 +92,23 @@ static uint64_t read_field(const struct run *run, const struct node *node)
 	return fit(node, word);
 }
 
-static uint64_t load(struct run *run, const struct node *node)
+static bool read_place(struct run *run, const struct node *node, void *to, size_t size)
 {
 	gva_t address = run_number(run, node->operands[0]);
-	uint8_t bytes[sizeof(uint64_t) + 1];
 
-	if (!run_read(run, address, bytes, (node->bit_offset + node->width + 7) / 8))
+	if (!run->failure && !run_read(run, address, to, size))
+		run_blame_pointer(run, node->operands[0]);
+	return !run->failure;
+}
+
+static uint64_t load(struct run *run, const struct node *node)
+{
+	uint8_t bytes[sizeof(uint64_t) + 1];
+	uint64_t number;
+
+	if (run->memo && run_recall(run, node, &number, &(struct text){ 0 }))
+		return number;
+	if (!read_place(run, node, bytes, (node->bit_offset + node->width + 7) / 8))
 		return 0;
 	return value_read_bits(bytes, node->bit_offset, node->width, node->is_signed);
 }
@@ -67,10 +124,12 @@ static bool logical(struct run *run, const struct node *node, bool decisive)
 	if (!run->failure)
 		return left == decisive ? decisive : run_number(run, node->operands[1]) != 0;
 
-	struct run second = { .kernel = run->kernel, .call = run->call };
+	struct run second = run_afresh(run);
 
 	if ((run_number(&second, node->operands[1]) != 0) == decisive && !second.failure)
 		run->failure = NULL;
+	else if (second.failure && second.kind > run->kind)
+		run_take_failure(run, &second);
 	return decisive;
 }
 
@@ -238,12 +297,11 @@ static void give_object(struct run *run, const struct node *node, struct expr_sc
 		return;
 	}
 
-	gva_t address = run_number(run, node->operands[0]);
 	char *copy = scratch_take(scratch, out->size);
 
 	if (!copy)
 		run_fail(run, no_room);
-	else if (run_read(run, address, copy, out->size))
+	else if (read_place(run, node, copy, out->size))
 		out->bytes = copy;
 	else
 		scratch->used -= out->size;
@@ -254,14 +312,17 @@ static void give_failure(const struct run *run, struct expr_scratch *scratch, st
 	char text[64];
 
 	value_set_error(out, run->failure);
+	out->bits = run->kind;
 	if (!run->has_address)
 		return;
 
 	int length = snprintf(text, sizeof(text), "%s: 0x%" PRIx64, run->failure, run->address);
 	char *copy = scratch_take(scratch, length + 1);
 
-	if (copy)
-		value_set_error(out, memcpy(copy, text, length + 1));
+	if (!copy)
+		return;
+	out->bytes = memcpy(copy, text, length + 1);
+	out->size = length;
 }
 
 static bool too_early(const struct expr_program *program, const struct call *call)
@@ -269,10 +330,10 @@ static bool too_early(const struct expr_program *program, const struct call *cal
 	return program->traits & EXPR_USES_OUTCOME && !call->returned;
 }
 
-void expr_evaluate(const struct expr_program *program, const struct call *call,
-		   struct expr_scratch *scratch, struct value *out)
+void expr_resume(const struct expr_program *program, const struct call *call,
+		 const struct buffer *memo, struct expr_scratch *scratch, struct value *out)
 {
-	struct run run = { .kernel = program->kernel, .call = call };
+	struct run run = { .kernel = program->kernel, .call = call, .memo = memo };
 	const struct node *node = program->value;
 
 	if (too_early(program, call))
@@ -289,14 +350,30 @@ void expr_evaluate(const struct expr_program *program, const struct call *call,
 		give_failure(&run, scratch, out);
 }
 
-int expr_test(const struct expr_program *program, const struct call *call)
+void expr_evaluate(const struct expr_program *program, const struct call *call,
+		   struct expr_scratch *scratch, struct value *out)
 {
-	struct run run = { .kernel = program->kernel, .call = call };
+	expr_resume(program, call, NULL, scratch, out);
+}
+
+struct expr_result expr_decide(const struct expr_program *program, const struct call *call,
+			       const struct buffer *memo)
+{
+	struct run run = { .kernel = program->kernel, .call = call, .memo = memo };
 
 	if (!program->truth || too_early(program, call))
-		return -1;
+		return (struct expr_result){ false, FAILURE_FINAL, "no condition to test" };
 
-	bool truth = run_number(&run, program->truth);
+	bool holds = run_number(&run, program->truth);
 
-	return run.failure ? -1 : truth;
+	if (run.failure)
+		return (struct expr_result){ false, run.kind, run.failure };
+	return (struct expr_result){ .holds = holds };
+}
+
+int expr_test(const struct expr_program *program, const struct call *call)
+{
+	struct expr_result result = expr_decide(program, call, NULL);
+
+	return result.failure ? -1 : result.holds;
 }

@@ -8,6 +8,7 @@
 
 #define EXPR_MAX_LENGTH 2048
 #define EXPR_MAX_DEPTH 64
+#define EXPR_CAUSE_ABSENT "page not resident"
 
 struct expr;
 struct expr_program;
@@ -45,6 +46,13 @@ enum {
 
 unsigned int expr_traits(const struct expr_program *program);
 
+/* Of a program or NULL. */
+static inline bool expr_reads_at_entry(const struct expr_program *program)
+{
+	return program &&
+	       (expr_traits(program) & (EXPR_USES_MEMORY | EXPR_USES_OUTCOME)) == EXPR_USES_MEMORY;
+}
+
 /* Room for the bytes of values. Start with `used` = 0. What does not fit is a VALUE_ERROR. */
 struct expr_scratch {
 	char *bytes;
@@ -65,6 +73,30 @@ void expr_evaluate(const struct expr_program *program, const struct call *call,
  * settles it even if the other cannot be read, so a call that the checks reject always gives 0.
  */
 int expr_test(const struct expr_program *program, const struct call *call);
+
+/* The same with the cause of a failure, which is a string constant. */
+struct expr_result {
+	bool holds;
+	enum failure failure; /* 0 for none */
+	const char *cause;
+};
+
+static inline bool expr_is_undecided(struct expr_result result)
+{
+	return result.failure > FAILURE_NULL;
+}
+
+/*
+ * For an expression that has met FAILURE_ABSENT at an entry: appends to `memo` all that its parts
+ * can read now. Given that memo, these two read only the rest, so a later change goes unseen.
+ * Without one they read everything. A value's bytes may lie in the memo.
+ */
+void expr_remember(const struct expr_program *program, const struct call *call,
+		   struct buffer *memo);
+struct expr_result expr_decide(const struct expr_program *program, const struct call *call,
+			       const struct buffer *memo);
+void expr_resume(const struct expr_program *program, const struct call *call,
+		 const struct buffer *memo, struct expr_scratch *scratch, struct value *out);
 
 enum expr_source {
 	EXPR_SOURCE_WORD, /* an argument register, whose bits above the argument's width are junk */

@@ -82,7 +82,9 @@ struct expr_program {
 struct run {
 	const struct kernel *kernel;
 	const struct call *call;
+	const struct buffer *memo; /* or NULL */
 	const char *failure;
+	enum failure kind;
 	gva_t address; /* that could not be read */
 	bool has_address;
 };
@@ -104,9 +106,22 @@ struct text run_text(struct run *run, const struct node *node, char room[TEXT_RO
 /* OP_TEXT_EQUAL, OP_TEXT_MATCH and OP_TEXT_AT. */
 uint64_t run_text_operation(struct run *run, const struct node *node);
 
-/* These keep the first failure, and return 0. */
+/* These keep the first failure, and return 0. The second follows a read that has just failed. */
 uint64_t run_fail(struct run *run, const char *why);
 uint64_t run_fail_at(struct run *run, gva_t address);
+
+void run_take_failure(struct run *run, const struct run *from);
+
+static inline bool run_failed_as(const struct run *run, enum failure kind)
+{
+	return run->failure && run->kind == kind;
+}
+
+/* After a failure to read through `address`: looks whether that is an offset from no object. */
+void run_blame_pointer(struct run *run, const struct node *address);
+
+/* With a memo: gives a node's number or text, or its failure, if the memo has it. */
+bool run_recall(struct run *run, const struct node *node, uint64_t *number, struct text *text);
 
 bool run_read(struct run *run, gva_t address, void *to, size_t size);
 

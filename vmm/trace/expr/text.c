@@ -29,8 +29,10 @@ static struct text read_text(struct run *run, const struct node *node, char room
 	int length = kernel_read_string(run->kernel, run_task(run), address, room,
 					MIN(most, TEXT_ROOM - 1) + 1);
 
-	if (length < 0)
+	if (length < 0) {
 		run_fail_at(run, address);
+		run_blame_pointer(run, node->operands[0]);
+	}
 	return text_of(room, MAX(length, 0));
 }
 
@@ -47,6 +49,10 @@ static struct text name_caller(const struct run *run, char room[TEXT_ROOM])
 
 struct text run_text(struct run *run, const struct node *node, char room[TEXT_ROOM])
 {
+	struct text text;
+
+	if (run->memo && run_recall(run, node, &(uint64_t){ 0 }, &text))
+		return text;
 	switch (node->operation) {
 	case OP_LITERAL:
 		return (struct text){ node->data, node->number, false };
