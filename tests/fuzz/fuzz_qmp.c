@@ -36,7 +36,9 @@ static void ask_everything(struct qemu *qemu)
 	qemu_learn_cpus(qemu);
 	lifecycle_refresh(&qemu->lifecycle, &qemu->monitor);
 	lifecycle_learn_migration(&qemu->lifecycle, &qemu->monitor);
+	stub_listen(&stub, &qemu->monitor);
 	stub_start(&stub, &qemu->monitor);
+	stub_finish(&stub, &qemu->monitor);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

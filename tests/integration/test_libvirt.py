@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import rig
+from rig.killing import kill_all
 from rig.libvirt import LibvirtGuest
 from rig.machine import Machine, check_text_writes_are_seen, failure_of
 
@@ -87,6 +88,15 @@ def test_one_vmm_traces_and_others_may_read(guest):
     assert "/exo." not in guest.virsh("qemu-monitor-command", "--hmp", "info chardev")
 
 
+def test_a_kill_of_both_processes_leaves_the_domain_running(guest):
+    machine = open_machine(guest, domain=guest.virsh("domid"))
+    machine.call("pause")
+    wait_for_state(guest, "paused")
+    kill_all(machine)
+    wait_for_state(guest, "running")
+    assert "/exo." not in guest.virsh("qemu-monitor-command", "--hmp", "info chardev")
+
+
 def test_a_live_dump_counts_as_a_migration(guest):
     machine = open_machine(guest)
     guest.virsh("dump", "--live", "/dev/null")
@@ -98,6 +108,7 @@ def test_a_live_dump_counts_as_a_migration(guest):
 
 def test_mistakes_are_explained(guest):
     assert "has no domain 'web2'" in str(failure_of(open_machine, guest, domain="web2"))
+    assert "has no domain '77'" in str(failure_of(open_machine, guest, domain="77"))
     assert "cannot connect to libvirt" in str(
         failure_of(open_machine, guest, connect=guest.daemon.uri + "-none"))
     assert "names a host" in str(

@@ -1,5 +1,6 @@
 """A QEMU that someone else has started, as its own second monitor sees it."""
 
+import itertools
 import os
 import random
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import rig
+from rig.killing import kill_all, killed_at
 from rig.libvirt import NOBODY
 from rig.machine import DRIVER, Machine, check_text_writes_are_seen, failure_of
 
@@ -43,7 +45,7 @@ class Firmware:
 
     def stub(self):
         return [device["filename"] for device in self.monitor.call("query-chardev")
-                if device["label"] == "gdb"]
+                if device["label"] in ("gdb", "exotrace-pause")]
 
     def wait_until_running(self):
         rig.wait_until(lambda: self.monitor.state() == "running", "the guest to run")
@@ -180,7 +182,9 @@ def test_batches_are_whole_whenever_we_are_stopped_or_killed(guest, rounds):
         with Machine(qmp=guest.second, read_only=1) as reader:
             seen.add(reader.read(SPARE, 4))
             assert reader.call("count_differing", SPARE, 4, 1000, 1000) == 0
+            reader.registers()  # A pause removes a socket that a kill has left without its stub.
             reader.finish()
+        assert not guest.stub()
 
     for _ in range(rounds):
         machine = Machine(qmp=guest.qmp)
@@ -193,7 +197,7 @@ def test_batches_are_whole_whenever_we_are_stopped_or_killed(guest, rounds):
         machine.send_signal(signal.SIGCONT)
         time.sleep(moments.uniform(0, 0.05))
         assert machine.stop(signal.SIGKILL) == -signal.SIGKILL and "error" not in machine.stderr
-        assert guest.monitor.state() == "running" and not guest.stub()
+        guest.wait_until_running()
         check()
     assert b"none" not in seen
 
@@ -203,8 +207,82 @@ def test_a_killed_keeper_leaves_the_guest_running(guest):
     machine.call("pause")
     os.kill(machine.child("exotrace-gdb"), signal.SIGKILL)
     assert "exotrace-gdb" in str(failure_of(machine.call, "resume"))
-    assert guest.monitor.state() == "running" and not guest.stub()
+    guest.wait_until_running()
+    assert not guest.stub()
     machine.wait_for_status(state="lost")
+
+
+@pytest.mark.parametrize("state", ["running", "paused"])
+def test_a_kill_of_both_at_any_call_leaves_qemu_as_it_was(start, tmp_path, state):
+    """With an idle stub of the owner's. The allocator's poison would show a use after free."""
+    script = tmp_path / "script"
+    script.write_text(f"@pause\n@write_text {SPARE} 00\n@resume\n@close\n")
+    for env in {}, rig.qemu10():
+        guest = start(env={**env, "MALLOC_PERTURB_": 165})
+        guest.monitor.human(f"gdbserver unix:{guest.folder}/gdb,server=on,wait=off")
+        guest.monitor.call("cont" if state == "running" else "stop")
+        before = guest.stub()
+        for call in itertools.count(1):
+            with open(script) as words, rig.Process(*killed_at(call=call), DRIVER,
+                                                    f"qmp={guest.qmp}", stdin=words) as machine:
+                if machine.wait() == 0:
+                    break
+            rig.wait_until(lambda: guest.monitor.state() == state and before[0] in guest.stub(),
+                           f"the state from before call {call}", 10)
+        assert call > 20 and guest.stub() == before
+        events = [message.get("event") for message in guest.monitor.received]
+        assert ("RESUME" in events) == (state == "running")
+
+
+def test_the_owners_pause_after_our_death_lasts(guest):
+    machine = Machine(qmp=guest.qmp)
+    machine.call("pause")
+    kill_all(machine)
+    guest.wait_until_running()
+    guest.monitor.call("stop")
+    Machine(qmp=guest.qmp).patch(SPARE, b"next")
+    assert guest.monitor.state() == "paused"
+
+
+def test_the_owner_can_take_over_our_hold(guest):
+    machine = Machine(qmp=guest.qmp)
+    machine.call("hold", 1)
+    guest.monitor.call("cont")
+    guest.monitor.call("stop")
+    rig.wait_until(lambda: machine.call("status")["held"] and not guest.stub(), "the hold's end")
+    kill_all(machine)
+    Machine(qmp=guest.qmp).patch(SPARE, b"next")
+    assert guest.monitor.state() == "paused"
+
+
+def test_a_pause_beside_an_old_releases_stub_is_named_and_lasts(start):
+    guest = start()
+    (guest.folder / "exo.000000").mkdir()
+    guest.monitor.human(f"gdbserver unix:{guest.folder}/exo.000000/g,server=on,wait=off")
+    guest.monitor.call("stop")
+    machine = Machine(qmp=guest.qmp)
+    machine.patch(SPARE, b"text")
+    assert "an older vmm was killed here" in machine.stderr
+    assert guest.monitor.state() == "paused" and not guest.stub()
+
+
+def test_a_stub_on_a_device_of_the_owners_comes_back(start, tmp_path):
+    guest = start("-chardev", f"socket,id=mine,path={tmp_path}/g,server=on,wait=off",
+                  "-gdb", "chardev:mine")
+    Machine(qmp=guest.qmp).patch(SPARE, b"text")
+    assert guest.stub() == [f"disconnected:unix:{tmp_path}/g,server=on"]
+
+
+def test_a_socket_is_taken_as_qemu_spells_it(start):
+    guest = start()
+    odd = guest.folder / "a,b"
+    odd.symlink_to(guest.qmp)
+    for address in (f"unix:{guest.qmp}", f"unix:{guest.qmp},server=on,wait=off", odd,
+                    f"unix:{guest.qmp},server,nowait", f"unix:path={guest.qmp},server=on",
+                    f"{guest.qmp},server=on,wait=off", f"unix:{guest.folder}/a,,b,server=on"):
+        Machine(qmp=address).finish()
+    assert "has no path" in str(failure_of(Machine, qmp="unix:,server=on"))
+    assert "takes a Unix socket" in str(failure_of(Machine, qmp="tcp:localhost:4444"))
 
 
 def test_a_second_vmm_is_told_who_holds_the_guest(start):

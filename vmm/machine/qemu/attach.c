@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/log.h"
 #include "vmm/machine/launch.h"
 #include "vmm/machine/qemu/claim.h"
 #include "vmm/machine/qemu/proc.h"
@@ -28,31 +29,38 @@ static struct attached *attached_of(struct qemu *qemu)
 	return container_of(qemu, struct attached, qemu);
 }
 
-static int tell_keeper(struct qemu *qemu, enum keeper_action action)
-{
-	return keeper_ask(&qemu->keeper, (struct keeper_request){ .action = action });
-}
-
 /* Whether the guest runs is asked last, since the answer ages. */
-static int before_stop(struct qemu *qemu)
+static int prepare_stop(struct qemu *qemu)
 {
 	struct attached *attached = attached_of(qemu);
+	struct keeper_request request = { .action = KEEPER_CONNECT };
 
-	if (claim_lock_stub(&attached->claim) || tell_keeper(qemu, KEEPER_ANNOUNCE_STUB) ||
-	    stub_start(&attached->stub, &qemu->monitor))
+	if (claim_lock_stub(&attached->claim) || stub_listen(&attached->stub, &qemu->monitor) ||
+	    lifecycle_refresh(&qemu->lifecycle, &qemu->monitor))
 		return -1;
-	return lifecycle_refresh(&qemu->lifecycle, &qemu->monitor);
+	if (attached->stub.abandoned && qemu->lifecycle.owner_stopped)
+		log_line(
+			"the guest is paused, and an older vmm was killed here without a record of "
+			"whose pause that is; if it is not yours, resume the guest");
+	request.farewell.resume = !qemu->lifecycle.owner_stopped;
+	memcpy(request.farewell.owners_stub, attached->stub.displaced, FAREWELL_DEVICE_SIZE);
+	return keeper_ask(&qemu->keeper, request);
 }
 
-static void after_stop(struct qemu *qemu)
+static int begin_stop(struct qemu *qemu)
+{
+	return stub_start(&attached_of(qemu)->stub, &qemu->monitor);
+}
+
+static void finish_stop(struct qemu *qemu)
 {
 	struct attached *attached = attached_of(qemu);
 
-	stub_stop(&attached->stub, &qemu->monitor);
-	if (!qemu->keeper.lost)
-		tell_keeper(qemu, KEEPER_FORGET_STUB);
+	stub_finish(&attached->stub, &qemu->monitor);
 	claim_unlock_stub(&attached->claim);
 }
+
+static const struct stop_hooks stop_hooks = { prepare_stop, begin_stop, finish_stop };
 
 static void look_around(struct attached *attached)
 {
@@ -107,6 +115,7 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 
 	monitor_drain(&qemu->monitor, 0);
 	look_around(attached);
+	qemu_yield_hold(qemu);
 
 	bool gone = qemu->monitor.closed || attached->exited || qemu->keeper.lost;
 
@@ -235,7 +244,6 @@ static int start_keeper(struct attached *attached)
 	setup.folder = attached->stub.folder;
 	setup.folder_parent = attached->stub.parent;
 	setup.folder_name = attached->stub.name;
-	setup.monitor = qemu->monitor.relay ? -1 : qemu->monitor.fd;
 	setup.locks[0] = attached->claim.tracing;
 	setup.locks[1] = attached->claim.stub;
 	setup.note = attached->claim.note;
@@ -259,16 +267,22 @@ static int attach(struct attached *attached, const struct machine_config *config
 
 struct machine *qemu_attach(const struct machine_config *config)
 {
+	AUTO_FREE char *path = config->qmp ? reach_socket_path(config->qmp) : NULL;
+	struct machine_config plain = *config;
+
+	if (config->qmp && !path)
+		return NULL;
+	plain.qmp = path;
+
 	struct attached *attached = allocate(1, sizeof(*attached));
 
 	if (!attached)
 		return NULL;
 	qemu_init(&attached->qemu, &attached_ops);
-	attached->qemu.before_stop = before_stop;
-	attached->qemu.after_stop = after_stop;
+	attached->qemu.hooks = &stop_hooks;
 	attached->claim = (struct claim){ -1, -1, -1 };
 	attached->stub = (struct stub){ .parent = -1, .folder = -1 };
-	if (!attach(attached, config))
+	if (!attach(attached, &plain))
 		return &attached->qemu.machine;
 	attached_destroy(&attached->qemu.machine);
 	return NULL;

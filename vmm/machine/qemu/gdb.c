@@ -54,14 +54,10 @@ void gdb_queue(struct gdb *gdb, const char *format, ...)
 	close_packet(gdb, start);
 }
 
-void gdb_queue_write(struct gdb *gdb, uint64_t address, const void *bytes, size_t size)
+static void put_hex(struct buffer *output, const void *bytes, size_t size)
 {
 	static const char digits[] = "0123456789abcdef";
-	size_t start = open_packet(gdb);
-
-	buffer_printf(&gdb->output, "M%" PRIx64 ",%zx:", address, size);
-
-	char *room = buffer_room(&gdb->output, 2 * size);
+	char *room = buffer_room(output, 2 * size);
 
 	for (size_t i = 0; room && i < size; i++) {
 		uint8_t byte = ((const uint8_t *)bytes)[i];
@@ -69,7 +65,29 @@ void gdb_queue_write(struct gdb *gdb, uint64_t address, const void *bytes, size_
 		room[2 * i] = digits[byte >> 4];
 		room[2 * i + 1] = digits[byte & 15];
 	}
-	gdb->output.size += room ? 2 * size : 0;
+	output->size += room ? 2 * size : 0;
+}
+
+void gdb_queue_write(struct gdb *gdb, uint64_t address, const void *bytes, size_t size)
+{
+	size_t start = open_packet(gdb);
+
+	buffer_printf(&gdb->output, "M%" PRIx64 ",%zx:", address, size);
+	put_hex(&gdb->output, bytes, size);
+	close_packet(gdb, start);
+}
+
+void gdb_queue_monitor(struct gdb *gdb, const char *format, ...)
+{
+	size_t start = open_packet(gdb);
+	char line[512];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(line, sizeof(line), format, arguments);
+	va_end(arguments);
+	buffer_puts(&gdb->output, "qRcmd,");
+	put_hex(&gdb->output, line, strlen(line));
 	close_packet(gdb, start);
 }
 
@@ -152,6 +170,13 @@ int gdb_flush(struct gdb *gdb)
 		result = exchange_some(gdb, &sent);
 	buffer_consume(&gdb->output, sent);
 	return result;
+}
+
+void gdb_knock(struct gdb *gdb)
+{
+	gdb_queue(gdb, "qAttached");
+	if (wire_send(gdb->fd, gdb->output.data, gdb->output.size, 0))
+		gdb->output.size = 0;
 }
 
 int gdb_stop(struct gdb *gdb)

@@ -26,6 +26,12 @@ struct gdb {
 void gdb_queue(struct gdb *gdb, const char *format, ...) PRINTF_LIKE(2, 3);
 void gdb_queue_write(struct gdb *gdb, uint64_t address, const void *bytes, size_t size);
 
+/* A command of the human monitor. */
+void gdb_queue_monitor(struct gdb *gdb, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Sends a packet without waiting, so that `fd` becomes readable when the stub is there. */
+void gdb_knock(struct gdb *gdb);
+
 /* Sends the queue and takes all replies. Fails only if the stub is gone or silent. */
 int gdb_flush(struct gdb *gdb);
 

@@ -52,24 +52,38 @@ struct keeping {
 	struct buffer input;
 
 	bool stopped;
-	bool resume;
+	bool stub_answers; /* until then, a connection may have no stub behind it */
 	bool unlimited;
-	bool stub_exists;
+	struct farewell farewell;
 };
+
+/* The guest stops when vmm puts the stub on this socket, and that may be any moment from now. */
+static int connect_to_stub(struct keeping *keeping, const struct farewell *farewell)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d/" KEEPER_SOCKET, keeping->setup->folder);
+	keeping->gdb.fd = wire_connect(path);
+	if (keeping->gdb.fd < 0)
+		return error_errno("cannot connect to QEMU's gdbstub");
+	if (farewell_deposit(farewell, path)) {
+		gdb_close(&keeping->gdb);
+		return -1;
+	}
+	gdb_knock(&keeping->gdb);
+	keeping->farewell = *farewell;
+	keeping->stopped = true;
+	keeping->stub_answers = keeping->unlimited = false;
+	return 0;
+}
 
 static int stop_guest(struct keeping *keeping, const struct keeper_request *request)
 {
-	if (keeping->gdb.fd < 0) {
-		char path[64];
-
-		snprintf(path, sizeof(path), "/proc/self/fd/%d/" KEEPER_SOCKET,
-			 keeping->setup->folder);
-		keeping->gdb.fd = wire_connect(path);
-		if (keeping->gdb.fd < 0)
-			return error_errno("cannot connect to QEMU's gdbstub");
-	}
-	keeping->stopped = true;
-	keeping->resume = request->resume;
+	/* vmm has stalled since it connected. It learns of that when it tries to use the stop. */
+	if (keeping->gdb.fd < 0)
+		return 0;
+	keeping->stopped = keeping->stub_answers = true;
+	keeping->farewell.resume = request->resume;
 	keeping->unlimited = request->unlimited || keeping->launched;
 
 	int result = gdb_stop(&keeping->gdb);
@@ -78,16 +92,20 @@ static int stop_guest(struct keeping *keeping, const struct keeper_request *requ
 	return result;
 }
 
-/* If the guest's owner has resumed it meanwhile, our packets have stopped it again. */
 static int release_guest(struct keeping *keeping)
 {
-	bool resume = keeping->stopped && (keeping->resume || keeping->gdb.saw_stop);
-	int result = resume ? gdb_continue(&keeping->gdb) : 0;
-
+	if (!keeping->stopped)
+		return 0;
 	keeping->stopped = false;
-	if (!keeping->launched)
-		gdb_close(&keeping->gdb);
-	return result;
+	/* If the guest's owner has resumed it meanwhile, our packets have stopped it again. */
+	keeping->farewell.resume |= keeping->gdb.saw_stop;
+	if (keeping->launched)
+		return keeping->farewell.resume ? gdb_continue(&keeping->gdb) : 0;
+	/* A stub that comes later finds the farewell that is deposited. */
+	if (keeping->stub_answers)
+		farewell_say(&keeping->farewell, &keeping->gdb);
+	gdb_close(&keeping->gdb);
+	return 0;
 }
 
 static int check_unbroken(struct keeping *keeping)
@@ -149,7 +167,7 @@ static int take_turns(struct keeping *keeping, struct keeper_turns *turns)
 		sleep_ns(TURN_NS);
 		turns->cut_short = gdb->saw_stop || wire_wait(gdb->fd, POLLIN, 0);
 		turns->taken += !turns->cut_short;
-		keeping->resume &= !turns->cut_short;
+		keeping->farewell.resume &= !turns->cut_short;
 		gdb_queue(gdb, "qsThreadInfo");
 	}
 	return -1;
@@ -158,13 +176,15 @@ static int take_turns(struct keeping *keeping, struct keeper_turns *turns)
 static int act(struct keeping *keeping, const struct keeper_request *request)
 {
 	switch (request->action) {
+	case KEEPER_CONNECT:
+		return connect_to_stub(keeping, &request->farewell);
 	case KEEPER_STOP:
 		return stop_guest(keeping, request);
 	case KEEPER_LIMIT:
 		keeping->unlimited = request->unlimited || keeping->launched;
 		return check_unbroken(keeping);
 	case KEEPER_GO:
-		keeping->resume = request->resume;
+		keeping->farewell.resume = request->resume;
 		return release_guest(keeping);
 	case KEEPER_SLICE:
 		return run_slice(keeping, request->duration);
@@ -178,10 +198,17 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 		return check_unbroken(keeping) ?:
 			       registers_read(&keeping->registers, &keeping->gdb, request->cpu,
 					      request->registers);
-	default:
-		keeping->stub_exists = request->action == KEEPER_ANNOUNCE_STUB;
-		return 0;
 	}
+	return error_set("unknown request");
+}
+
+/* QEMU flushes the guest's disks as it stops it. vmm is not to blame for that time. */
+static bool awaits_qemu(struct keeping *keeping)
+{
+	if (keeping->stub_answers)
+		return false;
+	keeping->stub_answers = wire_wait(keeping->gdb.fd, POLLIN, 0);
+	return true;
 }
 
 /* Waits for so many bytes from vmm, and meanwhile watches over a stop. False if vmm is gone. */
@@ -197,9 +224,12 @@ static bool await_input(struct keeping *keeping, size_t size)
 			if (wire_take(keeping->channel, &keeping->input) < 0)
 				return false;
 			heard = now_ns();
-		} else if (proc_state(keeping->vmm) == 'T' || now_ns() - heard > SILENCE_LIMIT) {
-			release_guest(keeping);
+			continue;
 		}
+		if (awaits_qemu(keeping))
+			heard = now_ns();
+		if (proc_state(keeping->vmm) == 'T' || now_ns() - heard > SILENCE_LIMIT)
+			release_guest(keeping);
 	}
 	return true;
 }
@@ -227,21 +257,6 @@ static bool serve_one(struct keeping *keeping)
 	return wire_send(keeping->channel, &answer, sizeof(answer), WIRE_FOREVER);
 }
 
-/* The first byte resets QEMU's parser. QEMU drops the request if we hang up before its reply. */
-static void end_stub(int monitor)
-{
-	static const char request[] =
-		"\xff{\"execute\":\"human-monitor-command\",\"id\":\"farewell\","
-		"\"arguments\":{\"command-line\":\"gdbserver none\"}}\n";
-	uint64_t deadline = now_ns() + 5 * NS_PER_SECOND;
-	AUTO_BUFFER replies = { 0 };
-
-	wire_send(monitor, request, strlen(request), deadline);
-	while (!strstr(buffer_text(&replies), "farewell") && wire_wait(monitor, POLLIN, deadline) &&
-	       wire_take(monitor, &replies) >= 0)
-		;
-}
-
 static void leave(struct keeping *keeping)
 {
 	const struct keeper_setup *setup = keeping->setup;
@@ -251,8 +266,6 @@ static void leave(struct keeping *keeping)
 		return;
 	}
 	release_guest(keeping);
-	if (keeping->stub_exists && setup->monitor >= 0)
-		end_stub(setup->monitor);
 	unlinkat(setup->folder, KEEPER_SOCKET, 0);
 	unlinkat(setup->folder_parent, setup->folder_name, AT_REMOVEDIR);
 }
@@ -285,9 +298,9 @@ int keeper_start(struct keeper *keeper, const struct keeper_setup *setup)
 	if (wire_pair(pair))
 		return -1;
 
-	int kept[] = { pair[1],	      setup->ram->process,  setup->stub,
-		       setup->folder, setup->folder_parent, setup->monitor,
-		       setup->note,   setup->locks[0],	    setup->locks[1] };
+	int kept[] = { pair[1],		setup->ram->process,  setup->stub,
+		       setup->folder,	setup->folder_parent, setup->note,
+		       setup->locks[0], setup->locks[1] };
 	pid_t pid = child_fork(KEEPER_NAME, kept, ARRAY_SIZE(kept));
 
 	if (!pid)
@@ -299,7 +312,7 @@ int keeper_start(struct keeper *keeper, const struct keeper_setup *setup)
 	}
 	*keeper = (struct keeper){ .pid = pid, .channel = pair[0] };
 	/* Its first answer shows that it has left our session, and that others can find it. */
-	return keeper_ask(keeper, (struct keeper_request){ .action = KEEPER_FORGET_STUB });
+	return keeper_ask(keeper, (struct keeper_request){ .action = KEEPER_GO });
 }
 
 /* Each step has its own deadline, so that time which vmm spent stopped does not count. */

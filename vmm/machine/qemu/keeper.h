@@ -1,10 +1,12 @@
 /*
  * The keeper is a small process that alone speaks to the gdbstub. QEMU leaves a guest stopped when
- * its debugger dies or stalls; the keeper outlasts vmm, finishes the batch that it has received,
- * and lets an attached guest run on. A launched one it kills.
+ * its debugger stalls; the keeper watches vmm and outlasts it, finishes the batch that it has
+ * received, and lets an attached guest run on. A launched one it kills. For the death of the keeper
+ * itself, see farewell.h.
  */
 #pragma once
 
+#include "vmm/machine/qemu/farewell.h"
 #include "vmm/machine/qemu/ram.h"
 
 #define KEEPER_NAME "exotrace-gdb"
@@ -25,12 +27,12 @@ struct keeper_setup {
 	int folder; /* where a stub listens before each stop */
 	int folder_parent;
 	const char *folder_name; /* the keeper removes the folder when it ends */
-	int monitor; /* QMP, to end a stub that vmm has left behind */
 	int locks[2]; /* kept open until the guest is safe */
 	int note;
 };
 
 enum keeper_action {
+	KEEPER_CONNECT, /* to an attached guest's socket, before the stub is put on it */
 	KEEPER_STOP,
 	KEEPER_LIMIT, /* only changes `unlimited` */
 	KEEPER_GO,
@@ -38,8 +40,6 @@ enum keeper_action {
 	KEEPER_TURNS,
 	KEEPER_WRITE,
 	KEEPER_REGISTERS,
-	KEEPER_ANNOUNCE_STUB, /* vmm is about to start one */
-	KEEPER_FORGET_STUB,
 };
 
 struct keeper_turns {
@@ -51,6 +51,7 @@ struct keeper_request {
 	enum keeper_action action;
 	bool resume; /* STOP and GO: the guest is to run after this stop */
 	bool unlimited; /* STOP and LIMIT: the stop lasts as long as vmm lives */
+	struct farewell farewell; /* CONNECT */
 	unsigned int cpu; /* REGISTERS: QEMU's number for it */
 	uint64_t duration; /* SLICE */
 	const struct buffer *batch; /* WRITE */

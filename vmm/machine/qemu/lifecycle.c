@@ -47,6 +47,7 @@ void lifecycle_listen(void *context, const char *event, json_object *data)
 		note_stop(lifecycle);
 	} else if (!strcmp(event, "RESUME") || !strcmp(event, "WAKEUP")) {
 		lifecycle->owner_stopped = false;
+		lifecycle->overridden |= lifecycle->stopped_by_us && !lifecycle->own_stops_due;
 	} else if (!strcmp(event, "RESET")) {
 		lifecycle->resets++;
 		lifecycle->shutdown_time = 0;

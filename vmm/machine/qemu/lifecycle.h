@@ -17,6 +17,7 @@ struct lifecycle {
 	/* Set by whoever stops the guest for us, to tell those STOP events from the owner's. */
 	bool stopped_by_us;
 	unsigned int own_stops_due;
+	bool overridden; /* someone has resumed the guest during our stop */
 };
 
 /* A monitor's listener, with a lifecycle for its context. */

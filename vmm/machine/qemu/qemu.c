@@ -91,7 +91,6 @@ struct keeper_setup qemu_keeper_setup(const struct qemu *qemu)
 		.stub = -1,
 		.folder = -1,
 		.folder_parent = -1,
-		.monitor = -1,
 		.locks = { -1, -1 },
 		.note = -1,
 	};
@@ -146,36 +145,56 @@ static int let_go(struct qemu *qemu)
 	struct keeper_request go = { .action = KEEPER_GO, .resume = !lifecycle->owner_stopped };
 	int result = keeper_ask(&qemu->keeper, go);
 
-	if (qemu->keeper.lost && go.resume && !qemu->machine.launched)
-		monitor_command(&qemu->monitor, "cont", NULL);
-	lifecycle->stopped_by_us = false;
-	if (qemu->after_stop)
-		qemu->after_stop(qemu);
+	lifecycle->stopped_by_us = lifecycle->overridden = false;
+	if (qemu->hooks)
+		qemu->hooks->finish(qemu);
 	return result;
+}
+
+static int try_stop(struct qemu *qemu, bool unlimited)
+{
+	struct lifecycle *lifecycle = &qemu->lifecycle;
+
+	if (qemu->hooks && qemu->hooks->prepare(qemu))
+		return -1;
+	monitor_drain(&qemu->monitor, 0);
+
+	struct keeper_request request = { .action = KEEPER_STOP,
+					  .resume = !lifecycle->owner_stopped,
+					  .unlimited = unlimited };
+
+	lifecycle->stopped_by_us = true;
+	lifecycle->own_stops_due += request.resume;
+	if ((qemu->hooks && qemu->hooks->begin(qemu)) || keeper_ask(&qemu->keeper, request)) {
+		lifecycle->own_stops_due = 0;
+		return error_context("cannot pause the guest");
+	}
+	return 0;
 }
 
 static int stop(struct qemu *qemu, bool unlimited)
 {
-	struct lifecycle *lifecycle = &qemu->lifecycle;
-
-	monitor_drain(&qemu->monitor, 0);
-	if (qemu->before_stop && qemu->before_stop(qemu)) {
-		qemu->after_stop(qemu);
-		return -1;
-	}
-	lifecycle->stopped_by_us = true;
-	lifecycle->own_stops_due += !lifecycle->owner_stopped;
-	if (!keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_STOP,
-								.resume = !lifecycle->owner_stopped,
-								.unlimited = unlimited }))
+	if (!try_stop(qemu, unlimited))
 		return 0;
 
 	AUTO_FREE char *reason = duplicate(error_text());
 	enum error_kind kind = error_kind();
 
-	lifecycle->own_stops_due = 0;
 	let_go(qemu);
-	return error_of(kind, "cannot pause the guest: %s", reason ?: "out of memory");
+	return error_of(kind, "%s", reason ?: "out of memory");
+}
+
+void qemu_yield_hold(struct qemu *qemu)
+{
+	struct lifecycle *lifecycle = &qemu->lifecycle;
+
+	if (!qemu->held || qemu->machine.pauses || !lifecycle->overridden)
+		return;
+	qemu->held = lifecycle->stopped_by_us = false;
+	lifecycle_refresh(lifecycle, &qemu->monitor);
+	/* The farewell stops a guest that runs, before it resumes it. */
+	lifecycle->own_stops_due += !lifecycle->owner_stopped;
+	let_go(qemu);
 }
 
 /* A launched guest whose QEMU has ended stands still, and its RAM lives on in our mapping. */

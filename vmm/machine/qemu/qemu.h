@@ -5,6 +5,15 @@
 #include "vmm/machine/qemu/lifecycle.h"
 #include "vmm/machine/qemu/mailbox.h"
 
+struct qemu;
+
+/* Around each stop of the guest. `finish` follows a failure of the others too. */
+struct stop_hooks {
+	int (*prepare)(struct qemu *qemu);
+	int (*begin)(struct qemu *qemu); /* from here on, the guest may stand still */
+	void (*finish)(struct qemu *qemu);
+};
+
 struct qemu {
 	struct machine machine;
 	pid_t pid;
@@ -19,9 +28,7 @@ struct qemu {
 	bool held;
 	bool exits_silently; /* at power-off, with status 0 and no event */
 
-	/* Around each stop of the guest, where not NULL. `after_stop` follows a failure too. */
-	int (*before_stop)(struct qemu *qemu);
-	void (*after_stop)(struct qemu *qemu);
+	const struct stop_hooks *hooks; /* NULL where the stub is always there */
 };
 
 static inline struct qemu *qemu_of(struct machine *machine)
@@ -40,6 +47,9 @@ struct keeper_setup qemu_keeper_setup(const struct qemu *qemu);
 
 /* Frees what the functions above have made. The mailbox and the keeper must have ended. */
 void qemu_release(struct qemu *qemu);
+
+/* Ends our hold if the guest's owner has resumed it, so that a stop of the owner's will last. */
+void qemu_yield_hold(struct qemu *qemu);
 
 void *qemu_map(struct machine *machine, gpa_t address, size_t size);
 int qemu_read(struct machine *machine, gpa_t address, void *to, size_t size);

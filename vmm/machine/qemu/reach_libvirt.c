@@ -14,18 +14,31 @@
 #include "vmm/machine/file.h"
 #include "vmm/machine/qemu/wire.h"
 
-#define EACH_FUNCTION(each)                                                                      \
-	each(virConnectClose) each(virConnectDomainQemuMonitorEventDeregister) each(             \
-		virConnectDomainQemuMonitorEventRegister) each(virConnectGetURI)                 \
-		each(virConnectOpen) each(virConnectRegisterCloseCallback) each(                 \
-			virConnectUnregisterCloseCallback) each(virDomainFree)                   \
-			each(virDomainIsActive) each(virDomainLookupByName) each(                \
-				virDomainLookupByUUIDString) each(virDomainQemuMonitorCommand)   \
-				each(virEventAddTimeout) each(virEventRegisterDefaultImpl)       \
-					each(virEventRemoveTimeout) each(virEventRunDefaultImpl) \
-						each(virGetLastErrorCode)                        \
-							each(virGetLastErrorMessage)             \
-								each(virSetErrorFunc)
+#define MOST_ID_DIGITS 9
+
+// clang-format off
+#define EACH_FUNCTION(each)                             \
+	each(virConnectClose)                           \
+	each(virConnectDomainQemuMonitorEventDeregister) \
+	each(virConnectDomainQemuMonitorEventRegister)  \
+	each(virConnectGetURI)                          \
+	each(virConnectOpen)                            \
+	each(virConnectRegisterCloseCallback)           \
+	each(virConnectUnregisterCloseCallback)         \
+	each(virDomainFree)                             \
+	each(virDomainIsActive)                         \
+	each(virDomainLookupByID)                       \
+	each(virDomainLookupByName)                     \
+	each(virDomainLookupByUUIDString)               \
+	each(virDomainQemuMonitorCommand)               \
+	each(virEventAddTimeout)                        \
+	each(virEventRegisterDefaultImpl)               \
+	each(virEventRemoveTimeout)                     \
+	each(virEventRunDefaultImpl)                    \
+	each(virGetLastErrorCode)                       \
+	each(virGetLastErrorMessage)                    \
+	each(virSetErrorFunc)
+// clang-format on
 
 #define DECLARE(name) typeof(name) *(name);
 #define DESCRIBE(name) { #name, (void **)&api.name },
@@ -175,14 +188,26 @@ static int connect_to(struct libvirt *libvirt, const char *uri)
 	return error_set("cannot connect to libvirt: %s", why);
 }
 
+/* A name may be all digits too, and then it is the name that counts. */
+static virDomainPtr look_up(virConnectPtr connection, const char *name)
+{
+	size_t digits = strspn(name, "0123456789");
+	virDomainPtr domain = api.virDomainLookupByName(connection, name);
+
+	if (domain)
+		return domain;
+	if (digits && digits <= MOST_ID_DIGITS && !name[digits])
+		return api.virDomainLookupByID(connection, atoi(name));
+	return api.virDomainLookupByUUIDString(connection, name);
+}
+
 static int find_domain(struct libvirt *libvirt, const char *name)
 {
 	AUTO_FREE char *uri = api.virConnectGetURI(libvirt->connection);
 
 	if (is_remote(uri))
 		return refuse_remote(uri);
-	libvirt->domain = api.virDomainLookupByName(libvirt->connection, name) ?:
-				  api.virDomainLookupByUUIDString(libvirt->connection, name);
+	libvirt->domain = look_up(libvirt->connection, name);
 	if (!libvirt->domain)
 		return error_of(ERROR_NOT_FOUND,
 				"%s has no domain '%s': see `virsh list`, or choose with --connect",

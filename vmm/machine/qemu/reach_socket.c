@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "vmm/base/error.h"
 #include "vmm/machine/qemu/claim.h"
@@ -9,6 +10,49 @@
 
 #define PATIENCE (10 * NS_PER_SECOND)
 #define LOOK_INTERVAL (100 * NS_PER_MS)
+
+static bool skip_prefix(const char **text, const char *prefix)
+{
+	if (strncmp(*text, prefix, strlen(prefix)) != 0)
+		return false;
+	*text += strlen(prefix);
+	return true;
+}
+
+/* In QEMU's options a comma ends a value, and two stand for one. */
+static char *first_value(const char *options)
+{
+	char *value = duplicate(options), *to = value;
+
+	if (!value)
+		return NULL;
+	for (const char *at = options; *at && (*at != ',' || *++at == ','); at++)
+		*to++ = *at;
+	*to = '\0';
+	return value;
+}
+
+char *reach_socket_path(const char *address)
+{
+	const char *rest = address;
+
+	if (!access(address, F_OK))
+		return duplicate(address);
+	if (skip_prefix(&rest, "tcp:") || skip_prefix(&rest, "telnet:")) {
+		error_of(
+			ERROR_USAGE,
+			"--qmp takes a Unix socket, not '%s': give QEMU another -qmp unix:PATH,server=on,wait=off",
+			address);
+		return NULL;
+	}
+	if (!skip_prefix(&rest, "unix:") && !strstr(rest, ",server"))
+		return duplicate(address);
+	skip_prefix(&rest, "path=");
+	if (*rest && *rest != ',')
+		return first_value(rest);
+	error_of(ERROR_USAGE, "--qmp '%s' has no path", address);
+	return NULL;
+}
 
 static int explain_refusal(const char *path)
 {

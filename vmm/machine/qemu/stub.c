@@ -15,12 +15,32 @@
 /* With its socket, no longer than the "monitor.sock" that libvirt has made room for. */
 #define FOLDER_PREFIX "exo."
 #define IDLE "disconnected:"
+#define OUR_LABEL "exotrace-pause"
+#define FAREWELL_PATIENCE (5 * NS_PER_SECOND)
+
+/* Only its command line tells that QEMU's stub is on a device with a label of the owner's. */
+static void learn_owners_label(struct stub *stub, pid_t qemu)
+{
+	FILE *words = fdopen(proc_open(qemu, O_RDONLY, "cmdline"), "r");
+	AUTO_FREE char *word = NULL;
+	size_t capacity = 0;
+
+	if (!words)
+		return;
+	for (bool is_device = false; getdelim(&word, &capacity, '\0', words) > 0;) {
+		if (is_device)
+			sscanf(word, "chardev:%127s", stub->owners_label);
+		is_device = !strcmp(word, "-gdb") || !strcmp(word, "--gdb");
+	}
+	fclose(words);
+}
 
 int stub_prepare(struct stub *stub, pid_t qemu, const char *place)
 {
 	uid_t owner = (uid_t)proc_number(qemu, "Uid");
 	unsigned int random = 0;
 
+	learn_owners_label(stub, qemu);
 	stub->parent = proc_open(qemu, O_PATH | O_DIRECTORY, "root%s", place);
 	if (stub->parent < 0 || getrandom(&random, sizeof(random), 0) < 0)
 		return error_errno("cannot reach QEMU's folder %s, for its gdbstub's socket",
@@ -59,55 +79,86 @@ const char *stub_find_device(json_object *devices, const char *label)
 	return "";
 }
 
-/* The human monitor reports success and failure alike as text. */
-static int serve_on(struct monitor *monitor, const char *device, const char *options)
+static int remove_socket(struct monitor *monitor)
 {
-	AUTO_FREE char *said = monitor_human(monitor, "gdbserver \"%s%s\"", device, options);
+	return monitor_command(monitor, "chardev-remove", "{\"id\":\"" OUR_LABEL "\"}");
+}
 
-	if (!said)
-		return -1;
-	if (!strstr(said, "Could not open") && !strstr(said, "unknown command"))
-		return 0;
-	return error_of(ERROR_UNSUPPORTED, "QEMU cannot start its gdbstub: %.*s",
-			(int)strcspn(said, "\r\n"), said);
+/* A socket of ours is either one that never got its stub, or its farewell is about to be read. */
+static json_object *list_without_our_socket(struct monitor *monitor)
+{
+	for (uint64_t deadline = now_ns() + FAREWELL_PATIENCE;; sleep_ns(NS_PER_MS)) {
+		AUTO_REPLY *devices = monitor_query(monitor, "query-chardev", NULL);
+
+		if (!*stub_find_device(devices, OUR_LABEL))
+			return json_object_get(devices);
+		if (remove_socket(monitor) && now_ns() > deadline)
+			return NULL;
+	}
 }
 
 /* QEMU has one stub. Its owner's, as from -s, steps aside if idle; a dead vmm's is dropped. */
 static int make_room(struct stub *stub, struct monitor *monitor)
 {
-	AUTO_REPLY *devices = monitor_query(monitor, "query-chardev", NULL);
+	AUTO_REPLY *devices = list_without_our_socket(monitor);
 	const char *device = stub_find_device(devices, "gdb");
 
-	if (!devices || !*device)
+	if (!*device && stub->owners_label[0])
+		device = stub_find_device(devices, stub->owners_label);
+	stub->abandoned = strstr(device, "/" FOLDER_PREFIX);
+	if (!*device || stub->abandoned)
 		return devices ? 0 : -1;
-	if (!strstr(device, "/" FOLDER_PREFIX)) {
-		if (strncmp(device, IDLE, strlen(IDLE)) != 0 || !strstr(device, ",server"))
-			return error_of(ERROR_BUSY,
-					"a debugger uses this QEMU's gdbstub (%s): detach it first",
-					device);
-		snprintf(stub->displaced, sizeof(stub->displaced), "%s", device + strlen(IDLE));
-	}
-	return serve_on(monitor, "none", "");
+	if (strncmp(device, IDLE, strlen(IDLE)) != 0 || !strstr(device, ",server"))
+		return error_of(ERROR_BUSY,
+				"a debugger uses this QEMU's gdbstub (%s): detach it first",
+				device);
+	snprintf(stub->displaced, sizeof(stub->displaced), "%s", device + strlen(IDLE));
+	return 0;
 }
 
-int stub_start(struct stub *stub, struct monitor *monitor)
+int stub_listen(struct stub *stub, struct monitor *monitor)
 {
-	char device[sizeof(stub->path) + sizeof("unix:")];
+	AUTO_REPLY *path = json_object_new_string(stub->path);
+	AUTO_BUFFER arguments = { 0 };
 
 	if (make_room(stub, monitor))
 		return -1;
-	stub->started = true;
-	snprintf(device, sizeof(device), "unix:%s", stub->path);
-	return serve_on(monitor, device, ",server=on,wait=off");
+	buffer_printf(&arguments,
+		      "{\"id\":\"" OUR_LABEL "\",\"backend\":{\"type\":\"socket\",\"data\":{"
+		      "\"addr\":{\"type\":\"unix\",\"data\":{\"path\":%s}},"
+		      "\"server\":true,\"wait\":false}}}",
+		      json_object_to_json_string(path));
+	if (monitor_command(monitor, "chardev-add", buffer_text(&arguments)))
+		return error_context("QEMU cannot make a socket for its gdbstub");
+	stub->listening = true;
+	return 0;
 }
 
-void stub_stop(struct stub *stub, struct monitor *monitor)
+/* The human monitor reports success and failure alike as text. */
+int stub_start(struct stub *stub, struct monitor *monitor)
 {
-	if (stub->started)
-		serve_on(monitor, "none", "");
-	if (stub->displaced[0] && serve_on(monitor, stub->displaced, ",wait=off"))
-		log_line("QEMU's own gdbstub is no longer on %s: %s", stub->displaced,
-			 error_text());
-	stub->started = false;
+	AUTO_FREE char *said = monitor_human(monitor, "gdbserver chardev:" OUR_LABEL);
+
+	if (!said)
+		return -1;
+	if (strstr(said, "Could not open") || strstr(said, "unknown command"))
+		return error_of(ERROR_UNSUPPORTED, "QEMU cannot start its gdbstub: %.*s",
+				(int)strcspn(said, "\r\n"), said);
+	stub->listening = false;
+	return 0;
+}
+
+void stub_finish(struct stub *stub, struct monitor *monitor)
+{
+	if (stub->listening) {
+		remove_socket(monitor);
+	} else if (stub->displaced[0]) {
+		AUTO_REPLY *devices = list_without_our_socket(monitor);
+
+		if (devices && !*stub_find_device(devices, "gdb") &&
+		    !*stub_find_device(devices, stub->owners_label))
+			log_line("QEMU could not put its own gdbstub back on %s", stub->displaced);
+	}
+	stub->listening = false;
 	stub->displaced[0] = '\0';
 }

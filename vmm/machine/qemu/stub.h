@@ -1,10 +1,13 @@
 /*
- * The gdbstub of an attached QEMU. It exists only around a stop, on a socket in a private folder.
+ * The gdbstub of an attached QEMU. It exists only during a stop, on a socket in a private folder.
+ * The socket comes first, so that the keeper's connections wait on it before the guest stops. The
+ * farewell on one of them removes both.
  */
 #pragma once
 
 #include <sys/types.h>
 
+#include "vmm/machine/qemu/farewell.h"
 #include "vmm/machine/qemu/monitor.h"
 
 struct stub {
@@ -12,17 +15,25 @@ struct stub {
 	int folder;
 	char name[16]; /* of the folder in its parent */
 	char path[108]; /* of the socket, as QEMU sees it */
-	char displaced[256]; /* where the owner's idle stub listened, and will again */
-	bool started;
+	char owners_label[128]; /* of the device that `-gdb chardev:LABEL` has named, or "" */
+	char displaced[FAREWELL_DEVICE_SIZE]; /* where the owner's idle stub listens between stops
+					       */
+	bool listening; /* the socket is there, and may have no stub to remove it */
+	bool abandoned; /* release 0.1.0 has died with its stub up, perhaps in a stop */
 };
 
 /* Makes the folder in `place`, a path as QEMU sees it. stub_discard() is due either way. */
 int stub_prepare(struct stub *stub, pid_t qemu, const char *place);
 void stub_discard(struct stub *stub);
 
-/* Fails with ERROR_BUSY if a debugger uses the stub. stub_stop() is due either way. */
+/* Makes the socket. Fails with ERROR_BUSY if a debugger uses the stub. */
+int stub_listen(struct stub *stub, struct monitor *monitor);
+
+/* Puts the stub on the socket, which stops the guest if a connection is there. */
 int stub_start(struct stub *stub, struct monitor *monitor);
-void stub_stop(struct stub *stub, struct monitor *monitor);
+
+/* After the farewell, or after a failure of either function above. */
+void stub_finish(struct stub *stub, struct monitor *monitor);
 
 /* What query-chardev gives as the file name of the first device with that label; else "". */
 const char *stub_find_device(json_object *devices, const char *label);
