@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import rig
-from rig import inspection
+from rig import images, inspection
 from rig.inspection import inspect
 from rig.programs import put_program
 
@@ -158,3 +158,29 @@ def test_listings_are_right_while_tasks_come_and_go(shared_guest):
         elif stack.get("tid") in wakers and stack["state"] == "S" and "vcpu" not in stack:
             assert stack["stack"][-1] == asleep[-1][0]
             assert not {"do_sys_poll", "do_nanosleep"} <= set(stack["stack"])
+
+
+def test_types_from_a_file_must_be_of_this_very_build(kernel, shared_guest, tmp_path):
+    """The reason shows that all but iovec would be refused in a guest without BTF too."""
+    def run_with(data):
+        (tmp_path / "btf").write_bytes(data)
+        return rig.run("--qmp", shared_guest.qmp, "--lsmod", "--btf", tmp_path / "btf")
+
+    btf = images.Btf(shared_guest.fetch("cat /sys/kernel/btf/vmlinux"))
+    right = run_with(btf.data)
+    assert right.status == 0, right.stderr
+    wrong = {"such as v?fs_read": btf.with_function_renamed("vfs_read"),
+             "variable kstat is not where": btf.with_per_cpu_variable_moved("kstat"),
+             "tcp_prot says that": btf.with_struct_grown("tcp_sock", 8),
+             "struct iovec has other members": btf.with_first_member_moved("iovec")}
+    if "CONFIG_KALLSYMS_ALL" in kernel.config:
+        wrong["init_net has no room"] = btf.with_struct_grown("net", 4096)
+        wrong["slab cache inode_cache"] = btf.with_struct_grown("inode", -8)
+    for reason, data in wrong.items():
+        vmm = run_with(data)
+        assert (vmm.status, vmm.stdout) == (1, "") and re.search(reason, vmm.stderr), vmm.stderr
+
+
+def test_dmesg_has_a_last_line_without_a_newline(shared_guest):
+    shared_guest.out("printf 'not finished' >/dev/kmsg")
+    assert "not finished" in [record["message"] for record in inspect(shared_guest, "--dmesg")]

@@ -253,5 +253,5 @@ def test_types_come_from_a_file_only_if_they_fit(kernel, tmp_path):
 @pytest.mark.long
 @rig.on_kernels("arm64-trixie")
 def test_the_types_of_a_close_flavour_are_refused(shared_guest, tmp_path):
-    assert_refused(shared_guest, r"struct \w+ has \d+ bytes", "--btf",
+    assert_refused(shared_guest, "does not describe", "--btf",
                    write_btf("arm64-trixie+16k", tmp_path / "16k.btf"))

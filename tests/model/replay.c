@@ -69,8 +69,9 @@ static gva_t address_of(json_object *place)
 static size_t read_stack(json_object *array, struct stack_frame *frames)
 {
 	for (size_t i = 0; i < length(array); i++)
-		frames[i] = (struct stack_frame){ address_of(json_object_array_get_idx(array, i)),
-						  true };
+		frames[i] = (struct stack_frame){ .address = address_of(
+							  json_object_array_get_idx(array, i)),
+						  .is_return = true };
 	return length(array);
 }
 

@@ -70,3 +70,48 @@ def without_btf(image):
 def without_ftrace(image):
     return hide_symbols(image, b"bftrace_pages_start", b"bftrace_pages", b"Tftrace_caller",
                         b"Tftrace_init", b"D__start_mcount_loc", b"D__stop_mcount_loc")
+
+
+class Btf:
+    """Raw BTF, and copies of it that differ in one of the ways in which a stable release does."""
+
+    STRUCT, FUNC, DATASEC = 4, 12, 15
+    # The bytes that follow a record, by its kind: once, and for each of its items.
+    TAILS = {1: (4, 0), 3: (12, 0), 4: (0, 12), 5: (0, 12), 6: (0, 8), 13: (0, 8), 14: (4, 0),
+             15: (0, 12), 17: (4, 0), 19: (0, 12)}
+
+    def __init__(self, data):
+        self.data = data
+        header, types_at, size, strings_at = struct.unpack_from("<4I", data, 4)
+        self.records = [None]  # by id: (position, kind, name, number of items)
+        at = header + types_at
+        while at < header + types_at + size:
+            name, info = struct.unpack_from("<2I", data, at)
+            name += header + strings_at
+            kind, items = info >> 24 & 0x1f, info & 0xffff
+            self.records.append((at, kind, data[name:data.index(0, name)].decode(), items))
+            once, each = self.TAILS.get(kind, (0, 0))
+            at += 12 + once + each * items
+
+    def _find(self, kind, name):
+        return next(record for record in self.records[1:] if record[1:3] == (kind, name))
+
+    def _with_added(self, at, amount):
+        value, = struct.unpack_from("<I", self.data, at)
+        return self.data[:at] + struct.pack("<I", value + amount) + self.data[at + 4:]
+
+    def with_function_renamed(self, name):
+        """It loses its first letter."""
+        return self._with_added(self._find(self.FUNC, name)[0], 1)
+
+    def with_struct_grown(self, name, size):
+        return self._with_added(self._find(self.STRUCT, name)[0] + 8, size)
+
+    def with_first_member_moved(self, name):
+        return self._with_added(self._find(self.STRUCT, name)[0] + 12 + 8, 8)
+
+    def with_per_cpu_variable_moved(self, name):
+        at, _, _, items = self._find(self.DATASEC, ".data..percpu")
+        [place] = [place for place in range(at + 12, at + 12 + 12 * items, 12)
+                   if self.records[struct.unpack_from("<I", self.data, place)[0]][2] == name]
+        return self._with_added(place + 4, 8)

@@ -222,15 +222,17 @@ static int load_from_file(struct kernel *kernel, const char *path)
 			"--btf %s is neither raw BTF nor an ELF file with a .BTF section; `pahole -J vmlinux` adds one",
 			path);
 
+	kernel->types_file = duplicate(path);
+	if (!kernel->types_file)
+		return -1;
+
 	struct types *own = image_types_read(kernel);
-	int result = types_check(kernel, path, own);
+	int result = types_check_image(kernel, own);
 	uint32_t size = 0;
 
 	types_free(own);
 	if (result)
-		return error_set(
-			"--btf %s does not describe the guest's kernel %s: %s; give the BTF of this very build",
-			path, kernel->release, error_text());
+		return -1;
 	btf__raw_data(kernel->types->btf, &size);
 	kernel->types_are_foreign = size != image_btf_size(kernel, image_btf_find(kernel));
 	return 0;

@@ -8,8 +8,11 @@
 #include "vmm/machine/file.h"
 
 #define MAX_NOTES 4096
-/* Of the functions in a file's BTF, how many in a thousand the guest may lack. */
-#define MISSING_FUNCTIONS_ALLOWED 2
+#define MAX_ALIASES 1024
+/* Without data symbols, kallsyms leaves out the functions that run at exit: fewer than this. */
+#define EXIT_FUNCTIONS_PER_THOUSAND 20
+/* A pahole that leaves out the functions which it is unsure of leaves out more than this. */
+#define SKIPPED_FUNCTIONS_PER_THOUSAND 1
 
 /* Is there a symbol of this name, or a clone of it? */
 static bool guest_has_function(const struct kernel *kernel, const char *name)
@@ -26,23 +29,123 @@ static bool guest_has_function(const struct kernel *kernel, const char *name)
 	return false;
 }
 
+/* The build describes a kfunc with implicit arguments a second time, as NAME_impl. */
+static bool is_second_description(const struct kernel *kernel, const char *name)
+{
+	const char *suffix = strrchr(name, '_');
+	char stem[SYMBOL_MAX_NAME];
+
+	if (!suffix || strcmp(suffix, "_impl") != 0)
+		return false;
+	snprintf(stem, sizeof(stem), "%.*s", (int)(suffix - name), name);
+	return guest_has_function(kernel, stem);
+}
+
 static int check_functions(const struct kernel *kernel)
 {
 	const struct btf *btf = kernel->types->btf;
+	const char *example = NULL;
 	size_t functions = 0;
 	size_t missing = 0;
 
 	for (uint32_t id = 1; id < btf__type_cnt(btf); id++) {
 		const struct btf_type *record = btf__type_by_id(btf, id);
+		const char *name = btf__name_by_offset(btf, record->name_off);
 
 		if (!btf_is_func(record))
 			continue;
 		functions++;
-		missing += !guest_has_function(kernel, btf__name_by_offset(btf, record->name_off));
+		if (!guest_has_function(kernel, name) && !is_second_description(kernel, name)) {
+			example = name;
+			missing++;
+		}
 	}
-	/* Without data symbols, kallsyms also leaves out the functions that run at exit. */
-	if (missing * 1000 > functions * MISSING_FUNCTIONS_ALLOWED * (kernel->lists_data ? 1 : 10))
-		return error_set("the guest lacks %zu of its %zu functions", missing, functions);
+	if (missing * 1000 > (kernel->lists_data ? 0 : functions * EXIT_FUNCTIONS_PER_THOUSAND))
+		return error_set("the guest lacks %zu of its %zu functions, such as %.80s", missing,
+				 functions, example);
+	return 0;
+}
+
+/* Has the file a function of any name that this address bears? It need have none for a clone. */
+static bool is_described(const struct kernel *kernel, gva_t function, bool *is_global)
+{
+	struct symbol symbol;
+
+	for (size_t i = 0; i < MAX_ALIASES && symbol_alias(kernel, function, i, &symbol); i++) {
+		if (strchr(symbol.name, '.') ||
+		    types_lookup(kernel->types, symbol.name, BTF_KIND_FUNC, 0))
+			return true;
+		*is_global |= symbol.type == 'T';
+	}
+	return false;
+}
+
+/* A file that describes next to all callsites was made to describe each one. */
+static int check_sites(struct kernel *kernel)
+{
+	struct ftrace_sites sites = { 0 };
+	size_t count = sites_read(kernel, &sites) ? 0 : sites.list.count;
+	const char *example = NULL;
+	size_t missing = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct ftrace_site *site = &sites.list.items[i];
+		bool is_global = false;
+
+		if (site->module || is_described(kernel, site->function, &is_global))
+			continue;
+		missing++;
+		if (is_global)
+			example = site->name;
+	}
+	free(sites.list.items);
+	if (example && missing * 1000 < count * SKIPPED_FUNCTIONS_PER_THOUSAND)
+		return error_set("it lacks %zu of the guest's functions, such as %.80s", missing,
+				 example);
+	return 0;
+}
+
+static const char *variable_name(const struct kernel *kernel, const struct btf_var_secinfo *place)
+{
+	struct type variable = { kernel->types->btf, place->type };
+
+	return type_string(variable, type_record(variable)->name_off);
+}
+
+static bool has_symbol_at(const struct kernel *kernel, const char *name, uint32_t low_bits)
+{
+	struct symbol symbol;
+
+	for (size_t i = 0; i < MAX_ALIASES && symbol_find(kernel, name, i, &symbol); i++) {
+		if ((uint32_t)symbol.address == low_bits)
+			return true;
+	}
+	return false;
+}
+
+/* They lie one behind the other, so nearly any change of a struct among them moves some. */
+static int check_per_cpu_variables(const struct kernel *kernel)
+{
+	const struct types *types = kernel->types;
+	const struct btf_type *section = type_record((struct type){
+		types->btf, types_lookup(types, ".data..percpu", BTF_KIND_DATASEC, 0) });
+	bool has_start = false;
+	uint32_t start = 0;
+
+	for (size_t i = 0; i < btf_vlen(section); i++) {
+		const struct btf_var_secinfo *place = &btf_var_secinfos(section)[i];
+		const char *name = variable_name(kernel, place);
+		struct symbol symbol, namesake;
+
+		if (!symbol_find(kernel, name, 0, &symbol))
+			continue;
+		if (has_start && !has_symbol_at(kernel, name, start + place->offset))
+			return error_set("the per-CPU variable %.80s is not where it says", name);
+		if (!has_start && !symbol_find(kernel, name, 1, &namesake)) {
+			has_start = true;
+			start = symbol.address - place->offset;
+		}
+	}
 	return 0;
 }
 
@@ -79,24 +182,26 @@ static bool read_at(int fd, uint64_t offset, void *to, size_t size)
 }
 
 /* The kernel's image holds its notes, and among them the same one. */
-static int check_notes(const struct kernel *kernel, const uint8_t *notes, size_t size)
+static int check_notes(struct kernel *kernel, const uint8_t *notes, size_t size)
 {
 	Elf64_Nhdr note;
 
 	for (size_t at = 0, length; at + sizeof(note) <= size; at += length) {
 		memcpy(&note, notes + at, sizeof(note));
 		length = sizeof(note) + align_up(note.n_namesz, 4) + align_up(note.n_descsz, 4);
-		if (length <= size - at && note.n_type == NT_GNU_BUILD_ID && note.n_namesz == 4 &&
-		    !memcmp(notes + at + sizeof(note), ELF_NOTE_GNU, 4) &&
-		    !image_search(kernel, kernel->image, notes + at, length))
+		if (length > size - at || note.n_type != NT_GNU_BUILD_ID || note.n_namesz != 4 ||
+		    memcmp(notes + at + sizeof(note), ELF_NOTE_GNU, 4) != 0)
+			continue;
+		if (!image_search(kernel, kernel->image, notes + at, length))
 			return error_set("its build ID is another");
+		kernel->types_file_has_build_id = true;
 	}
 	return 0;
 }
 
-static int check_build_id(const struct kernel *kernel, const char *path)
+static int check_build_id(struct kernel *kernel)
 {
-	AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	AUTO_CLOSE fd = open(kernel->types_file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	uint8_t notes[MAX_NOTES];
 	Elf64_Shdr section;
 	Elf64_Ehdr header;
@@ -116,33 +221,30 @@ static int check_build_id(const struct kernel *kernel, const char *path)
 	return 0;
 }
 
-/* The size of the one struct of that name, or 0. */
-static uint32_t sole_size(const struct types *types, const char *name)
+static int refuse(const struct kernel *kernel)
 {
-	if (types_lookup(types, name, BTF_KIND_STRUCT, 1))
-		return 0;
-	return type_size(
-		(struct type){ types->btf, types_lookup(types, name, BTF_KIND_STRUCT, 0) });
+	return error_set(
+		"--btf %s does not describe the guest's kernel %s: %s; give the BTF of this very build",
+		kernel->types_file, kernel->release, error_text());
 }
 
-static int check_sizes(const struct types *given, const struct types *own)
+/* Which functions a file has also depends on the tool that made it, so a build ID overrules that.
+ */
+int types_check_image(struct kernel *kernel, const struct types *own)
 {
-	for (uint32_t id = 1; id < btf__type_cnt(given->btf); id++) {
-		const struct btf_type *record = btf__type_by_id(given->btf, id);
-		const char *name = btf__name_by_offset(given->btf, record->name_off);
-		uint32_t size =
-			btf_is_struct(record) && sole_size(given, name) ? sole_size(own, name) : 0;
-
-		if (size && size != record->size)
-			return error_set("struct %s has %u bytes, not %u", name, size,
-					 record->size);
-	}
+	if (check_build_id(kernel) || check_init_task(kernel) ||
+	    (!kernel->types_file_has_build_id && check_functions(kernel)) ||
+	    check_per_cpu_variables(kernel) || sizes_check_variables(kernel) ||
+	    sizes_check_slabs(kernel) || (own && types_compare(kernel->types, own)))
+		return refuse(kernel);
 	return 0;
 }
 
-int types_check(const struct kernel *kernel, const char *path, const struct types *own)
+int types_check_running(struct kernel *kernel)
 {
-	if (check_build_id(kernel, path) || check_init_task(kernel) || check_functions(kernel))
-		return -1;
-	return own ? check_sizes(kernel->types, own) : 0;
+	/* By now a kernel that lists no variables has shown more, and a young one has its slabs. */
+	if (check_per_cpu_variables(kernel) || sizes_check_slabs(kernel) ||
+	    (!kernel->types_file_has_build_id && check_sites(kernel)))
+		return refuse(kernel);
+	return 0;
 }

@@ -163,6 +163,8 @@ struct kernel {
 	struct name_pool names;
 
 	struct types *types;
+	char *types_file; /* NULL if they are the guest's own */
+	bool types_file_has_build_id; /* and so is surely of this build */
 	bool types_are_foreign; /* from a file, and numbered otherwise than the modules' expect */
 	VECTOR(struct types *) module_types; /* of every module seen so far */
 	uint64_t module_types_bytes;
@@ -172,6 +174,7 @@ struct kernel {
 	uint64_t stack_size; /* 0 if unknown */
 	struct task_fields task;
 	struct module_list modules;
+	struct generated *generated; /* has a lock of its own */
 	VECTOR(struct tracepoint) tracepoints;
 	VECTOR(struct prototype *) probe_prototypes;
 
@@ -257,8 +260,20 @@ int types_load_core(struct kernel *kernel, const char *path);
 struct types *types_parse(void *raw, size_t size, const struct types *base);
 void types_free(struct types *types);
 
-/* btf_check.c: of the core's types, read from `path`. `own` are the guest's, or NULL. */
-int types_check(const struct kernel *kernel, const char *path, const struct types *own);
+/* btf_check.c: of the core's types, if they come from a file. `own` are the guest's, or NULL. */
+
+/* Against what can be seen of a kernel at any time. */
+int types_check_image(struct kernel *kernel, const struct types *own);
+/* Against what the kernel has set up by the time that it is settled. */
+int types_check_running(struct kernel *kernel);
+
+/* btf_sizes.c: the sizes of structs, against those of the guest's objects. */
+
+int sizes_check_variables(const struct kernel *kernel);
+int sizes_check_slabs(const struct kernel *kernel);
+
+/* btf_compare.c: fails if something that both describe differs. They may be numbered otherwise. */
+int types_compare(const struct types *given, const struct types *own);
 
 /* types.c */
 
@@ -269,6 +284,8 @@ const struct btf_type *type_record(struct type type);
 const char *type_string(struct type type, uint32_t offset);
 bool enumerator_of(struct type type, const char *name, int64_t *value);
 struct field field_find(const struct kernel *kernel, const char *name, const char *path);
+/* field_read() of field_find(). */
+uint64_t member_read(const struct kernel *kernel, gva_t object, const char *name, const char *path);
 /* 0 if the core has no such struct. */
 uint32_t struct_size(const struct kernel *kernel, const char *name);
 
@@ -300,6 +317,11 @@ void module_list_free(struct module_list *modules);
 int module_symbols_read(struct kernel *kernel, struct module_detail *detail, size_t budget);
 /* Looks for the BTF of the modules that have none yet. One whose BTF is bad does without. */
 void module_types_attach(struct kernel *kernel, struct module_list *modules);
+
+/* generated.c */
+
+struct generated *generated_create(void);
+void generated_destroy(struct generated *generated);
 
 /* tracepoints.c */
 

@@ -92,7 +92,7 @@ int kernel_settle(struct kernel *kernel)
 	if (!identity_read(kernel, &kernel->identity))
 		kernel->identity = (struct boot_identity){ 0 };
 	kernel_change_end(kernel);
-	return 0;
+	return kernel->types_file ? types_check_running(kernel) : 0;
 }
 
 /*
@@ -162,7 +162,8 @@ static struct kernel *open_through(struct machine *machine, const struct vcpu_re
 		return NULL;
 	kernel->machine = machine;
 	kernel->first_registers = allocate(machine->cpus, sizeof(*all));
-	if (!kernel->first_registers || locate_kernel(kernel, leads, count) ||
+	kernel->generated = generated_create();
+	if (!kernel->first_registers || !kernel->generated || locate_kernel(kernel, leads, count) ||
 	    kernel_load(kernel, btf_path)) {
 		kernel_close(kernel);
 		return NULL;
@@ -224,11 +225,13 @@ void kernel_close(struct kernel *kernel)
 	free(kernel->orc.core.copy);
 	free(kernel->hidden_returns.items);
 	module_list_free(&kernel->modules);
+	generated_destroy(kernel->generated);
 	for (size_t i = 0; i < kernel->module_types.count; i++)
 		types_free(kernel->module_types.items[i]);
 	free((void *)kernel->module_types.items);
 	free(kernel->unknown_prototype);
 	types_free(kernel->types);
+	free(kernel->types_file);
 	name_pool_free(&kernel->names);
 	symbol_table_free(&kernel->unlisted);
 	symbol_table_free(&kernel->symbols);

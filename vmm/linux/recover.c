@@ -106,6 +106,8 @@ static const struct recipe recipes[] = {
 	{ "modules", "print_modules", CODE_LOAD, .check = check_list },
 	{ "btf_modules", "btf_try_get_module", CODE_LOAD, .check = check_list },
 	{ "btf_modules", "btf_module_notify", CODE_LOAD, .check = check_list },
+	{ "bpf_tree", "bpf_ksym_find", .use = CODE_LOAD },
+	{ "bpf_tree", "is_bpf_text_address", .use = CODE_LOAD },
 	{ "prb", "devkmsg_poll", CODE_LOAD, .check = check_log },
 	{ "prb", "devkmsg_llseek", CODE_LOAD, .check = check_log },
 	{ "__start___tracepoints_ptrs", "for_each_kernel_tracepoint", CODE_ADDRESS,

@@ -29,12 +29,6 @@ bool symbol_at(const struct kernel *kernel, gva_t address, struct symbol *out);
  */
 bool symbol_of_return(const struct kernel *kernel, gva_t address, struct symbol *out);
 
-static inline bool symbol_of_frame(const struct kernel *kernel, gva_t address, bool is_return,
-				   struct symbol *out)
-{
-	return (is_return ? symbol_of_return : symbol_at)(kernel, address, out);
-}
-
 /* The `index`th of the symbols that start exactly at `address`. */
 bool symbol_alias(const struct kernel *kernel, gva_t address, size_t index, struct symbol *out);
 

@@ -3,15 +3,9 @@
 
 #define FLAG_WORKER 0x20
 
-static uint64_t member_of(const struct kernel *kernel, gva_t object, const char *type,
-			  const char *name)
-{
-	return object ? field_read(kernel, object, field_find(kernel, type, name)) : 0;
-}
-
 static void use_full_name(const struct kernel *kernel, gva_t thread, char name[TASK_NAME_SIZE])
 {
-	gva_t address = member_of(kernel, thread, "kthread", "full_name");
+	gva_t address = member_read(kernel, thread, "kthread", "full_name");
 	char full[TASK_NAME_SIZE];
 
 	if (address && kernel_read_string(kernel, 0, address, full, sizeof(full)) > 0)
@@ -25,10 +19,10 @@ static void append_last_work(const struct kernel *kernel, gva_t worker, char nam
 	size_t length = strlen(name);
 	char *text = name + length + 1;
 
-	if (length + 1 < TASK_NAME_SIZE && member_of(kernel, worker, "worker", "pool") &&
+	if (length + 1 < TASK_NAME_SIZE && member_read(kernel, worker, "worker", "pool") &&
 	    kernel_read_string(kernel, 0, worker + description.offset, text,
 			       MIN(description.size, TASK_NAME_SIZE - length - 1)) > 0)
-		name[length] = member_of(kernel, worker, "worker", "current_work") ? '+' : '-';
+		name[length] = member_read(kernel, worker, "worker", "current_work") ? '+' : '-';
 }
 
 void kernel_thread_name(const struct kernel *kernel, gva_t task, uint64_t flags,
@@ -41,5 +35,5 @@ void kernel_thread_name(const struct kernel *kernel, gva_t task, uint64_t flags,
 	if (!is_worker || core_symbol(kernel, "format_worker_id"))
 		use_full_name(kernel, thread, name);
 	if (is_worker)
-		append_last_work(kernel, member_of(kernel, thread, "kthread", "data"), name);
+		append_last_work(kernel, member_read(kernel, thread, "kthread", "data"), name);
 }

@@ -241,6 +241,11 @@ struct field field_find(const struct kernel *kernel, const char *name, const cha
 	return (struct field){ member.offset, member.size };
 }
 
+uint64_t member_read(const struct kernel *kernel, gva_t object, const char *name, const char *path)
+{
+	return field_read(kernel, object, field_find(kernel, name, path));
+}
+
 uint32_t struct_size(const struct kernel *kernel, const char *name)
 {
 	return type_size(core_struct(kernel, name));

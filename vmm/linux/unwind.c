@@ -1,6 +1,7 @@
 /* Where a stack trace starts and ends. The steps between are in unwind_chain.c and unwind_orc.c. */
 #include "vmm/linux/unwind.h"
 
+#include "vmm/linux/generated.h"
 #include "vmm/linux/unwinder.h"
 
 /* A task's stack, the interrupt stack and a few for exceptions. Any more, and it is a loop. */
@@ -109,6 +110,35 @@ void unwind_see_through(struct kernel *kernel, gva_t return_address)
 	kernel_change_end(kernel);
 }
 
+bool symbol_of_frame(const struct kernel *kernel, const struct stack_frame *frame,
+		     struct symbol *out)
+{
+	if (!frame->name)
+		return (frame->is_return ? symbol_of_return : symbol_at)(kernel, frame->address,
+									 out);
+	*out = (struct symbol){ .name = frame->name,
+				.module = generated_module(frame->name),
+				.address = frame->address - frame->offset,
+				.type = 't' };
+	return true;
+}
+
+/* False for a frame of the tracer's own. */
+static bool frame_describe(const struct kernel *kernel, const struct frame *frame,
+			   struct stack_frame *out)
+{
+	struct symbol symbol;
+
+	*out = (struct stack_frame){ .address = frame->pc, .is_return = !frame->interrupted };
+	if (return_is_hidden(kernel, frame->pc))
+		return false;
+	if (!generated_symbol_at(kernel, frame->pc - out->is_return, &symbol))
+		return true;
+	out->name = symbol.name;
+	out->offset = frame->pc - symbol.address;
+	return !generated_is_ours(symbol.name);
+}
+
 static size_t unwind_from(const struct kernel *kernel, struct frame frame,
 			  struct stack_frame *frames)
 {
@@ -122,8 +152,8 @@ static size_t unwind_from(const struct kernel *kernel, struct frame frame,
 		/* A call through a bad pointer is interrupted at an address that is no code. */
 		if (!frame.interrupted && !address_is_code(kernel, frame.pc))
 			break;
-		if (!return_is_hidden(kernel, frame.pc))
-			frames[count++] = (struct stack_frame){ frame.pc, !frame.interrupted };
+		if (frame_describe(kernel, &frame, &frames[count]))
+			count++;
 		if (!(kernel->orc.core.count ? orc_step : chain_step)(&unwinder, &frame))
 			break;
 		if (frame.sp < sp && ++switches > MAX_STACK_SWITCHES)
@@ -185,12 +215,6 @@ bool unwind_is_badly_timed(const struct kernel *kernel, const struct vcpu_regist
 	       !is_leaving_or_entering_user(kernel, registers);
 }
 
-static uint64_t word_of(const struct kernel *kernel, gva_t object, const char *type,
-			const char *path)
-{
-	return field_read(kernel, object, field_find(kernel, type, path));
-}
-
 /* As the switch to another task left it. */
 static struct frame frame_of_task(const struct kernel *kernel, gva_t task)
 {
@@ -202,15 +226,15 @@ static struct frame frame_of_task(const struct kernel *kernel, gva_t task)
 	const char *const *path = paths[kernel_arch(kernel)->id];
 
 	if (path[0])
-		return (struct frame){ .pc = word_of(kernel, task, "task_struct", path[0]),
-				       .sp = word_of(kernel, task, "task_struct", path[1]),
-				       .fp = word_of(kernel, task, "task_struct", path[2]) };
+		return (struct frame){ .pc = member_read(kernel, task, "task_struct", path[0]),
+				       .sp = member_read(kernel, task, "task_struct", path[1]),
+				       .fp = member_read(kernel, task, "task_struct", path[2]) };
 
-	gva_t top = word_of(kernel, task, "task_struct", "thread.sp");
+	gva_t top = member_read(kernel, task, "task_struct", "thread.sp");
 
-	return (struct frame){ .pc = word_of(kernel, top, "inactive_task_frame", "ret_addr"),
+	return (struct frame){ .pc = member_read(kernel, top, "inactive_task_frame", "ret_addr"),
 			       .sp = top + struct_size(kernel, "inactive_task_frame"),
-			       .fp = word_of(kernel, top, "inactive_task_frame", "bp") };
+			       .fp = member_read(kernel, top, "inactive_task_frame", "bp") };
 }
 
 size_t unwind_task(const struct kernel *kernel, const struct task *task, struct stack_frame *frames)

@@ -1,6 +1,7 @@
 /* Kernel stack traces: by ORC where the kernel has it, else by frame pointers. */
 #pragma once
 
+#include "vmm/linux/symbols.h"
 #include "vmm/linux/tasks.h"
 
 #define UNWIND_MAX_FRAMES 127
@@ -9,7 +10,13 @@ struct stack_frame {
 	gva_t address;
 	/* Else it is the next instruction to run, which may be its function's first. */
 	bool is_return;
+	/* In code made at run time, which may be gone by the time that the frame is shown: */
+	uint32_t offset;
+	const char *name;
 };
+
+bool symbol_of_frame(const struct kernel *kernel, const struct stack_frame *frame,
+		     struct symbol *out);
 
 /*
  * Each function fills in up to UNWIND_MAX_FRAMES `frames`, innermost first, and returns their

@@ -24,12 +24,6 @@ struct page_array {
 	int64_t page_size;
 };
 
-static uint64_t member_read(const struct kernel *kernel, gva_t object, const char *name,
-			    const char *path)
-{
-	return field_read(kernel, object, field_find(kernel, name, path));
-}
-
 static uint64_t area_read(const struct fault *fault, const char *path)
 {
 	return member_read(fault->kernel, fault->area, "vm_area_struct", path);

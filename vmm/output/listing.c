@@ -179,7 +179,7 @@ static void end_stack(struct printer *printer, const struct stacks *stacks,
 	struct place places[UNWIND_MAX_FRAMES];
 
 	for (size_t i = 0; i < depth; i++)
-		place_find(printer->kernel, frames[i].address, frames[i].is_return, &places[i]);
+		place_find(printer->kernel, &frames[i], &places[i]);
 	if (printer->json) {
 		stack_emit_json(&printer->out, places, depth);
 	} else {

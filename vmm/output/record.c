@@ -1,7 +1,7 @@
 #include "vmm/output/record.h"
 
+#include "vmm/linux/generated.h"
 #include "vmm/linux/modules.h"
-#include "vmm/linux/symbols.h"
 #include "vmm/output/map.h"
 
 #define CACHE_BITS 13
@@ -16,6 +16,7 @@ struct cached_place {
 struct namer {
 	struct cached_place cache[1 << CACHE_BITS];
 	struct place stack[UNWIND_MAX_FRAMES + 1];
+	struct place caller; /* in code made at run time, which the cache must not keep */
 };
 
 struct namer *namer_create(void)
@@ -28,21 +29,24 @@ void namer_destroy(struct namer *namer)
 	free(namer);
 }
 
-void place_find(const struct kernel *kernel, gva_t address, bool is_return, struct place *out)
+static void place_name(struct place *place, const struct symbol *symbol)
+{
+	size_t length = strlen(symbol->name);
+
+	place->name = length ? symbol->name : NULL;
+	place->module = symbol->module;
+	place->offset = place->address - symbol->address;
+	if (length <= UINT16_MAX && emit_is_plain(symbol->name, length))
+		place->plain_length = length;
+}
+
+void place_find(const struct kernel *kernel, const struct stack_frame *frame, struct place *out)
 {
 	struct symbol symbol;
 
-	*out = (struct place){ .address = address };
-	if (!kernel || !address || !symbol_of_frame(kernel, address, is_return, &symbol))
-		return;
-
-	size_t length = strlen(symbol.name);
-
-	out->name = length ? symbol.name : NULL;
-	out->module = symbol.module;
-	out->offset = address - symbol.address;
-	if (length <= UINT16_MAX && emit_is_plain(symbol.name, length))
-		out->plain_length = length;
+	*out = (struct place){ .address = frame->address };
+	if (kernel && frame->address && symbol_of_frame(kernel, frame, &symbol))
+		place_name(out, &symbol);
 }
 
 static bool module_holds(const struct module *module, const struct place *place)
@@ -94,10 +98,26 @@ static const struct place *look_up(struct namer *namer, const struct kernel *ker
 	if (is_name_of(&cached->place, address) &&
 	    (!cached->place.module || module_unchanged(kernel, cached)))
 		return &cached->place;
-	place_find(kernel, address, true, &cached->place);
+	place_find(kernel, &(struct stack_frame){ .address = address, .is_return = true },
+		   &cached->place);
 	if (cached->place.module)
 		remember_module(kernel, cached);
 	return &cached->place;
+}
+
+/* A stack was named while the call was made, when its caller was surely there. */
+static const struct place *name_generated_caller(struct namer *namer, const struct event *event,
+						 const struct record *record)
+{
+	const struct call *call = event->call;
+	struct symbol symbol;
+
+	if (record->stack_depth && record->stack[0].address == call->caller)
+		return &record->stack[0];
+	namer->caller = (struct place){ .address = call->caller };
+	if (generated_symbol_of_return(event->kernel, call->caller, call->ts, &symbol))
+		place_name(&namer->caller, &symbol);
+	return &namer->caller;
 }
 
 __attribute__((noinline)) static void resolve_slowly(struct namer *namer, const struct event *event,
@@ -111,13 +131,15 @@ __attribute__((noinline)) static void resolve_slowly(struct namer *namer, const 
 	for (size_t i = 0; i < out->stack_depth; i++) {
 		const struct stack_frame *frame = &event->stack[i];
 
-		if (frame->is_return)
+		if (frame->is_return && !frame->name)
 			namer->stack[i] = *look_up(namer, event->kernel, frame->address);
 		else
-			place_find(event->kernel, frame->address, false, &namer->stack[i]);
+			place_find(event->kernel, frame, &namer->stack[i]);
 	}
 	/* Last, since a later lookup could take its slot. */
 	out->caller = look_up(namer, event->kernel, event->call->caller);
+	if (!out->caller->name && event->kernel)
+		out->caller = name_generated_caller(namer, event, out);
 }
 
 /* Most events are calls without a stack, from a known place in the kernel's own text. */

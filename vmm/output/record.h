@@ -32,8 +32,7 @@ void namer_destroy(struct namer *namer);
 /* The record is valid until the next call. Must see every EVENT_RETIRE. */
 void namer_resolve(struct namer *namer, const struct event *event, struct record *out);
 
-/* A return address belongs to the call before it, which may be its function's last instruction. */
-void place_find(const struct kernel *kernel, gva_t address, bool is_return, struct place *out);
+void place_find(const struct kernel *kernel, const struct stack_frame *frame, struct place *out);
 
 /* The bare name, or else the address. */
 static inline void place_emit(struct buffer *out, enum escape escape, const struct place *place)

@@ -111,7 +111,7 @@ static void write_frames(struct buffer *out, const struct kernel *kernel, const 
 		struct symbol symbol;
 
 		memcpy(&frame, (const char *)stack->bytes + at, sizeof(frame));
-		if (kernel && symbol_of_frame(kernel, frame.address, frame.is_return, &symbol))
+		if (kernel && symbol_of_frame(kernel, &frame, &symbol))
 			buffer_puts(out, symbol.name);
 		else
 			buffer_printf(out, "0x%" PRIx64, frame.address);

@@ -4,7 +4,7 @@
 
 #include "proto/exotrace.h"
 #include "vmm/base/error.h"
-#include "vmm/linux/symbols.h"
+#include "vmm/linux/generated.h"
 #include "vmm/trace/words.h"
 
 #define MOST_TEXT 4096
@@ -192,7 +192,10 @@ static const char *api_symbol_name(struct exotrace_guest *guest, uint64_t addres
 {
 	struct symbol symbol;
 
-	return symbol_at(kernel_of(guest), address, &symbol) ? symbol.name : NULL;
+	if (symbol_at(kernel_of(guest), address, &symbol) ||
+	    generated_symbol_at(kernel_of(guest), address, &symbol))
+		return symbol.name;
+	return NULL;
 }
 
 static int api_member(struct exotrace_guest *guest, const char *name, const char *path,

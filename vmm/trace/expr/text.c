@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "vmm/linux/symbols.h"
+#include "vmm/linux/generated.h"
 #include "vmm/trace/expr/path.h"
 
 static const char too_long[] = "string too long to compare";
@@ -41,7 +41,7 @@ static struct text name_caller(const struct run *run, char room[TEXT_ROOM])
 	gva_t address = kernel_strip_pointer(run->kernel, run->call->caller);
 	struct symbol symbol;
 
-	if (symbol_of_return(run->kernel, address, &symbol))
+	if (symbol_of_caller(run->kernel, address, run->call->ts, &symbol))
 		return text_of(symbol.name, TEXT_ROOM);
 	snprintf(room, TEXT_ROOM, "0x%" PRIx64, address);
 	return text_of(room, TEXT_ROOM);
