@@ -28,8 +28,7 @@ struct others {
 	struct mount mount;
 	struct dentry dentry;
 	struct inode inode;
-	struct super_block super;
-	struct file_system_type type;
+	struct dentry_operations operations;
 	struct huge huge;
 };
 

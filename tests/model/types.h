@@ -86,16 +86,12 @@ struct task_struct {
 	struct mm_struct *mm;
 };
 
-struct file_system_type {
-	const char *name;
-};
-
-struct super_block {
-	struct file_system_type *s_type;
-};
-
 struct inode {
 	unsigned long i_ino;
+};
+
+struct dentry_operations {
+	void *d_dname;
 };
 
 struct dentry {
@@ -105,7 +101,10 @@ struct dentry {
 		const unsigned char *name;
 	} d_name;
 	struct inode *d_inode;
-	struct super_block *d_sb;
+	struct dentry_operations *d_op;
+	struct {
+		void *pprev;
+	} d_hash;
 };
 
 struct vfsmount {

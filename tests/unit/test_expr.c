@@ -247,21 +247,14 @@ static void test_paths(void **state)
 	assert_path(mounted, notes, "<error: NULL pointer>");
 }
 
-static void test_the_path_of_a_pipe(void **state)
+static void test_a_file_of_an_unknown_kind_has_no_path(void **state)
 {
-	struct dentry *pipe = make_dentry("", NULL), *root = make_dentry("/", NULL);
-	struct {
-		struct inode inode;
-		struct super_block super;
-		struct file_system_type type;
-	} *parts = model_allocate(sizeof(*parts));
+	struct dentry *special = make_dentry("", NULL), *root = make_dentry("/", NULL);
+	struct dentry_operations *operations = model_allocate(sizeof(*operations));
 
-	parts->inode.i_ino = 123;
-	parts->super.s_type = model_in_kernel(&parts->type);
-	parts->type.name = model_in_kernel(model_string("pipefs"));
-	pipe->d_inode = model_in_kernel(&parts->inode);
-	pipe->d_sb = model_in_kernel(&parts->super);
-	assert_path(make_mount(root, NULL, root), pipe, "\"pipefs:[123]\"");
+	operations->d_dname = (void *)model_function("model_leaf")->address;
+	special->d_op = model_in_kernel(operations);
+	assert_path(make_mount(root, NULL, root), special, "<error: unknown kind of file>");
 }
 
 static void test_syntax_errors_name_their_column(void **state)
@@ -361,7 +354,7 @@ int main(void)
 		cmocka_unit_test(test_whole_structs),
 		cmocka_unit_test(test_what_cannot_be_read_is_marked),
 		cmocka_unit_test(test_paths),
-		cmocka_unit_test(test_the_path_of_a_pipe),
+		cmocka_unit_test(test_a_file_of_an_unknown_kind_has_no_path),
 		cmocka_unit_test(test_syntax_errors_name_their_column),
 		cmocka_unit_test(test_type_errors),
 		cmocka_unit_test(test_unknown_names_offer_the_nearest),
