@@ -50,7 +50,7 @@ void text_counters(struct buffer *out, bool color, const struct tracer_counters 
 	emit_counter(out, counters->filtered, "filtered out");
 	emit_counter(out, counters->in_flight, "not yet returned");
 	if (counters->complete) {
-		buffer_puts(out, ", nothing lost");
+		buffer_puts(out, ", none lost that reached the function's own code");
 		return;
 	}
 	paint(out, color, PAINT_RED);
