@@ -9,9 +9,9 @@ GUEST_CFLAGS_arm64 := --target=aarch64-none-elf -mcmodel=tiny -ffixed-x18 -mgene
 GUEST_CFLAGS_riscv64 := --target=riscv64-none-elf -march=rv64ima_zicsr -mabi=lp64 -mno-relax \
 	-mcmodel=medany
 GUEST_CFLAGS_x86_64 := --target=x86_64-none-elf -fpie -mno-red-zone -mgeneral-regs-only \
-	-mstack-alignment=8 -fcf-protection=branch
+	-mstack-alignment=8 -fcf-protection=branch -mfunction-return=thunk-extern
 
-GUEST_HEADERS := $(wildcard guest/common/*.h guest/common/*.inc) proto/abi.h proto/doorbell.h
+GUEST_HEADERS := $(wildcard guest/common/*.h guest/*/*.inc) proto/abi.h proto/doorbell.h
 GUEST_IMAGES := $(foreach arch,$(GUEST_ARCHES),$(addprefix $(BUILD)/guest/$(arch)/,resident runtime))
 
 define guest_rules

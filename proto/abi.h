@@ -6,8 +6,10 @@
  * to a small graph of steps and switches the site over with one store. Steps never change and are
  * never freed: a task may be preempted in one, or asleep beneath one, for any length of time.
  *
- * All addresses are guest-virtual. A later vmm reads what an earlier one left, so a change to any
- * layout here needs a new EXO_ABI.
+ * All addresses are guest-virtual. A later vmm with other guest code undoes an earlier one's work
+ * and brings its own memory. For that it reads the anchor, the resident header up to its doors, the
+ * ops, and `heartbeat`, `chunks` and the place of `steps` in struct exo_shared: a change to those
+ * layouts needs a new EXO_ABI.
  */
 #pragma once
 
@@ -23,10 +25,13 @@
 #define EXO_DOOR_LOOKUP 3 /* finds the ops in the hash table */
 #define EXO_DOOR_LITERAL 4 /* finds them in the literal before the function */
 #define EXO_DOOR_TRACEPOINT 5 /* gets them as the probe's data */
-#define EXO_DOOR_COUNT 6
+#define EXO_DOOR_RETURN 6 /* x86-64: a copy of EXO_CODE_HOOK inside the kernel's text */
+#define EXO_DOOR_COUNT 7
 
 #define EXO_RESIDENT_TABLE 8
 #define EXO_RESIDENT_DOORS 56
+#define EXO_RESIDENT_TABLE_MASK 96
+#define EXO_RESIDENT_SIZE 128
 
 /* Entry points of the runtime, which lies in memory from the guest's allocator. */
 #define EXO_CODE_RESUME 0 /* go on with the function's body */
@@ -75,6 +80,10 @@
 #define EXO_FIELD_STACK 6
 #define EXO_FIELD_COUNT 7
 
+/* x86-64: these fixups are at the start of an instruction, and choose its guard against Spectre. */
+#define EXO_FIXUP_RETURN 0x100
+#define EXO_FIXUP_DISPATCH 0x101
+
 /* At a return, steps find the result in argument register 0 and the duration in this one. */
 #define EXO_WORD_ELAPSED 3
 #define EXO_MAX_WORDS 16
@@ -88,8 +97,7 @@
 #define EXO_MAX_STEPS 4096
 
 #define EXO_ACTION_RECORD 0 /* of kind `low`. If a CALL is lost, its frame returns to `other`. */
-#define EXO_ACTION_HYPERCALL 1 /* likewise; `mask` is the step for EXO_ANSWER_ASK_AT_RETURN, or 0 \
-				*/
+#define EXO_ACTION_HYPERCALL 1 /* likewise; `mask`, if set, serves EXO_ANSWER_ASK_AT_RETURN */
 #define EXO_ACTION_TREE 2 /* adds `low` to this task's tree count */
 #define EXO_ACTION_MODULE 3 /* a module is about to run its init */
 #define EXO_ACTION_LEAVING 4 /* the kernel is about to make way for another */
@@ -110,9 +118,13 @@
 #define EXO_COUNTERS_SHIFT 15
 
 /* The hash table has slots of two words, the return address into the function and the ops. */
-#define EXO_TABLE_MASK 0x3ffff0
-#define EXO_TABLE_SIZE 0x410000 /* probing runs on past the mask, never round to the start */
+#define EXO_TABLE_OVERFLOW 0x10000 /* probing runs on past the mask, never round to the start */
 #define EXO_TABLE_REMOVED 1
+/*
+ * A door loads the mask and then the table. If the table grows in between, the old mask is within
+ * bounds but may miss, so a miss is looked up again.
+ */
+#define EXO_LOOKUP_TRIES 2
 
 /* Tree counts are 32 bits each, found by these bits of the task's address. */
 #define EXO_TREE_SHIFT 8
@@ -189,8 +201,18 @@ struct exo_resident {
 	uint64_t tick_target;
 	uint64_t execute_in_process_context;
 	uint64_t msleep;
-	uint32_t doors[EXO_DOOR_COUNT]; /* offsets */
+	/* Offsets: */
+	uint32_t doors[EXO_DOOR_COUNT];
+	uint32_t fixups; /* the code ends here */
+	uint32_t fixups_end;
+
+	uint64_t table_mask; /* of an entry's offset in bytes */
+	uint64_t init_work; /* __init_work(), where the kernel tracks its work items */
+	uint64_t current; /* as EXO_FIELD_CURRENT */
+	uint64_t first_task;
 };
+_Static_assert(sizeof(struct exo_resident) == EXO_RESIDENT_SIZE, "");
+EXO_AT(exo_resident, table_mask, EXO_RESIDENT_TABLE_MASK);
 EXO_AT(exo_resident, table, EXO_RESIDENT_TABLE);
 EXO_AT(exo_resident, doors, EXO_RESIDENT_DOORS);
 
@@ -211,9 +233,9 @@ enum exo_memory {
 	EXO_MEMORY_SHARED,
 	EXO_MEMORY_CODE,
 	EXO_MEMORY_CPUS,
-	EXO_MEMORY_TABLE,
+	EXO_MEMORY_TABLE, /* the first one; the resident header names the one in use */
 	EXO_MEMORY_RINGS,
-	EXO_MEMORY_SPARE_RINGS, /* the new ones before a replacement, the old ones after */
+	EXO_MEMORY_SPARE, /* in use by nothing: a replacement to be, or rings that were replaced */
 	EXO_MEMORY_VENEER,
 	EXO_MEMORY_COUNT,
 };
@@ -331,13 +353,15 @@ EXO_AT(exo_ops, chain_jump, EXO_OPS_CHAIN_JUMP);
 EXO_AT(exo_ops, guest_ops, EXO_OPS_GUEST_OPS);
 EXO_AT(exo_ops, redirect, EXO_OPS_REDIRECT);
 
-/* Per site and CPU: what made no record. */
+/* Per site and CPU: what made no record, and the time that the host has cost. */
 struct exo_counters {
 	uint64_t skipped; /* only counted, or rejected by a test */
 	uint64_t skipped_returns; /* rejected by a test of its outcome */
 	uint64_t lost;
-	uint64_t lost_returns;
+	uint32_t lost_returns; /* each had its entry delivered, so few can come between two looks */
+	uint32_t waited; /* for the host, in counter ticks >> EXO_WAITED_SHIFT */
 };
+#define EXO_WAITED_SHIFT 4
 _Static_assert(sizeof(struct exo_counters) * EXO_CHUNK_OPS == 1 << EXO_COUNTERS_SHIFT, "");
 
 struct exo_record {
@@ -407,6 +431,7 @@ struct exo_question {
 #define EXO_ANSWER_WORDS 8 /* new argument registers */
 /* To a CALL: make its return a hypercall. To an ENTRY: do nothing but wrap it, and ask again. */
 #define EXO_ANSWER_ASK_AT_RETURN 16
+#define EXO_ANSWER_LOST 32 /* the host could not keep the record: obey, and count it as lost */
 
 struct exo_answer {
 	uint64_t flags;
@@ -484,8 +509,7 @@ struct exo_shared {
 
 struct exo_frame {
 	/* Only behind EXO_CODE_WRAP_SAVING: */
-	uint64_t
-		words[8]; /* after a hypercall, a last register without an argument holds `extra` */
+	uint64_t words[8]; /* after a hypercall, an unused last one holds `extra` */
 	uint64_t time;
 	uint64_t cookie;
 	/* Always: */

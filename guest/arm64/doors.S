@@ -14,8 +14,10 @@
 /* Each door begins with a landing pad, which a direct branch from a site may skip. */
 lookup_door:
 	bti	c
+	.rept	EXO_LOOKUP_TRIES
+	ldr	x13, exo_resident + EXO_RESIDENT_TABLE_MASK
 	ldr	x12, exo_resident + EXO_RESIDENT_TABLE
-	and	x13, x30, #EXO_TABLE_MASK
+	and	x13, x13, x30
 	add	x12, x12, x13
 1:	ldp	x13, x11, [x12], #16
 	cmp	x13, x30
@@ -23,6 +25,7 @@ lookup_door:
 	ldr	x10, [x11, #EXO_OPS_STEP]
 	ENTER_STEP
 2:	cbnz	x13, 1b
+	.endr
 not_ours:
 	mov	x17, x30
 	mov	x30, x9

@@ -15,6 +15,13 @@ exo_resident:
 	.irp door, exo_gate_door, exo_tick_door, exo_update_door, lookup_door, literal_door, tracepoint_door
 	.long \door
 	.endr
+#ifdef __x86_64__
+	.long return_door
+#else
+	.long 0
+#endif
+	.long exo_fixups, exo_fixups_end
+	.org EXO_RESIDENT_SIZE
 	.text
 .endm
 
@@ -77,7 +84,7 @@ exo_runtime:
 	.text
 .endm
 
-/* Has the host put a field of the runtime into the instruction here: see struct exo_fixup. */
+/* Has the host fit the instruction here to the kernel: see struct exo_fixup. */
 .macro FIXUP field, addend=0
 .Lfixup_\@:
 	.pushsection .fixups, "a"

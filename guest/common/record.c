@@ -114,21 +114,38 @@ static void record_clock(struct exo_cpu *cpu)
 	commit(cpu, EXO_RECORD_SHORT);
 }
 
-static bool wait_for_room(struct exo_cpu *cpu)
+static struct exo_counters *counters_of(const struct exo_live *live)
+{
+	return (struct exo_counters *)(((const struct exo_ops *)live->ops)->counters +
+				       ((uint64_t)cpu_number() << EXO_COUNTERS_SHIFT));
+}
+
+/* Each end is rounded by itself, so that many short waits add up without a bias. */
+static void count_wait(const struct exo_live *live, uint64_t since)
+{
+	struct exo_counters *counters = counters_of(live);
+
+	WRITE(counters->waited,
+	      counters->waited + (cpu_counter() >> EXO_WAITED_SHIFT) - (since >> EXO_WAITED_SHIFT));
+}
+
+static bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *live)
 {
 	struct patience patience = { 0 };
+	uint64_t since = cpu_counter();
 	bool found = false;
 
 	WRITE(cpu->busy, EXO_BUSY_WAITING);
 	while (!found && READ(shared()->wait_when_full) && host_is_there(&patience))
 		found = find_room(cpu);
 	WRITE(cpu->busy, EXO_BUSY_WRITING);
+	count_wait(live, since);
 	return found;
 }
 
 static bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag)
 {
-	if (!find_room(cpu) && !wait_for_room(cpu))
+	if (!find_room(cpu) && !wait_for_room(cpu, live))
 		return false;
 	fill_record((struct exo_record *)cpu->head, live, tag);
 	commit(cpu, exo_record_size(tag));
@@ -141,6 +158,7 @@ static bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t 
 	struct exo_question *question = &cpu->question;
 	struct patience patience = { 0 };
 	uint32_t request = cpu->request + 1, kind = exo_tag_kind(tag);
+	bool answered = true;
 
 	if (!host_heartbeat())
 		return false;
@@ -159,16 +177,17 @@ static bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t 
 	else if (exo_runtime.doorbell == EXO_DOORBELL_STORE)
 		RELEASE(*(uint32_t *)exo_runtime.doorbell_page, cpu_number());
 
-	while (ACQUIRE(cpu->reply) != request) {
+	while (answered && ACQUIRE(cpu->reply) != request) {
 		uint64_t limit = READ(shared()->patience) * ANSWER_PATIENCE;
 
 		if (!host_is_there(&patience) ||
 		    (limit && cpu_counter() - question->record.time > limit)) {
 			RELEASE(cpu->given_up, request);
-			return false;
+			answered = false;
 		}
 	}
-	return true;
+	count_wait(live, question->record.time);
+	return answered;
 }
 
 static void prepare_return(const struct exo_answer *answer, const struct exo_live *live,
@@ -211,14 +230,15 @@ static const struct exo_step *obey(const struct exo_answer *answer, struct exo_l
 	return &shared()->steps[EXO_RESUME_STEP];
 }
 
-static void count_loss(struct exo_cpu *cpu, const struct exo_ops *ops, bool only_the_return)
+static void count_loss(struct exo_cpu *cpu, const struct exo_live *live, bool only_the_return)
 {
-	struct exo_counters *counters =
-		(struct exo_counters *)(ops->counters +
-					((uint64_t)cpu_number() << EXO_COUNTERS_SHIFT));
+	struct exo_counters *counters = counters_of(live);
 
-	cpu_increment(only_the_return ? &counters->lost_returns : &counters->lost);
-	cpu_increment(&cpu->lost);
+	if (only_the_return)
+		CPU_INCREMENT(counters->lost_returns);
+	else
+		CPU_INCREMENT(counters->lost);
+	CPU_INCREMENT(cpu->lost);
 }
 
 const struct exo_step *record_action(struct exo_live *live, const struct exo_step *step)
@@ -241,12 +261,14 @@ const struct exo_step *record_action(struct exo_live *live, const struct exo_ste
 		__atomic_signal_fence(__ATOMIC_SEQ_CST);
 		record_clock(cpu);
 		done = hypercall ? ask_host(cpu, live, tag, step) : record_in_ring(cpu, live, tag);
-		if (done && hypercall)
+		if (done && hypercall) {
 			next = obey(&cpu->answer, live, step);
+			done = !(cpu->answer.flags & EXO_ANSWER_LOST);
+		}
 		RELEASE(cpu->busy, 0);
 	}
 	if (!done && !ours)
-		count_loss(cpu, ops, is_return(kind) || (kind == EXO_KIND_WHOLE && hypercall));
+		count_loss(cpu, live, is_return(kind) || (kind == EXO_KIND_WHOLE && hypercall));
 	if (!done && kind == EXO_KIND_CALL)
 		frame_at(live->fp)->step = step->other;
 	cpu_unmask_interrupts(mask);

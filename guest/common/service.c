@@ -55,6 +55,20 @@ void exo_gate_door(void)
 	exo_call(0, 0, 0, 0, exo_resident.gate_target);
 }
 
+/*
+ * The work item lies on the first idle task's stack. CONFIG_DEBUG_OBJECTS_WORK checks, when it
+ * first sees an item, that it was declared to be on the running task's stack if and only if it is.
+ */
+static void queue_work(struct exo_anchor *at)
+{
+	uint64_t work = (uint64_t)at->work;
+
+	if (exo_resident.init_work)
+		exo_call(work, cpu_task_at(exo_resident.current) == exo_resident.first_task, 0, 0,
+			 exo_resident.init_work);
+	exo_call((uint64_t)serve, work, 0, 0, exo_resident.execute_in_process_context);
+}
+
 /* In the timer interrupt, with no lock held. */
 void exo_tick_door(uint64_t argument)
 {
@@ -62,8 +76,7 @@ void exo_tick_door(uint64_t argument)
 
 	if (READ(at->request) != READ(at->reply) &&
 	    !__atomic_exchange_n(&at->serving, 1, __ATOMIC_ACQUIRE))
-		exo_call((uint64_t)serve, (uint64_t)at->work, 0, 0,
-			 exo_resident.execute_in_process_context);
+		queue_work(at);
 	exo_call(argument, 0, 0, 0, exo_resident.tick_target);
 }
 

@@ -1,6 +1,11 @@
 /* For CPUs whose kernel keeps the CPU number and the preempt count in the running task. */
 #pragma once
 
+static inline uint64_t cpu_task_at(uint64_t place)
+{
+	return cpu_task();
+}
+
 static inline uint32_t cpu_number(void)
 {
 	return READ(*(const uint32_t *)(cpu_task() + exo_runtime.fields[EXO_FIELD_CPU]));
@@ -12,10 +17,7 @@ static inline uint32_t cpu_preempt_count(void)
 }
 
 /* Nothing interrupts these CPUs while interrupts are masked. */
-static inline void cpu_increment(uint64_t *counter)
-{
-	WRITE(*counter, *counter + 1);
-}
+#define CPU_INCREMENT(counter) WRITE(counter, (counter) + 1)
 
 static inline void cpu_return_at_once(struct exo_live *live, uint64_t result)
 {

@@ -13,8 +13,9 @@
 .endm
 
 lookup_door:
+	.rept	EXO_LOOKUP_TRIES
+	ld	t3, exo_resident + EXO_RESIDENT_TABLE_MASK
 	ld	t2, exo_resident + EXO_RESIDENT_TABLE
-	li	t3, EXO_TABLE_MASK
 	and	t3, t3, t0
 	add	t2, t2, t3
 1:	ld	t3, 0(t2)
@@ -23,6 +24,7 @@ lookup_door:
 	ENTER_OPS
 2:	addi	t2, t2, 16
 	bnez	t3, 1b
+	.endr
 not_ours:
 	jr	t0
 

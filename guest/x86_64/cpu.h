@@ -7,8 +7,13 @@
 
 #define PER_CPU(type, which) (*(const volatile __seg_gs type *)exo_runtime.fields[which])
 
-/* A lone `ret`, in assembly. */
+/* A lone return, in assembly. */
 void exo_return(void);
+
+static inline uint64_t cpu_task_at(uint64_t place)
+{
+	return *(const volatile __seg_gs uint64_t *)place;
+}
 
 static inline uint64_t cpu_task(void)
 {
@@ -26,10 +31,8 @@ static inline uint32_t cpu_preempt_count(void)
 }
 
 /* One instruction, so that an NMI cannot come between the load and the store. */
-static inline void cpu_increment(uint64_t *counter)
-{
-	__asm__ volatile("incq %0" : "+m"(*counter));
-}
+#define CPU_INCREMENT(counter) \
+	__asm__ volatile("add %1, %0" : "+m"(counter) : "r"((typeof(counter))1))
 
 static inline void cpu_return_at_once(struct exo_live *live, uint64_t result)
 {

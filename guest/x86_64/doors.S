@@ -3,18 +3,21 @@
  * behind the site and 8(%rsp) the caller's. A step gets the ops in %r11 and itself in %r10.
  */
 #include "guest/common/asm.inc"
+#include "guest/x86_64/branch.inc"
 
 	RESIDENT_HEADER
 
 .macro ENTER_OPS
 	mov	EXO_OPS_STEP(%r11), %r10
-	jmp	*EXO_STEP_CODE(%r10)
+	ENTER_STEP
 .endm
 
 lookup_door:
-	mov	(%rsp), %r11
-	mov	%r11d, %r10d
-	and	$EXO_TABLE_MASK, %r10d
+	ENTER_FRAME
+	mov	8(%rbp), %r11
+	.rept	EXO_LOOKUP_TRIES
+	mov	exo_resident + EXO_RESIDENT_TABLE_MASK(%rip), %r10d
+	and	%r11d, %r10d
 	add	exo_resident + EXO_RESIDENT_TABLE(%rip), %r10
 1:	cmp	%r11, (%r10)
 	jne	2f
@@ -23,15 +26,21 @@ lookup_door:
 2:	add	$16, %r10
 	cmpq	$0, -16(%r10)
 	jne	1b
+	.endr
+	pop	%rbp
 /* No site has a literal here. */
 literal_door:
-	ret
-	int3
+	RETURN
 
 tracepoint_door:
 	endbr64
 	mov	%rdi, %r11
 	call	1f
-	ret
-	int3
-1:	ENTER_OPS
+	RETURN
+1:	ENTER_FRAME
+	ENTER_OPS
+
+	RETPOLINE
+
+return_door:
+	HOOK

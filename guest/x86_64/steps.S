@@ -1,11 +1,12 @@
 /*
- * The steps. Every register is live but the flags: %r11 holds the ops and %r10 the step. (%rsp)
- * holds the address behind the site and 8(%rsp) the caller's. At a return the result is in %rdi
- * and %rdx, and the other registers that a call may clobber are free.
+ * The steps. Every register is live but the flags: %r11 holds the ops and %r10 the step. %rsp and
+ * %rbp point at the door's frame record: see branch.inc. At a return %rbp points at the wrap's, the
+ * result is in %rdi and %rdx, and the other registers that a call may clobber are free.
  *
  * Kernel code is reached by `ret` alone: most of it has no landing pad for an indirect jump.
  */
 #include "guest/common/asm.inc"
+#include "guest/x86_64/branch.inc"
 
 /* Makes the assembler leave four bytes for a fixup. */
 #define LATER 0x7fffffff
@@ -20,7 +21,12 @@
 
 .macro GO_ON which
 	mov	\which(%r10), %r10
-	jmp	*EXO_STEP_CODE(%r10)
+	ENTER_STEP
+.endm
+
+.macro RESUME
+	pop	%rbp
+	RETURN
 .endm
 
 .macro PER_CPU field, to
@@ -39,15 +45,20 @@
 	add	exo_runtime + EXO_RUNTIME_CPUS(%rip), %rax
 .endm
 
+	RETPOLINE
+
 STEP resume
-	ret
+	RESUME
 
 STEP chain
 	mov	EXO_OPS_CHAIN(%r11), %r10
 	test	%r10, %r10
 	jz	1f
-	push	%r10
-	ret
+	pop	%rbp
+	call	2f
+	int3
+2:	mov	%r10, (%rsp)
+	RETURN
 1:	mov	EXO_OPS_CHAIN_JUMP(%r11), %r10
 	jmp	jump
 
@@ -56,9 +67,10 @@ STEP redirect
 jump:
 	test	%r10, %r10
 	jz	1f
-	mov	%r10, (%rsp)
+	mov	%r10, 8(%rbp)
+1:	pop	%rbp
 guest_func:
-1:	ret
+	RETURN
 
 STEP count_resume
 rejected:
@@ -69,7 +81,7 @@ rejected:
 	add	EXO_OPS_COUNTERS(%r11), %r10
 	incq	(%r10)
 	popfq
-	ret
+	RESUME
 
 STEP count
 	push	%rax
@@ -165,7 +177,10 @@ test_passed:
 	jae	\otherwise
 .endm
 
-/* The site's return slot becomes the saved %rbp, and the slot of the pushed %rax takes the ops. */
+/*
+ * The site's return slot takes the saved %rbp, whose own slot takes the ops. Below the wrap's frame
+ * follows a new record like the door's, of a call from the hook.
+ */
 .macro WRAP name, saving
 STEP \name
 	push	%rax
@@ -173,7 +188,6 @@ STEP \name
 	TASK_FIELD EXO_FIELD_STACK, %rax, %rax
 	ON_STACK 4f
 1:	pop	%rax
-	push	%r11
 	pushq	EXO_STEP_LOW(%r10)
 	.if \saving
 	sub	$EXO_FRAME_SAVING - EXO_FRAME_PLAIN, %rsp
@@ -189,29 +203,26 @@ STEP \name
 	mov	%edx, 12 + EXO_FRAME_SAVING - EXO_FRAME_TIME(%rsp)
 	pop	%rax
 	mov	16(%rsp), %rdx
-	.set	.Lto_link, EXO_FRAME_SAVING - EXO_FRAME_FP
-	.else
-	.set	.Lto_link, EXO_FRAME_PLAIN - EXO_FRAME_FP
 	.endif
-	mov	.Lto_link(%rsp), %r11			/* the address behind the site */
-	mov	%rbp, .Lto_link(%rsp)
-	lea	.Lto_link(%rsp), %rbp
-	push	%r11
-	mov	EXO_FRAME_FP - EXO_FRAME_OPS(%rbp), %r11
 	cmpl	$0, EXO_OPS_STACK_WORDS(%r11)
 	jne	3f
-	pushq	(%rsp)
-2:	mov	exo_runtime + EXO_RUNTIME_HOOK(%rip), %r11
-	mov	%r11, 8(%rsp)
-	mov	EXO_FRAME_FP - EXO_FRAME_OPS(%rbp), %r11
+2:	pushq	exo_runtime + EXO_RUNTIME_HOOK(%rip)
+	pushq	8(%rbp)					/* the address behind the site */
+	add	$8, %rbp
+	pushq	-8(%rbp)
+	popq	(%rbp)
+	mov	%r11, EXO_FRAME_FP - EXO_FRAME_OPS(%rbp)
+	ENTER_FRAME
 	GO_ON	EXO_STEP_NEXT
 	/* The body expects its stack arguments above its return address. */
-3:	mov	EXO_OPS_STACK_WORDS(%r11), %r11d
-5:	pushq	8(%rbp, %r11, 8)
-	dec	%r11d
+3:	push	%rax
+	mov	EXO_OPS_STACK_WORDS(%r11), %eax
+5:	pushq	(%rsp)
+	pushq	16(%rbp, %rax, 8)
+	popq	8(%rsp)					/* beneath the saved %rax */
+	dec	%eax
 	jnz	5b
-	push	%r11
-	pushq	-8 - .Lto_link(%rbp)
+	pop	%rax
 	jmp	2b
 4:	CPU_BLOCK
 	mov	EXO_CPU_INTERRUPT_STACK(%rax), %rax
@@ -226,13 +237,8 @@ no_wrap:
 	pop	%rax
 	GO_ON	EXO_STEP_OTHER
 
-/* An action takes the two words at %rsp for return addresses, so they must be ours. */
 hook:
-	sub	$16, %rsp
-	mov	%rax, %rdi
-	mov	EXO_FRAME_FP - EXO_FRAME_OPS(%rbp), %r11
-	mov	EXO_FRAME_FP - EXO_FRAME_STEP(%rbp), %r10
-	jmp	*EXO_STEP_CODE(%r10)
+	HOOK
 
 STEP elapsed
 	mov	%rdx, %rsi
@@ -249,7 +255,7 @@ STEP elapsed
 	call	1f
 	int3
 1:	leave
-	ret
+	RETURN
 .endm
 
 STEP finish
@@ -306,9 +312,10 @@ STEP \name
 	TASK_FIELD EXO_FIELD_COMM, %rdx, %rax, 8
 	mov	%rax, EXO_RECORD_COMM + 8(%r10)
 	.if \kind == EXO_KIND_CALL
-	lea	EXO_FRAME_FP(%rbp), %rdx
+	mov	(%rbp), %rdx
+	add	$EXO_FRAME_FP, %rdx
 	.else
-	lea	40(%rsp), %rdx				/* past three pushes and two addresses */
+	lea	24(%rbp), %rdx				/* past the record and the caller */
 	.endif
 	mov	%rdx, EXO_RECORD_SP(%r10)
 	mov	-8(%rdx), %rax
@@ -316,9 +323,9 @@ STEP \name
 	je	2f
 1:	mov	%rax, EXO_RECORD_VALUE(%r10)
 	END_RECORD (EXO_RECORD_WORDS + 8 * \words)
-	ret
+	RESUME
 	/* A tail call from a wrapped function: the real caller is in its frame. */
-2:	mov	%rbp, %rdx
+2:	mov	(%rbp), %rdx
 3:	mov	8(%rdx), %rax
 	mov	(%rdx), %rdx
 	cmp	exo_runtime + EXO_RUNTIME_HOOK(%rip), %rax
@@ -348,27 +355,31 @@ nested:
 	jmp	action
 
 STEP action
-	sub	$EXO_LIVE_SIZE, %rsp
+	cmp	%rsp, %rbp
+	je	1f
+	mov	%rbp, (%rsp)				/* a return has no record at %rsp */
+1:	sub	$EXO_LIVE_SIZE, %rsp
 	.set	.Lword, 0
 	.irp register, %rdi, %rsi, %rdx, %rcx, %r8, %r9
 	mov	\register, 8 * .Lword(%rsp)
 	.set	.Lword, .Lword + 1
 	.endr
 	mov	%rax, EXO_LIVE_EXTRA(%rsp)
-	mov	%rbp, EXO_LIVE_FP(%rsp)
 	mov	%r11, EXO_LIVE_OPS(%rsp)
-	lea	EXO_LIVE_SIZE + 16(%rsp), %rax
+	lea	EXO_LIVE_SIZE + 24(%rsp), %rax
 	mov	%rax, EXO_LIVE_SP(%rsp)
 	mov	-8(%rax), %rdx
 	mov	%rdx, EXO_LIVE_CALLER(%rsp)
 	mov	-16(%rax), %rdx
 	mov	%rdx, EXO_LIVE_RESUME(%rsp)
+	mov	-24(%rax), %rdx
+	mov	%rdx, EXO_LIVE_FP(%rsp)
 	mov	%rsp, %rdi
 	mov	%r10, %rsi
 	call	exo_action
 	mov	%rax, %r10
 	mov	EXO_LIVE_RESUME(%rsp), %rax
-	mov	%rax, EXO_LIVE_SIZE(%rsp)
+	mov	%rax, EXO_LIVE_SIZE + 8(%rsp)
 	.set	.Lword, 0
 	.irp register, %rdi, %rsi, %rdx, %rcx, %r8, %r9
 	mov	8 * .Lword(%rsp), \register
@@ -377,11 +388,12 @@ STEP action
 	mov	EXO_LIVE_EXTRA(%rsp), %rax
 	mov	EXO_LIVE_OPS(%rsp), %r11
 	add	$EXO_LIVE_SIZE, %rsp
-	jmp	*EXO_STEP_CODE(%r10)
+	ENTER_STEP
 
 FUNCTION exo_probe
 	mov	%rdi, %r11
 	call	1f
-	ret
-1:	mov	EXO_OPS_STEP(%r11), %r10
-	jmp	*EXO_STEP_CODE(%r10)
+	RETURN
+1:	ENTER_FRAME
+	mov	EXO_OPS_STEP(%r11), %r10
+	ENTER_STEP

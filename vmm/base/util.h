@@ -11,6 +11,7 @@
 #define container_of(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 #define PRINTF_LIKE(format_at, first) __attribute__((format(printf, format_at, first)))
 
+#define PS_PER_NS 1000ULL
 #define NS_PER_US 1000ULL
 #define NS_PER_MS 1000000ULL
 #define NS_PER_SECOND 1000000000ULL

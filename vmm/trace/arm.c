@@ -47,8 +47,11 @@ static void set_hooks(struct engine *engine)
 static int provide(struct engine *engine, const struct tracer *entering)
 {
 	struct guest *guest = &engine->guest;
-	int result = prepare_guest(engine);
+	int result = entering ? prepare_check_tracer(engine, entering) : 0;
 
+	result = result ?: prepare_guest(engine);
+	if (!result && entering)
+		result = prepare_room(engine, entering);
 	for (size_t i = 0; !result && i < ARRAY_SIZE(hooks); i++) {
 		struct site *site = hook_site(guest, i);
 

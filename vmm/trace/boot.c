@@ -138,6 +138,7 @@ void boot_forget_kernel(struct engine *engine)
 	tracers_unbind(engine);
 	rings_close(&guest->rings);
 	counters_free(guest);
+	overhead_free(&guest->overhead);
 	free(guest->interrupt_stacks);
 	slots_close(&guest->slots);
 	steps_close(&guest->steps);

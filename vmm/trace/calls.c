@@ -556,7 +556,7 @@ bool calls_take(void *context, unsigned int cpu, const struct exo_record *record
 		   (kind == EXO_KIND_WHOLE && verdicts)) {
 		take_return(engine, cpu, record, verdicts);
 	} else if ((arrival.site = call_decode(guest, cpu, record, &arrival.call))) {
-		arrival.site->recent_records++;
+		overhead_charge_record(&guest->overhead, arrival.site, cpu);
 		arrival.call.ts = clock_time(&guest->clock, record->time);
 		arrival.engine = engine;
 		arrival.verdicts = verdicts;

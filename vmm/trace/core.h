@@ -8,6 +8,7 @@
 #include "vmm/trace/clock.h"
 #include "vmm/trace/engine.h"
 #include "vmm/trace/frames.h"
+#include "vmm/trace/overhead.h"
 #include "vmm/trace/rings.h"
 #include "vmm/trace/runtime/slots.h"
 #include "vmm/trace/runtime/steps.h"
@@ -55,7 +56,7 @@ struct guest {
 	uint64_t heartbeat;
 	uint64_t clock_wanted;
 	uint64_t latest_counter;
-	uint64_t costs[PATH_TOTAL]; /* picoseconds per call */
+	struct overhead overhead;
 };
 
 struct engine {
@@ -89,8 +90,6 @@ struct engine {
 	uint64_t collected_at;
 	uint64_t nudged_at;
 	uint64_t searched_at;
-	uint64_t window_at; /* of the overhead */
-	unsigned int windows_over;
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare
@@ -141,6 +140,9 @@ void boot_forget_kernel(struct engine *engine);
 /* prepare.c: what the guest must have before a site can be turned on. May return RUNTIME_LATER. */
 int prepare_check(struct engine *engine);
 int prepare_guest(struct engine *engine);
+int prepare_check_tracer(const struct engine *engine, const struct tracer *tracer);
+/* Refuses a tracer whose pending sites the guest has no memory for, before it takes any. */
+int prepare_room(struct engine *engine, const struct tracer *tracer);
 int prepare_site(struct engine *engine, struct site *site);
 bool prepare_lacks_veneer(const struct runtime *runtime, const struct site *site);
 
@@ -282,10 +284,9 @@ void counters_collect(struct engine *engine);
 void counters_credit_answered(struct tracer *tracer);
 void counters_free(struct guest *guest);
 
+/* Takes note of what was counted for an earlier vmm, which is credited to nobody. */
+int counters_start(struct guest *guest);
+
 /* audit.c: finds sites that something in the guest has overwritten, and has them armed again. */
 void audit_next(struct engine *engine);
 void audit_all(struct engine *engine);
-
-/* overhead.c */
-int overhead_calibrate(struct engine *engine);
-int overhead_limit(struct engine *engine);

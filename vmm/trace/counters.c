@@ -34,38 +34,79 @@ static bool gain(const struct exo_counters *now, const struct exo_counters *befo
 	*out = (struct exo_counters){ now->skipped - before->skipped,
 				      now->skipped_returns - before->skipped_returns,
 				      now->lost - before->lost,
-				      now->lost_returns - before->lost_returns };
-	return (out->skipped | out->skipped_returns | out->lost | out->lost_returns) <
-	       MOST_PLAUSIBLE;
+				      now->lost_returns - before->lost_returns,
+				      now->waited - before->waited };
+	return (out->skipped | out->skipped_returns | out->lost) < MOST_PLAUSIBLE;
 }
 
-static void collect_chunk(struct engine *engine, size_t chunk, unsigned int cpu)
+static void charge(struct guest *guest, struct site *site, unsigned int cpu,
+		   const struct exo_counters *gained)
 {
-	struct guest *guest = &engine->guest;
-	const struct site_list *sites = &guest->table.by_slot;
+	struct overhead *overhead = &guest->overhead;
+	uint64_t waited =
+		clock_between(&guest->clock, 0, (uint64_t)gained->waited << EXO_WAITED_SHIFT);
+
+	overhead_charge(overhead, site, cpu,
+			waited * PS_PER_NS + gained->skipped * overhead->count_cost +
+				(gained->skipped_returns + gained->lost) * overhead->record_cost);
+}
+
+/* The counters of one chunk and CPU as of the last look. NULL without memory. */
+static struct exo_counters *credited_of(struct guest *guest, size_t chunk, unsigned int cpu)
+{
 	struct exo_counters **credited = &guest->credited[chunk * guest->runtime.cpus + cpu];
-	struct exo_counters now[EXO_CHUNK_OPS], gained;
-	size_t first = chunk * EXO_CHUNK_OPS;
 
 	if (!*credited)
-		*credited = calloc(EXO_CHUNK_OPS, sizeof(**credited));
-	if (!*credited || slots_read_counters(&guest->slots, first, EXO_CHUNK_OPS, cpu, now) ||
-	    !memcmp(now, *credited, sizeof(now)))
-		return;
-	for (size_t i = 0; i < EXO_CHUNK_OPS && first + i < sites->count; i++) {
-		struct site *site = sites->items[first + i];
+		*credited = allocate(EXO_CHUNK_OPS, sizeof(**credited));
+	return *credited;
+}
 
-		if (!site || !memcmp(&now[i], &(*credited)[i], sizeof(gained)))
+int counters_start(struct guest *guest)
+{
+	for (size_t chunk = 0; chunk < guest->slots.chunk_count; chunk++) {
+		for (unsigned int cpu = 0; cpu < guest->runtime.cpus; cpu++) {
+			struct exo_counters *credited = credited_of(guest, chunk, cpu);
+
+			if (!credited || slots_read_counters(&guest->slots, chunk * EXO_CHUNK_OPS,
+							     EXO_CHUNK_OPS, cpu, credited))
+				return -1;
+		}
+	}
+	return 0;
+}
+
+static void collect_chunk(struct engine *engine, size_t first, size_t count, unsigned int cpu)
+{
+	struct guest *guest = &engine->guest;
+	struct exo_counters *credited = credited_of(guest, first / EXO_CHUNK_OPS, cpu);
+	struct exo_counters now[EXO_CHUNK_OPS], gained;
+
+	if (!credited || slots_read_counters(&guest->slots, first, count, cpu, now) ||
+	    !memcmp(now, credited, count * sizeof(*now)))
+		return;
+	for (size_t i = 0; i < count; i++) {
+		struct site *site = guest->table.by_slot.items[first + i];
+
+		if (!site || !memcmp(&now[i], &credited[i], sizeof(gained)))
 			continue;
-		if (!gain(&now[i], &(*credited)[i], &gained)) {
+		if (!gain(&now[i], &credited[i], &gained)) {
 			engine_report_damage(engine, "counters");
 			continue;
 		}
-		site->recent_skips += gained.skipped + gained.skipped_returns + gained.lost;
+		charge(guest, site, cpu, &gained);
 		for_each_binding(binding, site)
 			credit(site, binding, &gained);
 	}
-	memcpy(*credited, now, sizeof(now));
+	memcpy(credited, now, count * sizeof(*now));
+}
+
+static size_t slots_in_use(const struct site_list *by_slot)
+{
+	size_t count = by_slot->count;
+
+	while (count && !by_slot->items[count - 1])
+		count--;
+	return count;
 }
 
 void counters_credit_answered(struct tracer *tracer)
@@ -79,6 +120,7 @@ void counters_credit_answered(struct tracer *tracer)
 void counters_collect(struct engine *engine)
 {
 	struct guest *guest = &engine->guest;
+	size_t used = slots_in_use(&guest->table.by_slot);
 
 	if (!guest->credited || engine->phase != PHASE_RUNNING)
 		return;
@@ -87,8 +129,8 @@ void counters_collect(struct engine *engine)
 	for_each_tracer(tracer, engine)
 		counters_credit_answered(tracer);
 	for (unsigned int cpu = 0; cpu < guest->runtime.cpus; cpu++) {
-		for (size_t chunk = 0; chunk < guest->slots.chunk_count; chunk++)
-			collect_chunk(engine, chunk, cpu);
+		for (size_t first = 0; first < used; first += EXO_CHUNK_OPS)
+			collect_chunk(engine, first, MIN(used - first, EXO_CHUNK_OPS), cpu);
 		for_each_tracer(tracer, engine) {
 			deliver_lost(engine, tracer, cpu, tracer->unreported);
 			tracer->unreported = 0;

@@ -1,15 +1,18 @@
-/* --max-overhead: calls, times the cost of a call as measured in this guest. */
 #include "vmm/trace/core.h"
 
 #define OFF 100
-#define WINDOW_NS NS_PER_SECOND
-/* A burst is no reason to give up on a site. */
-#define WINDOWS_BEFORE_MUTING 2
+#define WINDOW_NS (200 * NS_PER_MS)
+/* A shorter burst is no reason to give up on a site. With a window, this stays within a second. */
+#define GRACE_NS (700 * NS_PER_MS)
+#define LARGEST_DEBT_NS (200 * NS_PER_MS)
+/* A site that is still too hot when it comes back gets no grace, and stays off twice as long. */
+#define PROBATION_NS NS_PER_SECOND
+#define SHORTEST_REST_NS (2 * NS_PER_SECOND)
+#define LONGEST_REST_NS (32 * NS_PER_SECOND)
 #define ROUNDS 8
 #define NAMED_SITES 5
-#define PS_PER_NS 1000
 
-static int measure(struct engine *engine, enum site_path path, struct exo_step step, uint64_t calls)
+static int measure(struct engine *engine, unsigned int code, uint64_t calls, uint64_t *cost)
 {
 	struct guest *guest = &engine->guest;
 	struct exo_ops ops = { .tag = exo_tag(SLOT_CALIBRATION, 0, 0) };
@@ -17,9 +20,9 @@ static int measure(struct engine *engine, enum site_path path, struct exo_step s
 		.function = runtime_code(&guest->runtime, EXO_CODE_CALIBRATE),
 		.arguments = { slot_address(&guest->slots, SLOT_CALIBRATION), calls, ROUNDS },
 	};
+	gva_t resume = steps_get(&guest->steps, (struct exo_step){ .code = EXO_CODE_RESUME });
 
-	step.next = steps_get(&guest->steps, (struct exo_step){ .code = EXO_CODE_RESUME });
-	ops.step = steps_get(&guest->steps, step);
+	ops.step = steps_get(&guest->steps, (struct exo_step){ .code = code, .next = resume });
 	if (!ops.step)
 		return error_set("the guest's room for the tracer's steps is used up; reboot it");
 	prepare_beat(engine);
@@ -27,34 +30,83 @@ static int measure(struct engine *engine, enum site_path path, struct exo_step s
 	int result = slot_write(&guest->slots, SLOT_CALIBRATION, &ops) ?:
 			     service_call(&guest->runtime, &call);
 
-	guest->costs[path] = clock_between(&guest->clock, 0, call.result) * PS_PER_NS / calls;
-	log_debug("path %d costs %llu ps", path, (unsigned long long)guest->costs[path]);
+	*cost = clock_between(&guest->clock, 0, call.result) * PS_PER_NS / calls;
+	log_debug("step %u costs %llu ps", code, (unsigned long long)*cost);
 	return result;
 }
 
-int overhead_calibrate(struct engine *engine)
+int overhead_start(struct engine *engine)
 {
-	unsigned int record =
-		engine->guest.runtime.fused_records ? EXO_CODE_ENTRY_RESUME : EXO_CODE_ACTION;
-	const struct exo_step hypercall = { EXO_CODE_ACTION, .action = EXO_ACTION_HYPERCALL };
+	const struct runtime *runtime = &engine->guest.runtime;
+	struct overhead *overhead = &engine->guest.overhead;
+	unsigned int record = runtime->fused_records ? EXO_CODE_ENTRY_RESUME : EXO_CODE_ACTION;
 
 	if (engine->options.max_overhead >= OFF)
 		return 0;
-	machine_doorbell_expect(engine->machine, true);
-	return measure(engine, PATH_COUNT, (struct exo_step){ .code = EXO_CODE_COUNT_RESUME }, 256) ?:
-		       measure(engine, PATH_RING, (struct exo_step){ .code = record }, 32) ?:
-		       measure(engine, PATH_HYPERCALL, hypercall, 4);
+
+	int result = measure(engine, EXO_CODE_COUNT_RESUME, 256, &overhead->count_cost) ?:
+			     measure(engine, record, 32, &overhead->record_cost);
+
+	if (result)
+		return result;
+	overhead->window_at = now_ns();
+	overhead->cpu_count = runtime->cpus;
+	overhead->cpus = allocate(runtime->cpus, sizeof(*overhead->cpus));
+	return overhead->cpus ? 0 : -1;
 }
 
-/* In nanoseconds. */
-static double cost_of(const struct guest *guest, const struct site *site)
+static void clear_charges(struct overhead *overhead)
 {
-	double records = (double)site->recent_records * (site->wraps ? 2 : 1) +
-			 (double)__atomic_load_n(&site->recent_answers, __ATOMIC_RELAXED);
+	for_each_site(site, &overhead->charged) {
+		free(site->load.spent);
+		site->load.spent = NULL;
+	}
+	overhead->charged.count = 0;
+	for (unsigned int cpu = 0; overhead->cpus && cpu < overhead->cpu_count; cpu++)
+		overhead->cpus[cpu].spent = 0;
+}
 
-	return (records * guest->costs[site->path] +
-		(double)site->recent_skips * guest->costs[PATH_COUNT]) /
-	       PS_PER_NS;
+void overhead_free(struct overhead *overhead)
+{
+	clear_charges(overhead);
+	free(overhead->cpus);
+	free((void *)overhead->charged.items);
+	free((void *)overhead->muted.items);
+}
+
+void overhead_charge(struct overhead *overhead, struct site *site, unsigned int cpu, uint64_t ps)
+{
+	if (!overhead->cpus)
+		return;
+	if (!site->load.spent) {
+		if (vector_push(&overhead->charged, site))
+			return;
+		site->load.spent = calloc(overhead->cpu_count, sizeof(*site->load.spent));
+	}
+	overhead->cpus[cpu].spent += ps;
+	if (site->load.spent)
+		site->load.spent[cpu] += ps;
+}
+
+/* The sites that one notice is about. */
+struct batch {
+	struct buffer names;
+	size_t count;
+};
+
+static void batch_add(struct batch *batch, struct table *table, struct site *site)
+{
+	table_mark(table, site);
+	if (batch->count++ < NAMED_SITES)
+		buffer_printf(&batch->names, "%s%s", batch->names.size ? ", " : "",
+			      site->function.name);
+}
+
+static const char *batch_text(struct batch *batch)
+{
+	if (batch->count > NAMED_SITES)
+		buffer_printf(&batch->names, " and %zu more", batch->count - NAMED_SITES);
+	return buffer_text(&batch->names);
 }
 
 /* Muting must not change what the guest computes. */
@@ -63,68 +115,125 @@ static bool can_mute(const struct site *site)
 	for_each_binding(binding, site)
 		if (binding->tracer->override || binding->tracer->redirect)
 			return false;
-	return !site->muted && site->bindings.count;
+	return !site->muted && site->bindings.count && site->load.spent;
 }
 
-static struct site *hottest(const struct guest *guest)
+static struct site *costliest(const struct overhead *overhead, unsigned int cpu)
 {
 	struct site *found = NULL;
-	double most = 0;
+	uint64_t most = 0;
 
-	for_each_site(site, &guest->table.by_slot) {
-		if (cost_of(guest, site) > most && can_mute(site)) {
-			most = cost_of(guest, site);
+	for_each_site(site, &overhead->charged) {
+		if (can_mute(site) && site->load.spent[cpu] > most) {
+			most = site->load.spent[cpu];
 			found = site;
 		}
 	}
 	return found;
 }
 
-static size_t mute(struct engine *engine, double cost, double allowed)
+static int mute(struct overhead *overhead, struct site *site, uint64_t now)
 {
-	struct guest *guest = &engine->guest;
-	double percent = cost / allowed * engine->options.max_overhead;
-	AUTO_BUFFER names = { 0 };
-	size_t count = 0;
+	struct site_load *load = &site->load;
+	bool relapses = load->rest && now < load->muted_until + LONGEST_REST_NS;
 
-	for (struct site *site; cost > allowed && (site = hottest(guest)); count++) {
-		cost -= cost_of(guest, site);
-		site->muted = true;
-		table_mark(&guest->table, site);
-		if (count < NAMED_SITES)
-			buffer_printf(&names, "%s%s", count ? ", " : "", site->function.name);
-	}
-	if (count > NAMED_SITES)
-		buffer_printf(&names, " and %zu more", count - NAMED_SITES);
-	if (count)
+	if (vector_push(&overhead->muted, site))
+		return -1;
+	site->muted = true;
+	load->rest = relapses ? MIN(2 * load->rest, LONGEST_REST_NS) : SHORTEST_REST_NS;
+	load->muted_until = now + load->rest;
+	for (unsigned int cpu = 0; cpu < overhead->cpu_count; cpu++)
+		overhead->cpus[cpu].spent -= load->spent[cpu];
+	return 0;
+}
+
+/* Mutes the sites that cost this CPU most, until the rest fits. Returns their number. */
+static size_t relieve(struct engine *engine, unsigned int cpu, uint64_t allowed, uint64_t now)
+{
+	struct overhead *overhead = &engine->guest.overhead;
+	const uint64_t *spent = &overhead->cpus[cpu].spent;
+	double percent = MIN((double)*spent / allowed * engine->options.max_overhead, OFF);
+	struct batch batch = { 0 };
+	struct site *site;
+
+	while (*spent > allowed && (site = costliest(overhead, cpu)) && !mute(overhead, site, now))
+		batch_add(&batch, &engine->guest.table, site);
+	if (batch.count)
 		engine_notice(
 			engine, "muted",
-			"muted %s: tracing took about %.0f%% of the guest's time, and --max-overhead is %u",
-			buffer_text(&names), percent, engine->options.max_overhead);
+			"muted %s for a while: tracing took %.0f%% of the time of CPU %u, and "
+			"--max-overhead is %u",
+			batch_text(&batch), percent, cpu, engine->options.max_overhead);
+	buffer_free(&batch.names);
+	return batch.count;
+}
+
+static void settle_debt(struct cpu_load *load, uint64_t allowed, uint64_t window_at)
+{
+	uint64_t owed = load->debt + load->spent;
+
+	if (!load->debt)
+		load->in_debt_since = window_at;
+	load->debt = MIN(owed - MIN(owed, allowed), LARGEST_DEBT_NS * PS_PER_NS);
+}
+
+static size_t mute_costly(struct engine *engine, uint64_t now)
+{
+	struct overhead *overhead = &engine->guest.overhead;
+	uint64_t allowed =
+		(now - overhead->window_at) * (PS_PER_NS / OFF) * engine->options.max_overhead;
+	bool probation = overhead->unmuted_at && now - overhead->unmuted_at < PROBATION_NS;
+	size_t count = 0;
+
+	for (unsigned int cpu = 0; cpu < overhead->cpu_count; cpu++) {
+		struct cpu_load *load = &overhead->cpus[cpu];
+
+		if (load->spent > allowed &&
+		    (probation || (load->debt && now - load->in_debt_since >= GRACE_NS)))
+			count += relieve(engine, cpu, MAX(allowed, 1), now);
+		settle_debt(load, allowed, overhead->window_at);
+	}
 	return count;
+}
+
+/* A new tracer on a site has turned it on already. */
+static size_t unmute_rested(struct engine *engine, uint64_t now)
+{
+	struct overhead *overhead = &engine->guest.overhead;
+	struct batch batch = { 0 };
+	size_t kept = 0;
+
+	for_each_site(site, &overhead->muted) {
+		if (site->muted && now < site->load.muted_until) {
+			overhead->muted.items[kept++] = site;
+			continue;
+		}
+		if (site->muted && site->bindings.count)
+			batch_add(&batch, &engine->guest.table, site);
+		site->muted = false;
+	}
+	overhead->muted.count = kept;
+	if (batch.count) {
+		overhead->unmuted_at = now;
+		engine_notice(engine, "unmuted", "tracing %s again", batch_text(&batch));
+	}
+	buffer_free(&batch.names);
+	return batch.count;
 }
 
 int overhead_limit(struct engine *engine)
 {
-	struct guest *guest = &engine->guest;
-	uint64_t now = now_ns(), elapsed = now - engine->window_at;
-	double allowed =
-		(double)elapsed * engine->machine->cpus * engine->options.max_overhead / OFF;
-	double cost = 0;
-	size_t muted = 0;
+	struct overhead *overhead = &engine->guest.overhead;
+	uint64_t now = now_ns();
 
-	if (engine->options.max_overhead >= OFF || elapsed < WINDOW_NS)
+	if (!overhead->cpus || now - overhead->window_at < WINDOW_NS)
 		return 0;
-	engine->window_at = now;
 	counters_collect(engine);
-	for_each_site(site, &guest->table.by_slot)
-		cost += cost_of(guest, site);
-	engine->windows_over = cost > allowed ? engine->windows_over + 1 : 0;
-	if (engine->windows_over >= WINDOWS_BEFORE_MUTING)
-		muted = mute(engine, cost, allowed);
-	for_each_site(site, &guest->table.by_slot) {
-		site->recent_records = site->recent_skips = 0;
-		__atomic_store_n(&site->recent_answers, 0, __ATOMIC_RELAXED);
-	}
-	return muted ? arm(engine, NULL) : 0;
+
+	size_t changed = mute_costly(engine, now);
+
+	changed += unmute_rested(engine, now);
+	clear_charges(overhead);
+	overhead->window_at = now;
+	return changed ? arm(engine, NULL) : 0;
 }

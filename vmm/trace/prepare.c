@@ -1,13 +1,15 @@
 /* What the guest must have before a site can be turned on: our code, memory, a clock and slots. */
+#include <inttypes.h>
+
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/unwind.h"
 #include "vmm/trace/core.h"
+#include "vmm/trace/runtime/backtraces.h"
 #include "vmm/trace/runtime/lookup.h"
+#include "vmm/trace/runtime/memory.h"
+#include "vmm/trace/runtime/ring_memory.h"
+#include "vmm/trace/runtime/table_memory.h"
 
-#define DEFAULT_RING (4 << 20)
-#define DEFAULT_RINGS_IN_ALL (64 << 20)
-#define SMALLEST_DEFAULT_RING (256 << 10)
-#define SMALLEST_RING 4096
 #define ATTACHED_PATIENCE_NS (500 * NS_PER_MS)
 #define MEASURING_NS (100 * NS_PER_MS)
 
@@ -177,10 +179,10 @@ static int start_tables(struct engine *engine)
 		guest->interrupt_stacks = allocate(runtime->cpus, sizeof(gva_t));
 	}
 	if (!guest->credited || !guest->interrupt_stacks || steps_open(&guest->steps, runtime) ||
-	    slots_open(&guest->slots, runtime, &runtime->shared))
+	    slots_open(&guest->slots, runtime, &runtime->shared) || counters_start(guest))
 		return -1;
 	engine_lock(engine);
-	unwind_see_through(guest->kernel, runtime_code(runtime, EXO_CODE_HOOK));
+	unwind_see_through(guest->kernel, backtraces_hook(runtime));
 
 	int result = adopt_slots(guest);
 
@@ -188,19 +190,24 @@ static int start_tables(struct engine *engine)
 	return result;
 }
 
-static uint64_t ring_size(const struct engine *engine)
+static void tell_of_small_rings(struct engine *engine)
 {
-	uint64_t share = DEFAULT_RINGS_IN_ALL / engine->guest.runtime.cpus;
-	uint64_t size =
-		engine->options.ring_size ?: MAX(MIN(share, DEFAULT_RING), SMALLEST_DEFAULT_RING);
+	const struct runtime *runtime = &engine->guest.runtime;
+	uint64_t usual = ring_memory_usual_size(runtime);
 
-	return align_up(size, SMALLEST_RING);
+	if (!engine->options.ring_size && runtime->ring_size < usual)
+		engine_notice(engine, "memory",
+			      "the guest is short of memory, so each CPU's ring has %" PRIu64
+			      " KiB instead of %" PRIu64,
+			      runtime->ring_size >> 10, usual >> 10);
 }
 
 static int grow_slots(struct engine *engine)
 {
 	struct guest *guest = &engine->guest;
-	int result = slots_grow(&guest->slots);
+	int result =
+		table_memory_grow(&guest->runtime, slots_count(&guest->slots) + EXO_CHUNK_OPS) ?:
+			slots_grow(&guest->slots);
 
 	engine_lock(engine);
 	if (!result &&
@@ -223,18 +230,49 @@ int prepare_guest(struct engine *engine)
 	if (restored)
 		engine_notice(engine, "leftovers",
 			      "restored %zu sites that an earlier vmm had left patched", restored);
-	result = result									      ?:
-			 runtime_install(&guest->runtime, ring_size(engine), hypercalls_open) ?:
-			 start_clock(guest)						      ?:
-			 start_shared(engine)						      ?:
-			 start_tables(engine);
+	result = result ?:
+			  runtime_install(&guest->runtime, engine->options.ring_size,
+					  hypercalls_open);
+	result = result ?: start_clock(guest);
+	result = result ?: start_shared(engine);
+	result = result ?: start_tables(engine);
 	if (!result && !slots_count(&guest->slots))
 		result = grow_slots(engine);
-	result = result ?: overhead_calibrate(engine);
-	guest->ready = !result;
-	if (guest->ready)
-		prepare_nudge(engine);
-	return result;
+	result = result ?: overhead_start(engine);
+	if (result)
+		return result;
+	guest->ready = true;
+	prepare_nudge(engine);
+	tell_of_small_rings(engine);
+	return 0;
+}
+
+int prepare_check_tracer(const struct engine *engine, const struct tracer *tracer)
+{
+	for (size_t i = 0; i < tracer->pending.count; i++)
+		if (tracer->pending.items[i].binding.returns)
+			return backtraces_allow_returns(&engine->guest.runtime);
+	return 0;
+}
+
+int prepare_room(struct engine *engine, const struct tracer *tracer)
+{
+	struct guest *guest = &engine->guest;
+	struct runtime *runtime = &guest->runtime;
+	size_t present = slots_count(&guest->slots), wanted = SLOT_CALIBRATION + 1;
+
+	for_each_site(site, &guest->table.by_slot)
+		wanted++;
+	for (size_t i = 0; i < tracer->pending.count; i++)
+		wanted += !tracer->pending.items[i].site->slot;
+	wanted = align_up(wanted, EXO_CHUNK_OPS);
+	if (wanted <= present)
+		return 0;
+
+	uint64_t chunks = (wanted - present) / EXO_CHUNK_OPS * slots_chunk_size(runtime);
+
+	return memory_check_room(runtime, chunks + table_memory_needed(runtime, wanted)) ?:
+		       table_memory_grow(runtime, wanted);
 }
 
 static int assign_slot(struct engine *engine, struct site *site)

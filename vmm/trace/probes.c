@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "vmm/trace/core.h"
+#include "vmm/trace/runtime/memory.h"
 
 #define MOST_PROBES 4096
 
@@ -58,7 +59,8 @@ int probe_register(struct engine *engine, struct site *site)
 	if (!call.function || slot_write(&guest->slots, site->slot, ops))
 		return -1;
 
-	int result = service_call(&guest->runtime, &call);
+	/* The kernel allocates its list of probes with GFP_KERNEL. */
+	int result = memory_check_room(&guest->runtime, 0) ?: service_call(&guest->runtime, &call);
 
 	site->registered = !result && (!(int)call.result || (int)call.result == -EEXIST);
 	if (!result && !site->registered)

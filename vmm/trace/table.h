@@ -50,11 +50,17 @@ enum site_path {
 	PATH_TOTAL,
 };
 
+/* For --max-overhead. */
+struct site_load {
+	uint64_t *spent; /* per CPU, picoseconds in the present window; NULL for none */
+	uint64_t muted_until;
+	uint64_t rest; /* how long it was last muted for */
+};
+
 struct site {
 	VECTOR(struct binding) bindings;
-	uint64_t recent_records; /* these two measure the overhead */
-	uint64_t recent_skips;
-	uint64_t recent_answers; /* hypercalls that needed no record. Any thread adds to it. */
+	struct site_load load;
+	uint64_t recent_answers;
 	struct function function;
 	struct callsite callsite;
 	uint32_t slot; /* 0: none yet */

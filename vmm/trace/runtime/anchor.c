@@ -134,17 +134,50 @@ static int fill_resident(struct runtime *runtime, struct exo_resident *resident)
 	resident->tick_target = runtime->detours[EXO_DETOUR_TICK].target;
 	resident->execute_in_process_context =
 		runtime_needs(runtime, "execute_in_process_context", NULL);
+	resident->init_work = runtime_function(runtime, "__init_work", NULL);
+	resident->current = runtime->layout.current;
+	resident->first_task = symbol_address(runtime->kernel, "init_task");
 	resident->msleep = runtime_needs(runtime, "msleep", NULL);
 	return resident->execute_in_process_context && resident->msleep ? 0 : -1;
 }
 
-/* The code and the anchor go in one batch, so that neither is ever there without the other. */
-static int put_resident(struct runtime *runtime)
+static int write_resident_code(const struct runtime *runtime, struct text *text, gva_t address)
 {
 	const struct guest_image *image = &runtime->code.resident;
-	struct exo_resident header = *(const struct exo_resident *)image->bytes;
+	const struct exo_resident *header = (const struct exo_resident *)image->bytes;
+	AUTO_FREE uint8_t *bytes = allocate(1, image->size);
+
+	if (!bytes)
+		return -1;
+	memcpy(bytes, image->bytes, image->size);
+	for (size_t at = header->fixups; at < header->fixups_end; at += sizeof(struct exo_fixup))
+		if (branch_fit(&runtime->guards, (const struct exo_fixup *)(image->bytes + at),
+			       bytes, address))
+			return -1;
+	return text_write(text, address + sizeof(*header), bytes + sizeof(*header),
+			  header->fixups - sizeof(*header));
+}
+
+int runtime_refit_resident(const struct runtime *runtime, struct text *text)
+{
+	return runtime->at_gate ? write_resident_code(runtime, text, runtime->resident) : 0;
+}
+
+/* The work item of another build's service lies in the anchor that we are about to replace. */
+static int check_service_has_left(struct runtime *runtime)
+{
+	if (!runtime->outdated || !region_load(&runtime->anchor, MEMBER(exo_anchor, serving)))
+		return 0;
+	return region_store(&runtime->anchor, MEMBER(exo_anchor, open), 0) ?:
+		       error_of(ERROR_BUSY, "an earlier vmm's work item has not ended");
+}
+
+/* The code and the anchor land together, so that neither is ever there without the other. */
+static int put_resident(struct runtime *runtime)
+{
+	struct exo_resident header = *(const struct exo_resident *)runtime->code.resident.bytes;
 	AUTO_TEXT text = { .kernel = runtime->kernel };
-	gva_t address = slack_find(runtime->kernel, image->size);
+	gva_t address = slack_find(runtime->kernel, header.fixups);
 	struct exo_anchor anchor = {
 		.magic = EXO_MAGIC,
 		.abi = EXO_ABI,
@@ -152,11 +185,14 @@ static int put_resident(struct runtime *runtime)
 		.resident = address,
 	};
 
-	if (!address || fill_resident(runtime, &header) ||
-	    text_write(&text, address, &header, sizeof(header)) ||
-	    text_write(&text, address + sizeof(header), image->bytes + sizeof(header),
-		       image->size - sizeof(header)) ||
-	    text_write(&text, runtime->anchor.address, &anchor, sizeof(anchor)) ||
+	if (!address || check_service_has_left(runtime) || fill_resident(runtime, &header) ||
+	    text_write(&text, address, &header, sizeof(header)))
+		return -1;
+	text_tie(&text);
+	if (write_resident_code(runtime, &text, address))
+		return -1;
+	text_tie(&text);
+	if (text_write(&text, runtime->anchor.address, &anchor, sizeof(anchor)) ||
 	    text_commit(&text))
 		return -1;
 	log_debug("resident code at 0x%llx", (unsigned long long)address);

@@ -3,7 +3,7 @@
 #include "vmm/base/error.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/types.h"
-#include "vmm/trace/runtime/runtime.h"
+#include "vmm/trace/runtime/memory.h"
 
 /* The functions with which the guest restores our sites when we are gone. */
 static int find_pokers(const struct runtime *runtime, struct exo_runtime *header)
@@ -53,6 +53,22 @@ static void find_fields(const struct task_layout *layout, uint64_t *fields)
 	fields[EXO_FIELD_STACK] = layout->stack;
 }
 
+static int fix(const struct runtime *runtime, const struct exo_fixup *fixup, uint8_t *image)
+{
+	const uint64_t *fields = ((const struct exo_runtime *)image)->fields;
+
+	/* Until the image has its place, there is nothing to fit a branch to. */
+	if (fixup_is_branch(fixup))
+		return runtime->image ? branch_fit(&runtime->guards, fixup, image, runtime->image) :
+					0;
+	if (runtime->machine->arch->callsites->fix(image + fixup->offset,
+						   fields[fixup->field] + fixup->addend))
+		return 0;
+	return error_of(
+		ERROR_UNSUPPORTED,
+		"this kernel keeps the running task's context out of the trampolines' reach");
+}
+
 struct exo_runtime *runtime_fit_image(struct runtime *runtime)
 {
 	const struct guest_image *built = &runtime->code.runtime;
@@ -66,15 +82,8 @@ struct exo_runtime *runtime_fit_image(struct runtime *runtime)
 	find_fields(&runtime->layout, header->fields);
 	result = find_functions(runtime, header);
 	for (size_t at = header->fixups; !result && at < header->fixups_end;
-	     at += sizeof(struct exo_fixup)) {
-		const struct exo_fixup *fixup = (const struct exo_fixup *)(image + at);
-
-		if (!runtime->machine->arch->callsites->fix(
-			    image + fixup->offset, header->fields[fixup->field] + fixup->addend))
-			result = error_of(ERROR_UNSUPPORTED,
-					  "this kernel keeps the running task's "
-					  "context out of the trampolines' reach");
-	}
+	     at += sizeof(struct exo_fixup))
+		result = fix(runtime, (const struct exo_fixup *)(image + at), image);
 	if (result)
 		free(image);
 	return result ? NULL : header;
@@ -105,10 +114,6 @@ static int check_build(const struct runtime *runtime)
 			ERROR_UNSUPPORTED,
 			"this kernel's functions call _mcount; tracing needs patchable function "
 			"entries (CONFIG_DYNAMIC_FTRACE_WITH_ARGS or _WITH_REGS)");
-	if (!runtime_needs(runtime, "vzalloc", "vzalloc_noprof") ||
-	    !runtime_needs(runtime, "set_memory_ro", NULL) ||
-	    !runtime_needs(runtime, "set_memory_x", NULL))
-		return -1;
 	return 0;
 }
 
@@ -138,7 +143,8 @@ int runtime_check(struct runtime *runtime, gva_t sample_site, gva_t sample_funct
 	int cpus = cpus_possible(runtime->kernel);
 	struct callsite site;
 
-	if (cpus < 0 || check_build(runtime) || check_literals(runtime))
+	if (cpus < 0 || check_build(runtime) || check_literals(runtime) ||
+	    branch_guards_find(runtime->kernel, &runtime->guards) || memory_check_kernel(runtime))
 		return -1;
 	if (cpus < 1 || cpus > EXO_MAX_CPUS)
 		return error_of(ERROR_UNSUPPORTED, "the guest may have %d CPUs; the limit is %d",

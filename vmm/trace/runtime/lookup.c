@@ -1,10 +1,12 @@
 #include "vmm/trace/runtime/lookup.h"
 
-#include "proto/abi.h"
 #include "vmm/base/error.h"
 
 /* The last entry stays empty, so that the guest's search ends. */
-#define USABLE_ENTRIES (EXO_TABLE_SIZE / sizeof(struct lookup_entry) - 1)
+static size_t usable_entries(const struct region *table)
+{
+	return table->size / sizeof(struct lookup_entry) - 1;
+}
 
 int lookup_flush(struct lookup *lookup)
 {
@@ -34,9 +36,9 @@ static struct lookup_entry *entry_at(struct lookup *lookup, size_t index)
 /* The entry that has this key, else the first free one on the way. */
 static struct lookup_entry *find(struct lookup *lookup, gva_t resume)
 {
-	size_t vacant = USABLE_ENTRIES;
+	size_t end = usable_entries(lookup->table), vacant = end;
 
-	for (size_t i = (resume & EXO_TABLE_MASK) / sizeof(*lookup->part); i < USABLE_ENTRIES;
+	for (size_t i = (resume & lookup_mask(lookup->table)) / sizeof(*lookup->part); i < end;
 	     i++) {
 		struct lookup_entry *entry = entry_at(lookup, i);
 
@@ -47,7 +49,7 @@ static struct lookup_entry *find(struct lookup *lookup, gva_t resume)
 		if (!entry->resume)
 			break;
 	}
-	if (vacant < USABLE_ENTRIES)
+	if (vacant < end)
 		return entry_at(lookup, vacant);
 	error_set("the table of sites in the guest is full, or was overwritten");
 	return NULL;
@@ -75,4 +77,18 @@ void lookup_remove(struct lookup *lookup, gva_t resume, gva_t ops)
 		entry->resume = EXO_TABLE_REMOVED;
 		lookup->changed = true;
 	}
+}
+
+int lookup_copy(const struct region *from, const struct region *to)
+{
+	struct lookup old = { .table = from }, new = { .table = to };
+
+	for (size_t i = 0; i < usable_entries(from); i++) {
+		const struct lookup_entry *entry = entry_at(&old, i);
+
+		if (!entry || (entry->resume > EXO_TABLE_REMOVED &&
+			       lookup_enter(&new, entry->resume, entry->ops)))
+			return -1;
+	}
+	return lookup_flush(&new);
 }

@@ -6,6 +6,7 @@
 
 #include "proto/abi.h"
 #include "vmm/linux/tasks.h"
+#include "vmm/trace/runtime/branches.h"
 #include "vmm/trace/runtime/code.h"
 #include "vmm/trace/runtime/hazards.h"
 #include "vmm/trace/runtime/region.h"
@@ -53,6 +54,9 @@ struct runtime {
 	bool fused_records; /* the trampolines' own record code suits this task_struct */
 	uint32_t direct_call; /* its offset in struct ftrace_ops */
 	uint32_t ops_stride;
+	struct branch_guards guards;
+	uint64_t gfp_flags;
+	uint64_t taken; /* bytes of the guest's memory, by this vmm */
 	gva_t image;
 	gva_t veneer;
 	uint64_t ring_size;
@@ -67,6 +71,10 @@ void runtime_close(struct runtime *runtime);
 
 /* With the machine paused: makes the anchor ours, and puts the resident code in if it is not. */
 int runtime_claim(struct runtime *runtime);
+
+/* Adds to the batch the guards of resident code that went in before the kernel had chosen its own.
+ */
+int runtime_refit_resident(const struct runtime *runtime, struct text *text);
 
 /* Is the anchor still as we claimed it? It is not after a reboot or a restored snapshot. */
 bool runtime_is_ours(const struct runtime *runtime);
@@ -140,12 +148,9 @@ struct exo_runtime *runtime_fit_image(struct runtime *runtime);
 
 /* install.c */
 
-/* Gets or adopts all memory and code. May return RUNTIME_LATER. */
+/* Gets or adopts all memory and code. A `ring_size` of 0 is the default. May be LATER. */
 int runtime_install(struct runtime *runtime, uint64_t ring_size,
 		    int (*open_doorbell)(void *context));
-
-/* Allocates `size` bytes unless the word at `keep_at` names some already. May be LATER. */
-int runtime_allocate(struct runtime *runtime, gva_t keep_at, size_t size, struct region *out);
 
 /* Makes `veneer`, in the modules' area, lead to the door that sites call. May be LATER. */
 int runtime_make_veneer(struct runtime *runtime);

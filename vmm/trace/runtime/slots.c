@@ -3,15 +3,17 @@
 #include <string.h>
 
 #include "vmm/base/error.h"
+#include "vmm/trace/runtime/memory.h"
 
 static size_t ops_size(const struct slots *slots)
 {
 	return (size_t)EXO_CHUNK_OPS * slots->runtime->ops_stride;
 }
 
-static size_t chunk_size(const struct slots *slots)
+size_t slots_chunk_size(const struct runtime *runtime)
 {
-	return ops_size(slots) + ((size_t)slots->runtime->cpus << EXO_COUNTERS_SHIFT);
+	return (size_t)EXO_CHUNK_OPS * runtime->ops_stride +
+	       ((size_t)runtime->cpus << EXO_COUNTERS_SHIFT);
 }
 
 static size_t chunk_home(size_t chunk)
@@ -29,7 +31,7 @@ int slots_open(struct slots *slots, struct runtime *runtime, const struct region
 		if (!address)
 			break;
 		if (region_open(&slots->chunks[slots->chunk_count], runtime->kernel, address,
-				chunk_size(slots)))
+				slots_chunk_size(runtime)))
 			return -1;
 	}
 	return 0;
@@ -49,9 +51,8 @@ int slots_grow(struct slots *slots)
 		return error_of(ERROR_UNSUPPORTED, "at most %d sites can be traced",
 				SLOT_LIMIT - 1);
 
-	int result =
-		runtime_allocate(runtime, runtime->shared.address + chunk_home(slots->chunk_count),
-				 chunk_size(slots), &slots->chunks[slots->chunk_count]);
+	int result = memory_get(runtime, runtime->shared.address + chunk_home(slots->chunk_count),
+				slots_chunk_size(runtime), &slots->chunks[slots->chunk_count]);
 
 	slots->chunk_count += !result;
 	return result;

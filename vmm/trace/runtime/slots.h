@@ -25,6 +25,9 @@ static inline size_t slots_count(const struct slots *slots)
 	return slots->chunk_count * EXO_CHUNK_OPS;
 }
 
+/* In bytes. */
+size_t slots_chunk_size(const struct runtime *runtime);
+
 /* Adds a chunk. May return RUNTIME_LATER. */
 int slots_grow(struct slots *slots);
 
