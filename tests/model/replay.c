@@ -14,6 +14,7 @@
 #include "tests/support/model.h"
 #include "vmm/base/error.h"
 #include "vmm/output/output.h"
+#include "vmm/trace/gaps.h"
 
 #define MAX_TRACERS 8
 #define MAX_ITEMS 128
@@ -205,9 +206,10 @@ static void send_summary(json_object *step, struct event *event)
 	struct tracer_counters *counters = &tracers[number(step, "tracer", 1) - 1].counters;
 
 	counters->delivered = number(step, "delivered", 0);
-	counters->lost = number(step, "lost", 0);
+	for_each_gap_kind(kind)
+		*(uint64_t *)((char *)counters + kind->offset) = number(step, kind->key, 0);
 	counters->hits = counters->delivered + counters->lost;
-	counters->complete = !counters->lost;
+	counters->complete = !gaps_exist(counters);
 	outputs_send(outputs, event);
 }
 

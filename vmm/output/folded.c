@@ -2,21 +2,32 @@
 #include "vmm/output/format.h"
 #include "vmm/output/nesting.h"
 #include "vmm/output/values.h"
+#include "vmm/trace/gaps.h"
 
 #define MAX_STACK_BYTES (32 << 20)
 #define OTHER_STACKS "[other]"
-#define LOST_CALLS "[lost]"
+#define OVERWRITTEN "[overwritten]"
+/* A gap in time takes no more than this many times the width of what was seen. */
+#define WIDEST_GAP 10
+
+struct tally {
+	struct buffer lines; /* of its latest aggregate */
+	__int128 weight; /* of those */
+	struct tracer_counters counters;
+	uint64_t lost; /* by events, which may come before the counters do */
+};
 
 struct folded {
 	struct output_file *file;
 	struct map stacks; /* a line's frames, to its weight */
-	struct map tables; /* a tracer's id, to a buffer with the lines of its latest aggregate */
+	struct map tallies; /* a tracer's id, to its struct tally */
+	uint64_t created_at;
 	struct nesting nesting; /* a nest's text is its frames from each root on */
 	struct buffer frames;
 };
 
 struct row_context {
-	struct buffer *out;
+	struct tally *tally;
 	const struct tracer_info *tracer;
 };
 
@@ -153,10 +164,11 @@ static void emit_row(void *context, const struct aggregate_row *row)
 {
 	const struct row_context *rows = context;
 	__int128 weight = row->buckets ? row->sum : row->count;
-	struct buffer *out = rows->out;
+	struct buffer *out = &rows->tally->lines;
 
 	if (weight <= 0)
 		return;
+	rows->tally->weight += weight;
 	emit_keys(out, rows->tracer, row);
 	if (!out->failed)
 		out->data[out->size - 1] = ' ';
@@ -164,17 +176,43 @@ static void emit_row(void *context, const struct aggregate_row *row)
 	buffer_putc(out, '\n');
 }
 
+static struct tally *tally_of(struct folded *folded, const struct tracer_info *tracer)
+{
+	struct tally *tally = map_get(&folded->tallies, &tracer->id, sizeof(tracer->id));
+
+	folded->file->stale = true;
+	folded->file->pending.failed |= !tally;
+	return tally;
+}
+
 static void take_aggregate(struct folded *folded, const struct event *event)
 {
-	const struct tracer_info *tracer = event->tracer;
-	struct buffer *lines = map_get(&folded->tables, &tracer->id, sizeof(tracer->id));
+	struct row_context rows = { tally_of(folded, event->tracer), event->tracer };
 
-	if (lines)
-		lines->size = 0;
-	if (!lines ||
-	    aggregate_each(event->aggregate, emit_row, &(struct row_context){ lines, tracer }) ||
-	    lines->failed)
+	if (!rows.tally)
+		return;
+	rows.tally->lines.size = 0;
+	rows.tally->weight = 0;
+	if (aggregate_each(event->aggregate, emit_row, &rows) || rows.tally->lines.failed)
 		folded->file->pending.failed = true;
+}
+
+static void take_loss(struct folded *folded, const struct event *event)
+{
+	struct tally *tally = tally_of(folded, event->tracer);
+
+	if (!tally)
+		return;
+	tally->lost += event->count;
+	tally->counters.lost = MAX(tally->counters.lost, tally->lost);
+}
+
+static void update(void *state, const struct tracer_info *tracer)
+{
+	struct tally *tally = tally_of(state, tracer);
+
+	if (tally)
+		tally->counters = tracer->counters;
 }
 
 static void send_record(void *state, const struct record *record)
@@ -189,22 +227,55 @@ static void send_record(void *state, const struct record *record)
 		enter_tree(folded, record);
 	else if (event->type == EVENT_RETURN && event->depth >= 0)
 		return_in_tree(folded, record);
-	else if (event->type == EVENT_LOST && event->count)
-		add_weight(folded, LOST_CALLS, strlen(LOST_CALLS), event->count);
+	else if (event->type == EVENT_LOST)
+		take_loss(folded, event);
+	else if (event->type == EVENT_SUMMARY)
+		update(folded, event->tracer);
+	else if (event->type == EVENT_NOTICE && event->count && !strcmp(event->kind, "flight"))
+		add_weight(folded, OVERWRITTEN, strlen(OVERWRITTEN), event->count);
 	else if (event->type == EVENT_AGGREGATE)
 		take_aggregate(folded, event);
 	else if (event->type == EVENT_RETIRE || event->type == EVENT_END)
 		nesting_clear(&folded->nesting);
 }
 
+/* What was missed in that time is unknown, so it is as wide as its share of the run. */
+static __int128 weigh_time(const struct folded *folded, uint64_t gap_ns, __int128 seen)
+{
+	uint64_t run_ns = MAX(now_ns() - folded->created_at, gap_ns);
+	double share = (double)gap_ns / (double)MAX(run_ns - gap_ns, 1);
+
+	return 1 + (__int128)((double)seen * MIN(share, WIDEST_GAP));
+}
+
+static void emit_gap(const struct folded *folded, const struct gap_kind *kind, __int128 seen)
+{
+	struct buffer *out = &folded->file->pending;
+	uint64_t size = 0;
+
+	for (size_t i = 0; i < folded->tallies.entries.count; i++) {
+		const struct tally *tally = map_value(&folded->tallies, i);
+		uint64_t own = gap_size(kind, &tally->counters);
+
+		size = kind->is_time ? MAX(size, own) : size + own;
+	}
+	if (!size)
+		return;
+	buffer_printf(out, "%s ", kind->frame);
+	emit_wide(out, kind->is_time ? weigh_time(folded, size, seen) : size);
+	buffer_putc(out, '\n');
+}
+
 static void write_whole(void *state, bool last)
 {
 	struct folded *folded = state;
 	struct buffer *out = &folded->file->pending;
+	__int128 seen = 0;
 
 	for (size_t i = 0; i < folded->stacks.entries.count; i++) {
 		const struct map_entry *entry = folded->stacks.entries.items[i];
 
+		seen += *(const uint64_t *)entry->value;
 		buffer_append(out, entry->key, entry->key_size);
 		buffer_putc(out, ' ');
 		emit_unsigned(out, *(const uint64_t *)entry->value);
@@ -212,11 +283,14 @@ static void write_whole(void *state, bool last)
 		if (out->size >= WRITE_AT)
 			file_flush(folded->file);
 	}
-	for (size_t i = 0; i < folded->tables.entries.count; i++) {
-		const struct buffer *lines = map_value(&folded->tables, i);
+	for (size_t i = 0; i < folded->tallies.entries.count; i++) {
+		const struct tally *tally = map_value(&folded->tallies, i);
 
-		file_write(folded->file, lines->data, lines->size);
+		seen += tally->weight;
+		file_write(folded->file, tally->lines.data, tally->lines.size);
 	}
+	for_each_gap_kind(kind)
+		emit_gap(folded, kind, seen);
 }
 
 static uint64_t whole_size(const void *state)
@@ -232,7 +306,8 @@ static void *create(struct output_file *file, const struct output_options *optio
 		return NULL;
 	folded->file = file;
 	folded->stacks.value_size = sizeof(uint64_t);
-	folded->tables.value_size = sizeof(struct buffer);
+	folded->tallies.value_size = sizeof(struct tally);
+	folded->created_at = now_ns();
 	nesting_init(&folded->nesting, abandon, folded);
 	return folded;
 }
@@ -242,9 +317,9 @@ static void destroy(void *state)
 	struct folded *folded = state;
 
 	nesting_clear(&folded->nesting);
-	for (size_t i = 0; i < folded->tables.entries.count; i++)
-		buffer_free(map_value(&folded->tables, i));
-	map_free(&folded->tables);
+	for (size_t i = 0; i < folded->tallies.entries.count; i++)
+		buffer_free(&((struct tally *)map_value(&folded->tallies, i))->lines);
+	map_free(&folded->tallies);
 	map_free(&folded->stacks);
 	buffer_free(&folded->frames);
 	free(folded);
@@ -256,6 +331,7 @@ const struct format format_folded = {
 	.create = create,
 	.destroy = destroy,
 	.send = send_record,
+	.update = update,
 	.write_whole = write_whole,
 	.whole_size = whole_size,
 };

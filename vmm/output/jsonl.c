@@ -6,6 +6,7 @@
 #include "vmm/output/jsonl_calls.h"
 #include "vmm/output/labels.h"
 #include "vmm/output/parts.h"
+#include "vmm/trace/gaps.h"
 
 struct jsonl {
 	struct output_file *file;
@@ -82,10 +83,9 @@ void jsonl_counters(struct buffer *out, const struct tracer_counters *counters)
 	emit_member_number(out, "hits", counters->hits);
 	emit_member_number(out, "delivered", counters->delivered);
 	emit_member_number(out, "filtered", counters->filtered);
-	emit_member_number(out, "lost", counters->lost);
-	emit_member_number(out, "missed_returns", counters->missed_returns);
+	for_each_gap_kind(kind)
+		emit_member_number(out, kind->key, gap_size(kind, counters));
 	emit_member_number(out, "in_flight", counters->in_flight);
-	emit_member_number(out, "muted_ns", counters->muted_ns);
 	emit_member_bool(out, "complete", counters->complete);
 }
 

@@ -8,6 +8,7 @@
 #include "vmm/output/labels.h"
 #include "vmm/output/map.h"
 #include "vmm/output/values.h"
+#include "vmm/trace/gaps.h"
 
 /* Durations always have the buckets from 127 ns to 68 s, so that those of many guests add up. */
 #define FIRST_TIME_BUCKET 8
@@ -244,9 +245,9 @@ static void emit_calls(struct output_file *file, const char *name, const struct 
 	}
 }
 
-static void emit_quantity(struct buffer *out, const struct metered *metered, __int128 quantity)
+static void emit_quantity(struct buffer *out, bool is_time, __int128 quantity)
 {
-	if (metered->time && quantity >= 0) {
+	if (is_time && quantity >= 0) {
 		emit_wide(out, quantity / NS_PER_SECOND);
 		buffer_printf(out, ".%09u", (unsigned int)(quantity % NS_PER_SECOND));
 	} else {
@@ -266,7 +267,7 @@ static void emit_histogram(struct buffer *out, const char *name, const struct me
 			continue;
 		begin_sample(out, name, "_bucket", entry->key, entry->key_size);
 		buffer_puts(out, ",le=\"");
-		emit_quantity(out, metered, bucket_max(i));
+		emit_quantity(out, metered->time, bucket_max(i));
 		buffer_putc(out, '"');
 		end_sample(out, below);
 	}
@@ -277,7 +278,7 @@ static void emit_histogram(struct buffer *out, const char *name, const struct me
 	end_sample(out, series->count);
 	begin_sample(out, name, "_sum", entry->key, entry->key_size);
 	buffer_puts(out, "} ");
-	emit_quantity(out, metered, series->sum);
+	emit_quantity(out, metered->time, series->sum);
 	buffer_putc(out, '\n');
 }
 
@@ -320,14 +321,9 @@ static void emit_values(struct output_file *file, const char *name, const struct
 		emit_histograms(file, name, metered);
 }
 
-static void emit_lost(struct output_file *file, const char *name, const struct metered *metered)
+static void emit_complete(struct output_file *file, const char *name, const struct metered *metered)
 {
-	emit_single(&file->pending, name, metered, metered->counters.lost);
-}
-
-static void emit_missed(struct output_file *file, const char *name, const struct metered *metered)
-{
-	emit_single(&file->pending, name, metered, metered->counters.missed_returns);
+	emit_single(&file->pending, name, metered, metered->counters.complete);
 }
 
 static void emit_muted(struct output_file *file, const char *name, const struct metered *metered)
@@ -342,11 +338,29 @@ static const struct family {
 	{ "exotrace_calls_total", "counter", "Calls that matched a tracer.", emit_calls },
 	{ "exotrace_duration_seconds", "histogram", "How long calls took.", emit_durations },
 	{ "exotrace_value", "histogram", "Values of a tracer's expression.", emit_values },
-	{ "exotrace_lost_total", "counter", "Calls that could not be recorded.", emit_lost },
-	{ "exotrace_missed_returns_total", "counter", "Calls whose return was not traced.",
-	  emit_missed },
+	{ "exotrace_complete", "gauge", "1 as long as a tracer has had no gap.", emit_complete },
 	{ "exotrace_muted", "gauge", "1 while some of a tracer's sites are off.", emit_muted },
 };
+
+static void begin_family(struct buffer *out, const char *name, const char *type, const char *help)
+{
+	buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void emit_gaps(const struct metrics *metrics, const struct gap_kind *kind)
+{
+	struct buffer *out = &metrics->file->pending;
+
+	begin_family(out, kind->metric, "counter", kind->help);
+	for (size_t i = 0; i < metrics->tracers.entries.count; i++) {
+		const struct metered *metered = map_value(&metrics->tracers, i);
+
+		begin_sample(out, kind->metric, "", metered->labels.data, metered->labels.size);
+		buffer_puts(out, "} ");
+		emit_quantity(out, kind->is_time, gap_size(kind, &metered->counters));
+		buffer_putc(out, '\n');
+	}
+}
 
 static void write_whole(void *state, bool last)
 {
@@ -355,11 +369,12 @@ static void write_whole(void *state, bool last)
 
 	for (const struct family *family = families; family < families + ARRAY_SIZE(families);
 	     family++) {
-		buffer_printf(&file->pending, "# HELP %s %s\n# TYPE %s %s\n", family->name,
-			      family->help, family->name, family->type);
+		begin_family(&file->pending, family->name, family->type, family->help);
 		for (size_t i = 0; i < metrics->tracers.entries.count; i++)
 			family->emit(file, family->name, map_value(&metrics->tracers, i));
 	}
+	for_each_gap_kind(kind)
+		emit_gaps(metrics, kind);
 	buffer_puts(&file->pending, "# EOF\n");
 }
 

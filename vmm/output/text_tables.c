@@ -1,6 +1,7 @@
 /* The text format's counts, histograms and summaries. */
 #include "vmm/output/text.h"
 #include "vmm/output/values.h"
+#include "vmm/trace/gaps.h"
 
 #define BAR_WIDTH 40
 #define COUNT_WIDTH 10
@@ -54,11 +55,15 @@ void text_counters(struct buffer *out, bool color, const struct tracer_counters 
 		return;
 	}
 	paint(out, color, PAINT_RED);
-	emit_counter(out, counters->lost, "lost");
-	emit_counter(out, counters->missed_returns, "without their return");
-	if (counters->muted_ns) {
-		buffer_puts(out, ", muted for ");
-		emit_duration(out, counters->muted_ns);
+	for_each_gap_kind(kind) {
+		uint64_t size = gap_size(kind, counters);
+
+		if (size && kind->is_time) {
+			buffer_printf(out, ", %s ", kind->words);
+			emit_duration(out, size);
+		} else {
+			emit_counter(out, size, kind->words);
+		}
 	}
 	buffer_puts(out, ": INCOMPLETE");
 	paint(out, color, PAINT_OFF);

@@ -1,5 +1,6 @@
 /* Tracers come and go, and are matched against sites that do. */
 #include "vmm/trace/core.h"
+#include "vmm/trace/gaps.h"
 
 #define REFRESH_ATTEMPTS 100
 #define RETURNS_PATIENCE_NS (5 * NS_PER_SECOND)
@@ -57,11 +58,17 @@ static int load_handler(struct engine *engine, struct tracer *tracer)
 	return tracer->handler ? handler_load(tracer->handler, &host) : 0;
 }
 
+static void report_unfit(struct engine *engine, struct tracer *tracer)
+{
+	tracer->info.counters.unfit++;
+	engine_notice(engine, "unfit", "tracer %u: %s", tracer->info.id, error_text());
+}
+
 /* The sites are off, so there is no moment to choose. */
 static void bind_quietly(struct engine *engine, struct tracer *tracer, bool only_fresh)
 {
 	if (bind(engine, tracer, false, only_fresh))
-		engine_notice(engine, "unfit", "tracer %u: %s", tracer->info.id, error_text());
+		report_unfit(engine, tracer);
 	engine_lock(engine);
 	tracer_enter_table(tracer, &engine->guest.table);
 	engine_unlock(engine);
@@ -151,7 +158,7 @@ void tracer_settle_counters(struct tracer *tracer)
 		counters->muted_ns += now - tracer->muted_since;
 		tracer->muted_since = now;
 	}
-	counters->complete &= !counters->lost && !counters->missed_returns && !counters->muted_ns;
+	counters->complete &= !gaps_exist(counters);
 }
 
 static void send_last_events(struct engine *engine, struct tracer *tracer)
@@ -285,8 +292,7 @@ int tracers_rebind(struct engine *engine)
 		site->fresh = false;
 	for_each_tracer(tracer, engine) {
 		if (load_handler(engine, tracer))
-			engine_notice(engine, "unfit", "tracer %u: %s", tracer->info.id,
-				      error_text());
+			report_unfit(engine, tracer);
 		bind_quietly(engine, tracer, false);
 	}
 	engine->guest.unarmed = true;

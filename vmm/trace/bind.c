@@ -258,7 +258,7 @@ static int mark_pattern(const struct binder *binder, struct tracer_pattern *patt
 
 static int judge(const struct binder *binder, bool awaits)
 {
-	const struct tracer *tracer = binder->tracer;
+	struct tracer *tracer = binder->tracer;
 	const struct attempts *roots = &binder->roots;
 	bool changes = tracer->override || tracer->redirect;
 
@@ -271,6 +271,9 @@ static int judge(const struct binder *binder, bool awaits)
 			if (binder->shown[i].failed && !binder->shown[i].bound)
 				return fail_as(&binder->shown[i]);
 	}
+	/* It is too late to refuse what would have been refused at the start. */
+	if (changes || (!roots->bound && !tracer->sites.count))
+		tracer->info.counters.unfit += roots->failed;
 	if (roots->failed)
 		notice(binder, "unfit",
 		       "tracer %u leaves out %zu of %zu functions, such as this one: %s",

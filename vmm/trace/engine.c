@@ -86,7 +86,7 @@ void engine_notice(struct engine *engine, const char *kind, const char *format, 
 void engine_report_damage(struct engine *engine, const char *what)
 {
 	for_each_tracer(tracer, engine)
-		tracer->info.counters.complete = false;
+		tracer->info.counters.damaged++;
 	if (!engine->guest.damage_told)
 		engine_notice(
 			engine, "damaged",

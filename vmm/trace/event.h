@@ -9,7 +9,7 @@
 #include "vmm/linux/unwind.h"
 #include "vmm/trace/aggregate.h"
 
-/* hits = delivered + filtered + lost. */
+/* hits = delivered + filtered + lost. Those that mean a gap have a row in gaps.c. */
 struct tracer_counters {
 	uint64_t hits;
 	uint64_t delivered;
@@ -19,6 +19,8 @@ struct tracer_counters {
 	uint64_t in_flight;
 	uint64_t muted_ns;
 	uint64_t unmatched; /* patterns that have matched nothing, and were reported */
+	uint64_t unfit;
+	uint64_t damaged;
 	bool complete;
 };
 
