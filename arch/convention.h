@@ -8,6 +8,8 @@ struct arch_convention {
 	bool copies_to_stack;
 	bool splits_pairs; /* a two-word value may take the last register and a stack word */
 	bool aligns_pairs; /* a 16-byte aligned value starts in an even register */
+	bool skips_padding; /* a word that holds only padding takes no register */
+	bool aligns_by_members; /* a struct's own `aligned` attribute does not count */
 	bool backfills; /* registers stay available after a value has gone to the stack */
 	bool result_pointer_is_argument; /* for a result in memory */
 
@@ -25,12 +27,15 @@ struct passed_shape {
 	uint32_t size;
 	uint32_t alignment;
 	bool misaligned; /* it has a member off its natural alignment */
+	uint32_t padding; /* bytes behind its last member */
+	uint32_t own_alignment; /* if it has more than its members give it */
 };
 
 /* Argument words are the argument registers in order, then the words on the stack. */
 struct value_place {
 	uint32_t word;
 	uint32_t words; /* 0 if the value is empty or passed by reference */
+	bool by_reference; /* `word` points to it */
 };
 
 /* What a call's arguments have used so far. Start with zeros. */
@@ -39,9 +44,12 @@ struct argument_cursor {
 	uint32_t stack_words;
 };
 
-/* Call this first. Returns the number of result registers: 0 for void or a result in memory. */
-unsigned int convention_place_result(const struct arch *arch, struct argument_cursor *cursor,
-				     struct passed_shape shape);
+/*
+ * Call this first. `words` counts result registers. For a result in memory, `word` is the argument
+ * that points to it, if the convention makes that an argument.
+ */
+struct value_place convention_place_result(const struct arch *arch, struct argument_cursor *cursor,
+					   struct passed_shape shape);
 struct value_place convention_place_argument(const struct arch *arch,
 					     struct argument_cursor *cursor,
 					     struct passed_shape shape);

@@ -16,50 +16,75 @@ static const char *const numbered_names[MAX_PARAMETERS] = {
 	"arg24", "arg25", "arg26", "arg27", "arg28", "arg29", "arg30", "arg31",
 };
 
-struct shape_search {
-	struct passed_shape shape;
-	size_t visits;
-};
+/* BTF has no alignments, but only a greater one explains more padding than the members need. */
+static uint32_t alignment_by_padding(const struct passed_shape *shape)
+{
+	uint64_t used = shape->size - shape->padding;
+
+	for (uint64_t alignment = MAX(shape->alignment, 1); used && alignment <= shape->size;
+	     alignment *= 2)
+		if (align_up(used, alignment) == shape->size)
+			return alignment;
+	return 0;
+}
+
+static void shape_add_member(struct passed_shape *shape, const struct passed_shape *member,
+			     uint64_t offset, uint64_t end)
+{
+	uint32_t alignment = MAX(member->alignment, member->own_alignment);
+
+	shape->alignment = MAX(shape->alignment, alignment);
+	shape->misaligned |=
+		member->misaligned || (member->alignment && offset % member->alignment);
+	if (member->size && end <= shape->size)
+		shape->padding = MIN(shape->padding, shape->size - end);
+}
 
 /* False for a type that does not travel in integer registers, or that BTF does not describe. */
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH */
-static bool shape_visit(struct shape_search *search, struct type type, uint64_t offset,
-			size_t depth)
+static bool shape_of(struct type type, size_t depth, size_t *visits, struct passed_shape *out)
 {
 	const struct btf_type *record = type_record(type_resolve(type));
 	uint32_t size = type_size(type);
+	struct passed_shape member;
 
-	if (depth == MAX_DEPTH || search->visits++ > MAX_VISITS)
+	*out = (struct passed_shape){ .size = size, .alignment = size };
+	if (depth == MAX_DEPTH || (*visits)++ > MAX_VISITS)
 		return false;
-	if (btf_is_array(record))
-		return shape_visit(search, (struct type){ type.btf, btf_array(record)->type },
-				   offset, depth + 1);
-	if (!btf_is_composite(record)) {
-		if (!size || size > 16 || btf_is_float(record))
-			return false;
-		search->shape.alignment = MAX(search->shape.alignment, size);
-		search->shape.misaligned |= offset % size != 0;
-		return true;
-	}
-	for (size_t i = 0; i < btf_vlen(record); i++) {
-		uint64_t at = btf_member_bitfield_size(record, i) ?
-				      0 :
-				      offset + btf_member_bit_offset(record, i) / 8;
+	if (btf_is_array(record)) {
+		bool known = shape_of((struct type){ type.btf, btf_array(record)->type }, depth + 1,
+				      visits, out);
 
-		if (!shape_visit(search, (struct type){ type.btf, btf_members(record)[i].type }, at,
-				 depth + 1))
-			return false;
+		out->size = size;
+		out->padding = MIN(out->padding, size);
+		return known;
 	}
+	if (!btf_is_composite(record))
+		return size && size <= 16 && !btf_is_float(record);
+	*out = (struct passed_shape){ .size = size, .padding = size };
+	for (size_t i = 0; i < btf_vlen(record); i++) {
+		uint64_t bit = btf_member_bit_offset(record, i);
+		uint32_t width = btf_member_bitfield_size(record, i);
+
+		if (!shape_of((struct type){ type.btf, btf_members(record)[i].type }, depth + 1,
+			      visits, &member))
+			return false;
+		if (width)
+			shape_add_member(out, &member, 0, (bit + width + 7) / 8);
+		else
+			shape_add_member(out, &member, bit / 8,
+					 bit / 8 + member.size - member.padding);
+	}
+	out->own_alignment = alignment_by_padding(out);
 	return true;
 }
 
 static bool parameter_describe(struct parameter *out, struct type type, struct passed_shape *shape)
 {
 	const struct btf_type *record = type_record(type_resolve(type));
-	struct shape_search search = { .shape.size = type_size(type) };
 
 	out->type = type;
-	out->size = search.shape.size;
+	out->size = type_size(type);
 	if (btf_is_ptr(record)) {
 		out->kind = SCALAR_POINTER;
 	} else if (btf_is_any_enum(record)) {
@@ -71,11 +96,9 @@ static bool parameter_describe(struct parameter *out, struct type type, struct p
 			    out->is_signed			    ? SCALAR_SIGNED :
 								      SCALAR_UNSIGNED;
 	}
-
-	bool understood = !btf_kind(record) || shape_visit(&search, type, 0, 0);
-
-	*shape = search.shape;
-	return understood && out->size <= UINT16_MAX;
+	*shape = (struct passed_shape){ 0 };
+	return (!btf_kind(record) || shape_of(type, 0, &(size_t){ 0 }, shape)) &&
+	       out->size <= UINT16_MAX;
 }
 
 static bool name_is_taken(const struct prototype *prototype, const char *name)
@@ -92,11 +115,46 @@ static void parameter_append(struct prototype *prototype, struct parameter param
 {
 	if (!name_is_identifier(parameter.name) || name_is_taken(prototype, parameter.name))
 		parameter.name = numbered_names[prototype->count];
-	if (place.word + place.words <= PROTOTYPE_MAX_WORDS) {
+	if (place.word + (place.by_reference ? 1 : place.words) <= PROTOTYPE_MAX_WORDS) {
+		parameter.by_reference = place.by_reference;
 		parameter.word = place.word;
 		parameter.words = place.words;
 	}
 	prototype->parameters[prototype->count++] = parameter;
+}
+
+static void place_result(const struct arch *arch, struct prototype *prototype,
+			 struct value_place place)
+{
+	struct parameter *result = &prototype->result;
+
+	result->words = place.words;
+	result->by_reference = place.by_reference;
+	if (!place.by_reference || arch->convention->result_pointer_is_argument)
+		return;
+	/* The guest keeps the pointer's own register in the last argument word, if that is free. */
+	result->word = arch->argument_registers - 1;
+	result->by_reference = prototype->words <= result->word;
+}
+
+static bool place_copy(struct parameter *parameter, uint32_t *next)
+{
+	uint32_t words = align_up(parameter->size, sizeof(uint64_t)) / sizeof(uint64_t);
+
+	if (!parameter->by_reference || *next + words > PROTOTYPE_MAX_WORDS)
+		return false;
+	parameter->copy = *next;
+	*next += words;
+	return true;
+}
+
+static void place_copies(struct prototype *prototype)
+{
+	uint32_t next = MAX(prototype->words, PROTOTYPE_MAX_REGISTERS);
+
+	place_copy(&prototype->result, &next);
+	for (size_t i = 0; i < prototype->count; i++)
+		prototype->copies_arguments |= place_copy(&prototype->parameters[i], &next);
 }
 
 static bool prototype_fill(const struct arch *arch, struct prototype *out, size_t hidden)
@@ -110,8 +168,8 @@ static bool prototype_fill(const struct arch *arch, struct prototype *out, size_
 	if (!btf_is_func_proto(record) || count > MAX_PARAMETERS ||
 	    !parameter_describe(&out->result, (struct type){ btf, record->type }, &shape))
 		return false;
-	out->result.words = convention_place_result(arch, &cursor, shape);
 
+	struct value_place result = convention_place_result(arch, &cursor, shape);
 	bool variadic = count && !btf_params(record)[count - 1].type;
 
 	for (size_t i = 0; i < count - variadic; i++) {
@@ -134,6 +192,8 @@ static bool prototype_fill(const struct arch *arch, struct prototype *out, size_
 	out->trusted = !variadic && words <= PROTOTYPE_MAX_WORDS;
 	out->words = MIN(words, PROTOTYPE_MAX_WORDS);
 	out->stack_words = cursor.stack_words ? out->words - arch->argument_registers : 0;
+	place_result(arch, out, result);
+	place_copies(out);
 	return true;
 }
 
@@ -146,7 +206,7 @@ static void prototype_fill_unknown(const struct kernel *kernel, struct prototype
 				   .result.name = "ret" };
 	type_find(kernel, "unsigned long", &parameter.type);
 	for (uint32_t i = hidden; i < out->words; i++)
-		parameter_append(out, parameter, (struct value_place){ i, 1 });
+		parameter_append(out, parameter, (struct value_place){ .word = i, .words = 1 });
 }
 
 struct prototype *prototype_build(const struct kernel *kernel, struct type type, size_t hidden)

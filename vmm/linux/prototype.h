@@ -5,6 +5,7 @@
 
 /* Argument words: the argument registers in order, then the words on the stack. */
 #define PROTOTYPE_MAX_WORDS 16
+#define PROTOTYPE_MAX_REGISTERS 8
 
 enum scalar_kind {
 	SCALAR_NONE, /* void, or a struct or union by value */
@@ -23,6 +24,8 @@ struct parameter {
 	uint32_t size;
 	uint8_t word; /* its first argument word */
 	uint8_t words; /* 0 if its value cannot be had from the argument words */
+	bool by_reference; /* `word` points to it; for a result, only in a return's hypercall */
+	uint8_t copy; /* then, the first of the spare words that can take a copy of it; or 0 */
 };
 
 struct prototype {
@@ -34,6 +37,7 @@ struct prototype {
 	bool known;
 	/* Known, not variadic, and `stack_words` covers all that the function reads there. */
 	bool trusted;
+	bool copies_arguments; /* some parameter has a `copy` */
 	uint8_t words; /* argument words in use */
 	uint8_t stack_words; /* how many of them lie on the stack */
 	uint8_t count;

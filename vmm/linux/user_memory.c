@@ -5,6 +5,8 @@
 #include "vmm/linux/trees.h"
 
 #define VM_READ 1
+#define QUEUED_LOCKED 1
+#define QUEUED_PENDING 0x100
 
 /* An access that the page tables cannot serve. */
 struct fault {
@@ -65,13 +67,17 @@ static gva_t descriptor_of_page(const struct page_array *array, gpa_t address)
 	return array->descriptor + pages * array->stride;
 }
 
-/* A lock of another size has debugging fields, or lies elsewhere. */
+/*
+ * A free queued lock is 0, and a free ticket lock has equal halves, which a queued lock that is
+ * taken has only with QUEUED_PENDING. A lock of another size has debugging fields.
+ */
 static bool is_unlocked(const struct kernel *kernel, gva_t object, struct field lock)
 {
-	uint32_t word;
+	uint16_t halves[2];
 
-	return lock.size == sizeof(word) &&
-	       !kernel_read(kernel, object + lock.offset, &word, sizeof(word)) && !word;
+	return lock.size == sizeof(halves) &&
+	       !kernel_read(kernel, object + lock.offset, halves, sizeof(halves)) &&
+	       halves[0] == halves[1] && (halves[0] & ~QUEUED_LOCKED) != QUEUED_PENDING;
 }
 
 /*

@@ -123,6 +123,8 @@ static void pack_record(struct buffer *out, const struct record *record)
 	if (event_is_call(event)) {
 		size_t words = MIN(event->call->function->prototype->words, PROTOTYPE_MAX_WORDS);
 
+		if (event->call->copied)
+			words = PROTOTYPE_MAX_WORDS;
 		kept.call_size = offsetof(struct call, words) + words * sizeof(uint64_t);
 		pack(out, event->call, kept.call_size);
 		pack(out, record->caller, sizeof(struct place));

@@ -40,6 +40,25 @@ void nesting_clear(struct nesting *nesting)
 	map_free(&nesting->nests);
 }
 
+/* A thread that calls exec() takes the id of its leader, which has ended inside its own calls. */
+static void follow_exec(struct nesting *nesting, const struct event *event, const uint64_t key[2])
+{
+	const uint64_t former_key[] = { (uint32_t)event->call->former_tid, key[1] };
+	struct nest *former = map_find(&nesting->nests, former_key, sizeof(former_key));
+	struct nest *nest = former && former->calls.count ?
+				    map_get(&nesting->nests, key, sizeof(former_key)) :
+				    NULL;
+
+	if (!nest || nest == former)
+		return;
+	unwind_to(nesting, nest, 0);
+
+	struct nest empty = *nest;
+
+	*nest = *former;
+	*former = empty;
+}
+
 struct nest *nesting_enter(struct nesting *nesting, const struct event *event)
 {
 	const uint64_t key[] = { call_task_key(event->call), event->tracer->id };
@@ -48,6 +67,8 @@ struct nest *nesting_enter(struct nesting *nesting, const struct event *event)
 		map_sweep(&nesting->nests, free_if_empty);
 		nesting->sweep_at = FIRST_SWEEP + 2 * nesting->nests.entries.count;
 	}
+	if (event->call->former_tid)
+		follow_exec(nesting, event, key);
 
 	struct nest *nest = map_get(&nesting->nests, key, sizeof(key));
 
@@ -74,6 +95,10 @@ struct nest *nesting_enter(struct nesting *nesting, const struct event *event)
 struct nest *nesting_return(struct nesting *nesting, const struct event *event)
 {
 	const uint64_t key[] = { call_task_key(event->call), event->tracer->id };
+
+	if (event->call->former_tid)
+		follow_exec(nesting, event, key);
+
 	struct nest *nest = map_find(&nesting->nests, key, sizeof(key));
 
 	for (size_t count = nest ? nest->calls.count : 0; count; count--) {

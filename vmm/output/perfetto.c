@@ -17,6 +17,7 @@
 struct named_task {
 	char comm[TASK_COMM_SIZE];
 	int32_t pid;
+	uint64_t named_at;
 	bool named;
 };
 
@@ -57,6 +58,7 @@ static void name_task(struct perfetto *perfetto, const struct call *call)
 {
 	struct buffer *out = &perfetto->file->pending;
 	uint64_t key = call_task_key(call);
+	uint64_t named_at = perfetto->timeline.shift + call_named_at(call);
 
 	/* Naming a task again does no harm. */
 	if (perfetto->tasks.entries.count == MAX_NAMED_TASKS)
@@ -65,15 +67,19 @@ static void name_task(struct perfetto *perfetto, const struct call *call)
 	struct named_task *task = map_get(&perfetto->tasks, &key, sizeof(key));
 
 	out->failed |= !task;
-	if (!task || (task->named && task->pid == call->pid &&
-		      !memcmp(task->comm, call->comm, sizeof(task->comm))))
+	/* A return has its entry's name, which a call in between may have replaced. */
+	if (!task || named_at < task->named_at)
+		return;
+	task->named_at = named_at;
+	if (task->named && task->pid == call->pid &&
+	    !memcmp(task->comm, call->comm, sizeof(task->comm)))
 		return;
 	if (!call->tid)
 		emit_track_name(out, "process_name", call, (char[TASK_COMM_SIZE]){ "idle" });
 	else if (call->tid == call->pid)
 		emit_track_name(out, "process_name", call, call->comm);
 	emit_track_name(out, "thread_name", call, call->comm);
-	*task = (struct named_task){ .pid = call->pid, .named = true };
+	*task = (struct named_task){ .pid = call->pid, .named_at = named_at, .named = true };
 	memcpy(task->comm, call->comm, sizeof(task->comm));
 }
 
@@ -182,10 +188,22 @@ static void emit_slice(struct perfetto *perfetto, const struct record *record, u
 {
 	const struct event *event = record->event;
 	const struct call *call = event->call;
+	struct call moved;
 	struct nest *nest = nesting_return(&perfetto->nesting, event);
 	struct buffer *out = &perfetto->file->pending;
 	uint64_t duration = MIN(call->duration, end);
 
+	/* Across an exec(), the leader's track would have it overlap the leader's own last calls.
+	 */
+	if (nest && !nest->text.failed && call->former_tid) {
+		struct kept_entry kept;
+
+		recall_entry(nest, &kept);
+		moved = *call;
+		moved.tid = kept.call.tid;
+		call = &moved;
+		name_task(perfetto, call);
+	}
 	if (nest && nest_top(nest)->ts <= call->ts &&
 	    call->ts - nest_top(nest)->ts - duration + ROUNDING_NS <= 2 * ROUNDING_NS)
 		duration = call->ts - nest_top(nest)->ts;

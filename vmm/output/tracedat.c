@@ -100,14 +100,31 @@ static struct dat_task *find_task(struct tracedat *dat, uint64_t key)
 	return task ? task : &dat->unlisted;
 }
 
+/* A thread that calls exec() takes the id of its leader, and its open calls along. */
+static void follow_exec(struct dat_task *task, struct dat_task *former)
+{
+	if (!former->depth || former == task)
+		return;
+	task->depth = former->depth;
+	task->gaps = former->gaps;
+	former->depth = 0;
+}
+
 static inline struct dat_task *list_task(struct tracedat *dat, const struct call *call)
 {
 	struct cached_task *cached = &dat->tasks[call->cpu % TASK_SLOTS];
 	uint64_t key = call_task_key(call);
+	uint64_t named_at = dat->timeline.shift + call_named_at(call);
 
 	if (cached->key != key)
 		*cached = (struct cached_task){ key, find_task(dat, key) };
-	memcpy(cached->task->comm, call->comm, sizeof(call->comm));
+	/* A return has its entry's name, which a call in between may have replaced. */
+	if (named_at >= cached->task->named_at) {
+		cached->task->named_at = named_at;
+		memcpy(cached->task->comm, call->comm, sizeof(call->comm));
+	}
+	if (call->former_tid)
+		follow_exec(cached->task, find_task(dat, (uint32_t)call->former_tid));
 	return cached->task;
 }
 

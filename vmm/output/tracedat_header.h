@@ -55,6 +55,7 @@ struct dat_note {
 
 struct dat_task {
 	char comm[TASK_COMM_SIZE];
+	uint64_t named_at;
 	unsigned int depth; /* of the calls that it is in */
 	uint64_t gaps; /* how many there had been when `depth` was last right */
 };

@@ -110,6 +110,11 @@ static void emit_json(struct walk *walk, const struct value *value)
 	case VALUE_POINTER:
 		emit_json_address(out, value->bits);
 		break;
+	case VALUE_WIDE:
+		buffer_putc(out, '"');
+		value_print_wide(out, value);
+		buffer_putc(out, '"');
+		break;
 	case VALUE_STRING:
 		buffer_putc(out, '"');
 		emit_string(out, ESCAPE_JSON, value);
@@ -197,6 +202,9 @@ static void emit_text(struct walk *walk, const struct value *value)
 		break;
 	case VALUE_POINTER:
 		emit_text_pointer(walk, value);
+		break;
+	case VALUE_WIDE:
+		value_print_wide(out, value);
 		break;
 	case VALUE_STRING:
 		buffer_putc(out, '"');

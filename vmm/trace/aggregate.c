@@ -133,6 +133,8 @@ static bool write_part(void *context, const char *name, const struct value *part
 		if (!out->failed && out->data[out->size - 1] == ',')
 			out->size--;
 		buffer_putc(out, '}');
+	} else if (part->kind == VALUE_WIDE) {
+		value_print_wide(out, part);
 	} else if (!is_scalar(part->kind)) {
 		buffer_putc(out, part->kind == VALUE_ERROR ? '<' : '"');
 		buffer_append(out, part->bytes, part->size);
@@ -176,6 +178,7 @@ static enum value_kind write_payload(struct buffer *out, const struct kernel *ke
 	case VALUE_STACK:
 		write_frames(out, kernel, key);
 		return VALUE_STACK;
+	case VALUE_WIDE:
 	case VALUE_OBJECT:
 		write_part(out, NULL, key);
 		out->size -= !out->failed; /* the last comma */

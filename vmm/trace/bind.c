@@ -107,7 +107,8 @@ static int bind_values(struct binder *binder, const struct site *site, struct bi
 		unsigned int own = expr_traits(program);
 
 		if (is_sample && !(own & EXPR_IS_NUMBER))
-			return error_of(ERROR_USAGE, "--hist takes a number, and '%s' is none",
+			return error_of(ERROR_USAGE,
+					"--hist takes a number of up to 64 bits, and '%s' is none",
 					tracer->info.spec.hist);
 		traits |= own;
 		binding->waits_at_return |= own & EXPR_USES_OUTCOME && own & EXPR_USES_MEMORY;
@@ -133,6 +134,18 @@ static int check_root(const struct tracer *tracer, const struct site *site,
 				"this tracer has to read the guest's memory or stack, or "
 				"change the call, while it waits; leave out --via ring");
 	return 0;
+}
+
+/* A list has the arguments and the result, and a struct in memory must be read while it is there.
+ */
+static void wait_for_references(const struct prototype *prototype, struct binding *binding)
+{
+	const struct tracer *tracer = binding->tracer;
+
+	if (!tracer->lists || tracer->info.spec.via == SPEC_VIA_RING)
+		return;
+	binding->waits_at_return |= binding->returns && prototype->result.copy;
+	binding->waits_at_entry |= binding->waits_at_return || prototype->copies_arguments;
 }
 
 /* Types do not tell a user pointer from any other, so whatever reads memory may need this. */
@@ -174,6 +187,7 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 				    (handles_returns && tracer->acts && binding->returns);
 	binding->waits_at_entry = binding->waits_at_return || tracer->acts || spec->stack ||
 				  (tested | read) & (EXPR_USES_MEMORY | EXPR_IS_STACK);
+	wait_for_references(site->function.prototype, binding);
 	binding->may_retry = may_retry(site, binding);
 
 	bool every_call =

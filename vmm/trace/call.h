@@ -14,6 +14,9 @@ struct function {
 	bool is_tracepoint;
 };
 
+#define CALL_COPIED_ARGUMENTS 1
+#define CALL_COPIED_RESULT 2
+
 struct call {
 	const struct function *function;
 	uint64_t ts; /* of this entry or return: nanoseconds on the guest's monotonic clock */
@@ -23,6 +26,9 @@ struct call {
 	enum context context;
 	uint8_t preempt_depth;
 	bool returned; /* `ret` and `duration` are there */
+	bool renamed; /* a return: `comm` is not the entry's, but the task's name now */
+	uint8_t copied; /* CALL_COPIED_*: what was passed by reference lies in its spare words */
+	int32_t former_tid; /* exec() has changed `tid` inside an open call that began with this */
 	_Alignas(uint64_t) char comm[TASK_COMM_SIZE]; /* raw guest bytes, perhaps without a NUL */
 	gva_t caller; /* the return address */
 	gva_t sp;
@@ -32,3 +38,10 @@ struct call {
 	uint64_t duration;
 	uint64_t words[PROTOTYPE_MAX_WORDS];
 };
+
+/* When the task was seen to have `comm`. */
+static inline uint64_t call_named_at(const struct call *call)
+{
+	return call->returned && !call->renamed ? call->ts - MIN(call->duration, call->ts) :
+						  call->ts;
+}

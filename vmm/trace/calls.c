@@ -57,6 +57,9 @@ struct site *call_decode(const struct guest *guest, unsigned int cpu,
 	out->caller = record->value;
 	out->sp = record->sp;
 	out->task = 0;
+	out->renamed = false;
+	out->copied = 0;
+	out->former_tid = 0;
 	out->returned = exo_tag_kind(record->tag) == EXO_KIND_WHOLE;
 	out->ret = out->ret_high = out->duration = 0;
 	if (out->returned)
@@ -179,6 +182,12 @@ static bool is_another_tasks(const struct frame *frame, const struct call *call)
 	       (call->tid != call->pid || frame->call.pid != call->pid);
 }
 
+/* Of a task that has `tid` now, and is inside this call. */
+static inline int32_t former_tid(const struct call *open, int32_t tid)
+{
+	return open->tid == tid ? open->former_tid : open->tid;
+}
+
 static void clear_stack(struct arrival *arrival)
 {
 	struct engine *engine = arrival->engine;
@@ -186,8 +195,12 @@ static void clear_stack(struct arrival *arrival)
 	for (struct frame *top; (top = frames_top(&engine->frames, arrival->stack));) {
 		bool ended = is_another_tasks(top, &arrival->call);
 
-		if (!ended && !is_over(engine, top, &arrival->call))
+		if (!ended && !is_over(engine, top, &arrival->call)) {
+			if (top->stack % 2 == 0)
+				arrival->call.former_tid =
+					former_tid(&top->call, arrival->call.tid);
 			break;
+		}
 		abandon(engine, top, ended);
 	}
 }
@@ -408,6 +421,8 @@ static void take_entry(struct arrival *arrival)
 {
 	if (arrival->engine->frames.count)
 		clear_stack(arrival);
+	if (arrival->verdicts)
+		verdicts_give_copies(arrival->verdicts, &arrival->call);
 	for_each_binding(binding, arrival->site)
 		if (!(binding->plain && enter_plainly(arrival, binding)) && !binding->silent)
 			enter(arrival, binding);
@@ -477,8 +492,13 @@ static inline void complete(struct call *call, struct guest_clock *clock, unsign
 
 	call->ts = clock_time(clock, record->time);
 	call->cpu = cpu;
+	call->former_tid = former_tid(call, record->tid);
 	call->tid = record->tid;
 	call->returned = true;
+	if (kind != EXO_KIND_RETURN) {
+		call->renamed = memcmp(call->comm, record->comm, sizeof(call->comm)) != 0;
+		copy_words(call->comm, record->comm, WORDS_IN(call->comm));
+	}
 	if (kind == EXO_KIND_WHOLE) {
 		read_outcome(call, clock, record);
 		return;
@@ -510,6 +530,8 @@ static void take_return(struct engine *engine, unsigned int cpu, const struct ex
 			struct call exit = top->call;
 
 			complete(&exit, &guest->clock, cpu, record, top->counter);
+			if (verdicts)
+				verdicts_give_copies(verdicts, &exit);
 			leave(engine, top, &exit, verdicts);
 		}
 		frames_pop(&engine->frames, stack);

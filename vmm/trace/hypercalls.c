@@ -103,13 +103,14 @@ static void serve(struct engine *engine, unsigned int cpu, uint32_t request)
 	if (finished) {
 		__atomic_fetch_add(&finished->bindings.items->tracer->answered, 1,
 				   __ATOMIC_RELAXED);
-		__atomic_fetch_add(&finished->recent_answers, 1, __ATOMIC_RELAXED);
 	} else if (kind != EXO_KIND_ENTRY || !(answer.flags & EXO_ANSWER_ASK_AT_RETURN)) {
-		const struct verdicts verdicts = { line->verdicts.data,
-						   line->verdicts.failed ? 0 : line->verdicts.size,
+		const struct verdicts verdicts = { line->verdicts.data, line->verdicts.size,
 						   answer.flags & EXO_ANSWER_NO_RETURN };
 
-		rings_enqueue(&guest->rings, cpu, &question.record, &verdicts);
+		/* The guest counts the call as lost, and still does what was decided. */
+		if (line->verdicts.failed ||
+		    !rings_enqueue(&guest->rings, cpu, &question.record, &verdicts))
+			answer.flags = (answer.flags & ~EXO_ANSWER_ASK_AT_RETURN) | EXO_ANSWER_LOST;
 	}
 	if (exo_tag_words(question.record.tag) < engine->machine->arch->argument_registers)
 		answer.flags &= ~EXO_ANSWER_WORDS;

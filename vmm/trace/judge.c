@@ -55,14 +55,39 @@ static void read_stack(const struct hearing *hearing, struct draft *draft)
 		append(draft, frames, draft->head.stack_depth * sizeof(struct stack_frame));
 }
 
+static bool copy_reference(const struct kernel *kernel, const struct parameter *parameter,
+			   uint64_t *words)
+{
+	return !parameter->copy || !kernel_read(kernel, words[parameter->word],
+						words + parameter->copy, parameter->size);
+}
+
+static void copy_references(const struct hearing *hearing, struct draft *draft)
+{
+	const struct call *call = hearing->call;
+	const struct prototype *prototype = call->function->prototype;
+	uint64_t words[PROTOTYPE_MAX_WORDS];
+
+	if (!(call->returned ? prototype->result.copy : prototype->copies_arguments))
+		return;
+	memcpy(words, call->words, sizeof(words));
+	if (call->returned && !copy_reference(hearing->kernel, &prototype->result, words))
+		return;
+	for (size_t i = 0; !call->returned && i < prototype->count; i++)
+		if (!copy_reference(hearing->kernel, &prototype->parameters[i], words))
+			return;
+	draft->head.copies_at = append(draft, words, sizeof(words));
+}
+
 /* Returns whether it needs a page that is absent. */
 static bool read_value(struct hearing *hearing, struct draft *draft, const struct binding *binding,
-		       size_t index, const struct buffer *memo)
+		       size_t index, const struct retry *retry)
 {
 	struct value value;
 
 	hearing->scratch.used = 0;
-	expr_resume(binding->values[index], hearing->call, memo, &hearing->scratch, &value);
+	expr_resume(binding->values[index], retry ? &retry->entry : hearing->call,
+		    retry ? &retry->memo : NULL, &hearing->scratch, &value);
 	set_value(draft, index, value, value.bytes ? append(draft, value.bytes, value.size) : 0);
 	return value_failed_as(&value, FAILURE_ABSENT);
 }
@@ -72,9 +97,9 @@ static unsigned int traits_of(const struct expr_program *program)
 	return program ? expr_traits(program) : 0;
 }
 
-/* `memo` is the entry's, at a retry. Returns whether a value needs a page that is absent. */
+/* Returns whether a value needs a page that is absent. */
 static bool read_values(struct hearing *hearing, struct draft *draft, const struct binding *binding,
-			const struct buffer *memo)
+			const struct retry *retry)
 {
 	bool returned = hearing->call->returned, absent = false;
 
@@ -90,8 +115,8 @@ static bool read_values(struct hearing *hearing, struct draft *draft, const stru
 				  (struct value){ VALUE_STACK, .size = draft->head.stack_depth *
 								       sizeof(struct stack_frame) },
 				  draft->head.stack_at);
-		} else if (traits & EXPR_USES_MEMORY && (late ? returned : !returned || memo)) {
-			absent |= read_value(hearing, draft, binding, i, late ? NULL : memo);
+		} else if (traits & EXPR_USES_MEMORY && (late ? returned : !returned || retry)) {
+			absent |= read_value(hearing, draft, binding, i, late ? NULL : retry);
 		} else {
 			set_value(draft, i, (struct value){ .kind = VALUE_ERROR }, 0);
 		}
@@ -103,8 +128,7 @@ static void prepare_retry(struct hearing *hearing, struct draft *draft,
 			  const struct binding *binding)
 {
 	const struct call *call = hearing->call;
-	struct retry retry = { .function = call->function,
-			       .sp = call->sp,
+	struct retry retry = { .entry = *call,
 			       .address_space = user_address_space(hearing->kernel, call->task) };
 
 	hearing->wants_retry = true;
@@ -166,7 +190,7 @@ static bool is_too_late(const struct tracer *tracer, const struct exo_answer *an
 }
 
 static struct expr_result test(const struct hearing *hearing, const struct binding *binding,
-			       const struct buffer *memo)
+			       const struct retry *retry)
 {
 	const struct call *call = hearing->call;
 
@@ -174,19 +198,19 @@ static struct expr_result test(const struct hearing *hearing, const struct bindi
 		return (struct expr_result){ .holds = false };
 	if (binding->condition && call->returned == binding->tests_outcome)
 		return expr_decide(binding->condition, call, NULL);
-	if (binding->condition && memo)
-		return expr_decide(binding->condition, call, memo);
+	if (binding->condition && retry)
+		return expr_decide(binding->condition, &retry->entry, &retry->memo);
 	return (struct expr_result){ .holds = true };
 }
 
 /* Returns whether the tracer wants the call's return. */
-static bool judge(struct hearing *hearing, const struct binding *binding, const struct buffer *memo)
+static bool judge(struct hearing *hearing, const struct binding *binding, const struct retry *retry)
 {
 	const struct tracer *tracer = binding->tracer;
 	const struct call *call = hearing->call;
 	struct buffer *out = hearing->out;
-	struct draft draft = { out, out->size, { .tracer = tracer->info.id, .is_retry = memo } };
-	struct expr_result result = draft.head.condition = test(hearing, binding, memo);
+	struct draft draft = { out, out->size, { .tracer = tracer->info.id, .is_retry = retry } };
+	struct expr_result result = draft.head.condition = test(hearing, binding, retry);
 	bool can_retry = hearing->can_retry && binding->may_retry;
 	/* What acts on a call has to know now. */
 	bool postponed = result.failure == FAILURE_ABSENT && can_retry && !tracer->acts;
@@ -203,8 +227,10 @@ static bool judge(struct hearing *hearing, const struct binding *binding, const 
 	if (!buffer_room(out, size))
 		return false;
 	out->size += size;
-	if (may_match && (read_values(hearing, &draft, binding, memo) || postponed) && can_retry)
+	if (may_match && (read_values(hearing, &draft, binding, retry) || postponed) && can_retry)
 		prepare_retry(hearing, &draft, binding);
+	if (tracer->lists)
+		copy_references(hearing, &draft);
 	if (acts)
 		act(&draft, binding, call, hearing->answer);
 	draft.head.size = out->size - draft.start;
@@ -222,7 +248,7 @@ static void judge_return(struct hearing *hearing, const struct binding *binding)
 		       retry.address_space == user_address_space(hearing->kernel, call->task);
 
 	if (retries || (binding->waits_at_return && hearing->question->cookie & tracer->cookie))
-		judge(hearing, binding, retries ? &retry.memo : NULL);
+		judge(hearing, binding, retries ? &retry : NULL);
 	buffer_free(&retry.memo);
 }
 

@@ -252,9 +252,19 @@ static gva_t leave_tree(struct planner *planner, gva_t next)
 	return action(planner, EXO_ACTION_TREE, UINT32_MAX, next, 0);
 }
 
+/* exec() gives the task another name, which only the longer record of a return has. */
+static bool may_exec(const struct function *function)
+{
+	for (size_t i = 0; i < function->prototype->count; i++)
+		if (!strcmp(function->prototype->parameters[i].name, "bprm"))
+			return true;
+	return strstr(function->name, "execve");
+}
+
 static gva_t record_return(struct planner *planner, bool hypercall)
 {
-	bool wide = planner->site->function.prototype->result.words > 1;
+	const struct function *function = &planner->site->function;
+	bool wide = function->prototype->result.words > 1 || may_exec(function);
 
 	if (hypercall)
 		return action(planner, EXO_ACTION_HYPERCALL, EXO_KIND_WHOLE, planner->finish, 0);

@@ -57,7 +57,7 @@ bool retries_take(struct retries *retries, const struct call *call, struct retry
 	for (size_t i = retries->waiting.count; !found && i--;) {
 		const struct retry *retry = &retries->waiting.items[i];
 
-		found = retry->sp == call->sp && retry->function == call->function;
+		found = retry->entry.sp == call->sp && retry->entry.function == call->function;
 		if (found) {
 			*out = *retry;
 			remove_at(retries, i);

@@ -7,8 +7,7 @@
 #include "vmm/trace/call.h"
 
 struct retry {
-	const struct function *function;
-	gva_t sp;
+	struct call entry;
 	gva_t address_space;
 	struct buffer memo;
 };

@@ -60,7 +60,6 @@ struct site_load {
 struct site {
 	VECTOR(struct binding) bindings;
 	struct site_load load;
-	uint64_t recent_answers;
 	struct function function;
 	struct callsite callsite;
 	uint32_t slot; /* 0: none yet */

@@ -84,7 +84,8 @@ static bool is_text_array(struct type element, const char *name)
 
 static struct value_shape scalar_shape(enum value_kind kind, uint32_t size, bool is_signed)
 {
-	bool fits = size == 1 || size == 2 || size == 4 || size == 8;
+	bool fits = size == 1 || size == 2 || size == 4 || size == 8 ||
+		    (size == VALUE_WIDE_SIZE && (kind == VALUE_SIGNED || kind == VALUE_UNSIGNED));
 
 	return (struct value_shape){ fits ? kind : VALUE_ERROR, size, is_signed };
 }
@@ -127,6 +128,39 @@ static void set_scalar(struct value *out, enum value_kind kind, struct type type
 	};
 }
 
+void value_of_wide(const void *bytes, bool is_signed, struct type type, struct value *out)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, bytes, sizeof(halves));
+
+	bool negative = is_signed && (int64_t)halves[1] < 0;
+
+	if (negative ? halves[1] == UINT64_MAX && (int64_t)halves[0] < 0 : !halves[1])
+		set_scalar(out, negative ? VALUE_SIGNED : VALUE_UNSIGNED, type, VALUE_WIDE_SIZE,
+			   halves[0]);
+	else
+		*out = (struct value){ VALUE_WIDE, false, VALUE_WIDE_SIZE, negative, bytes, type };
+}
+
+void value_print_wide(struct buffer *out, const struct value *value)
+{
+	unsigned __int128 magnitude;
+
+	memcpy(&magnitude, value->bytes, sizeof(magnitude));
+	if (value->bits)
+		magnitude = -magnitude;
+
+	unsigned long long high = magnitude >> 64, low = magnitude;
+
+	buffer_puts(out, value->bits ? "-0x" : "0x");
+	if (high)
+		buffer_printf(out, "%llx%016llx", high, low);
+	else
+		buffer_printf(out, "%llx", low);
+}
+
+/* `count` is how many words can be read from `words` on. */
 static void read_parameter(const struct parameter *parameter, const uint64_t *words, size_t count,
 			   struct value *out)
 {
@@ -142,6 +176,8 @@ static void read_parameter(const struct parameter *parameter, const uint64_t *wo
 	else if (parameter->kind != SCALAR_NONE && size && size <= sizeof(*words))
 		set_scalar(out, kinds[parameter->kind], parameter->type, size,
 			   value_extend(*words, size * 8, parameter->is_signed));
+	else if (parameter->kind != SCALAR_NONE && size == VALUE_WIDE_SIZE)
+		value_of_wide(words, parameter->is_signed, parameter->type, out);
 	else if (value_shape_of(parameter->type, NULL).kind == VALUE_OBJECT)
 		*out = (struct value){
 			.kind = VALUE_OBJECT, .size = size, .bytes = words, .type = parameter->type
@@ -150,22 +186,41 @@ static void read_parameter(const struct parameter *parameter, const uint64_t *wo
 		value_set_error(out, "unsupported type");
 }
 
+static void read_copy(const struct call *call, const struct parameter *parameter, bool copied,
+		      struct value *out)
+{
+	if (copied && parameter->copy)
+		read_parameter(parameter, call->words + parameter->copy,
+			       PROTOTYPE_MAX_WORDS - parameter->copy, out);
+	else
+		value_set_error(out, "passed by reference: name it in --show");
+}
+
 void value_of_parameter(const struct call *call, const struct parameter *parameter,
 			struct value *out)
 {
-	if (parameter->word + parameter->words > PROTOTYPE_MAX_WORDS)
+	if (parameter->by_reference)
+		read_copy(call, parameter, call->copied & CALL_COPIED_ARGUMENTS, out);
+	else if (!parameter->words || parameter->word >= PROTOTYPE_MAX_WORDS)
 		read_parameter(parameter, call->words, 0, out);
 	else
-		read_parameter(parameter, call->words + parameter->word, parameter->words, out);
+		read_parameter(parameter, call->words + parameter->word,
+			       PROTOTYPE_MAX_WORDS - parameter->word, out);
 }
 
 bool value_of_result(const struct call *call, struct value *out)
 {
 	const struct prototype *prototype = call->function->prototype;
+	const struct parameter *result = &prototype->result;
+	const void *registers = (const char *)call + offsetof(struct call, ret);
 
-	if (!prototype->known || !prototype->result.size)
+	_Static_assert(offsetof(struct call, ret_high) == offsetof(struct call, ret) + 8, "");
+	if (!prototype->known || !result->size)
 		return false;
-	read_parameter(&prototype->result, &call->ret, 1, out);
+	if (result->by_reference)
+		read_copy(call, result, call->copied & CALL_COPIED_RESULT, out);
+	else
+		read_parameter(result, registers, result->words ? 2 : 0, out);
 	return true;
 }
 
@@ -214,7 +269,7 @@ static void read_part(const struct value *object, struct type type, const char *
 	bool scalar = shape.kind != VALUE_STRING && shape.kind != VALUE_OBJECT;
 	uint64_t width = scalar && bit_size ? bit_size : shape.size * 8ULL;
 
-	if (shape.kind == VALUE_ERROR || (scalar && width > 64)) {
+	if (shape.kind == VALUE_ERROR || (scalar && bit_size > 64)) {
 		value_set_error(out, "unsupported type");
 		return;
 	}
@@ -225,6 +280,10 @@ static void read_part(const struct value *object, struct type type, const char *
 
 	const char *bytes = (const char *)object->bytes + bit_offset / 8;
 
+	if (scalar && width > 64) {
+		value_of_wide(bytes, shape.is_signed, type, out);
+		return;
+	}
 	if (scalar) {
 		set_scalar(out, shape.kind, type, shape.size,
 			   value_read_bits(bytes, bit_offset % 8, width, shape.is_signed));

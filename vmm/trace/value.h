@@ -14,6 +14,7 @@ enum value_kind {
 	VALUE_BOOL,
 	VALUE_ENUM,
 	VALUE_POINTER,
+	VALUE_WIDE, /* `bytes` are an integer that needs 128 bits; `bits` is 1 if it is negative */
 	VALUE_STRING, /* `bytes` are raw guest bytes, without a NUL */
 	VALUE_OBJECT, /* `bytes` are a copy of a struct, union or array of `type` */
 	VALUE_STACK, /* `bytes` are frames, innermost first: see aggregate.h */
@@ -54,7 +55,7 @@ static inline bool value_failed_as(const struct value *value, enum failure failu
 
 /* How the bytes of a type are read. */
 struct value_shape {
-	enum value_kind kind; /* VALUE_ERROR for void, floating point, 128 bits and the like */
+	enum value_kind kind; /* VALUE_ERROR for void, floating point and the like */
 	uint32_t size;
 	bool is_signed;
 };
@@ -72,7 +73,15 @@ bool value_is_character(struct type type);
 uint64_t value_read_bits(const void *bytes, unsigned int bit_offset, unsigned int width,
 			 bool is_signed);
 
-/* A parameter's value; an object's bytes point into `call`. */
+#define VALUE_WIDE_SIZE 16
+
+/* Of 128 bits, which must outlast the value. One that fits 64 bits is an ordinary number. */
+void value_of_wide(const void *bytes, bool is_signed, struct type type, struct value *out);
+
+/* Appends a VALUE_WIDE, as "-0x10000000000000000". */
+void value_print_wide(struct buffer *out, const struct value *value);
+
+/* A parameter's value, whose bytes point into `call`. */
 void value_of_parameter(const struct call *call, const struct parameter *parameter,
 			struct value *out);
 

@@ -14,6 +14,7 @@ struct verdict {
 	bool is_retry; /* a return's: it has the entry's condition and values anew */
 	uint32_t stack_depth;
 	uint32_t stack_at; /* offsets from its start */
+	uint32_t copies_at; /* of the call's words, with what was passed by reference; or 0 */
 	uint32_t notes_at;
 	uint32_t notes_size;
 	uint32_t value_count;
@@ -43,6 +44,26 @@ static inline const struct verdict *verdict_find(const struct verdicts *verdicts
 		at += verdict->size;
 	}
 	return NULL;
+}
+
+/* Gives a call the arguments, or a return the result, that were passed by reference. */
+static inline void verdicts_give_copies(const struct verdicts *verdicts, struct call *call)
+{
+	const struct parameter *result = &call->function->prototype->result;
+	size_t first = call->returned ? result->copy : 0;
+	size_t size = call->returned ? result->size : sizeof(call->words);
+
+	for (size_t at = 0; at < verdicts->size;) {
+		const struct verdict *verdict = (const struct verdict *)(verdicts->bytes + at);
+
+		if (verdict->copies_at) {
+			const uint64_t *words = verdict_part(verdict, verdict->copies_at);
+
+			memcpy(call->words + first, words + first, size);
+			call->copied |= call->returned ? CALL_COPIED_RESULT : CALL_COPIED_ARGUMENTS;
+		}
+		at += verdict->size;
+	}
 }
 
 /* NULL for NULL, and when memory runs out. */

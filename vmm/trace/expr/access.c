@@ -50,6 +50,10 @@ static struct node *part_of(struct binder *binder, const struct token *at, struc
 	uint64_t offset = (uint64_t)member->offset + member->bit_offset / 8;
 	bool by_value = object->operation == OP_FIELD;
 
+	if (bitfield && member->bit_size > 64)
+		return bind_refuse(binder, at, "a bitfield of more than 64 bits cannot be read");
+	if (bitfield && ctype_is_wide(type))
+		type = ctype_integer(8, type.is_signed);
 	if ((bitfield && member->bit_size > type.size * 8) ||
 	    (by_value && member->offset * 8ULL + bits > object->type.size * 8ULL))
 		return bind_refuse(binder, at, "this does not lie within '%s'",

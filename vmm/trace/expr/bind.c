@@ -144,7 +144,7 @@ static int bind_root(struct binder *binder, const struct syntax *root, bool cond
 		return -1;
 	if (uses_memory(program->value))
 		program->traits |= EXPR_USES_MEMORY;
-	if (ctype_is_scalar(program->value->type))
+	if (ctype_is_scalar(program->value->type) && !node_is_wide(program->value))
 		program->traits |= EXPR_IS_NUMBER;
 	if (program->value->operation == OP_STACK)
 		program->traits |= EXPR_IS_STACK;

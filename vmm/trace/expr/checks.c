@@ -346,12 +346,20 @@ static void reverse(struct expr_check *checks, int count)
 	}
 }
 
+static bool has_wide_part(const struct expr_program *program)
+{
+	for (const struct node *node = program->nodes; node; node = node->next)
+		if (node_is_wide(node))
+			return true;
+	return false;
+}
+
 size_t expr_checks(const struct expr_program *program, bool at_return, struct expr_check *checks,
 		   size_t most)
 {
 	struct compiler compiler = { .at_return = at_return, .checks = checks, .most = most };
 
-	if (!program->truth || !most)
+	if (!program->truth || !most || has_wide_part(program))
 		return 0;
 	if (compile(&compiler, program->truth, (struct exits){ EXPR_ACCEPT, EXPR_REJECT, true }) ==
 	    EXPR_REJECT) {

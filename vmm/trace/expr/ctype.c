@@ -23,6 +23,8 @@ struct ctype ctype_integer(uint32_t size, bool is_signed)
 		{ "int", CTYPE_INTEGER, 4, true, false },
 		{ "unsigned long", CTYPE_INTEGER, 8, false, false },
 		{ "long", CTYPE_INTEGER, 8, true, false },
+		{ "unsigned __int128", CTYPE_INTEGER, 16, false, false },
+		{ "__int128", CTYPE_INTEGER, 16, true, false },
 	};
 
 	return of_basic(&integers[2 * __builtin_ctz(size) + is_signed]);

@@ -16,7 +16,7 @@ enum ctype_kind {
 	CTYPE_STRING,
 	CTYPE_STACK,
 	CTYPE_VOID,
-	CTYPE_OPAQUE, /* floating point, 128 bits, a function, a struct that is only declared */
+	CTYPE_OPAQUE, /* floating point, a function, a struct that is only declared */
 };
 
 struct ctype_basic {
@@ -59,6 +59,11 @@ static inline bool ctype_is_integer(struct ctype type)
 static inline bool ctype_is_scalar(struct ctype type)
 {
 	return type.kind <= CTYPE_POINTER;
+}
+
+static inline bool ctype_is_wide(struct ctype type)
+{
+	return type.kind == CTYPE_INTEGER && type.size == VALUE_WIDE_SIZE;
 }
 
 void ctype_declare(struct buffer *out, struct ctype type);

@@ -92,7 +92,7 @@ static uint64_t read_field(const struct run *run, const struct node *node)
 	return fit(node, word);
 }
 
-static bool read_place(struct run *run, const struct node *node, void *to, size_t size)
+bool run_read_place(struct run *run, const struct node *node, void *to, size_t size)
 {
 	gva_t address = run_number(run, node->operands[0]);
 
@@ -108,7 +108,7 @@ static uint64_t load(struct run *run, const struct node *node)
 
 	if (run->memo && run_recall(run, node, &number, &(struct text){ 0 }))
 		return number;
-	if (!read_place(run, node, bytes, (node->bit_offset + node->width + 7) / 8))
+	if (!run_read_place(run, node, bytes, (node->bit_offset + node->width + 7) / 8))
 		return 0;
 	return value_read_bits(bytes, node->bit_offset, node->width, node->is_signed);
 }
@@ -203,6 +203,8 @@ static uint64_t binary(struct run *run, const struct node *node)
 
 uint64_t run_number(struct run *run, const struct node *node)
 {
+	if (node_is_wide(node))
+		return run_wide(run, node);
 	switch (node->operation) {
 	case OP_CONSTANT:
 		return node->number;
@@ -227,7 +229,8 @@ uint64_t run_number(struct run *run, const struct node *node)
 	case OP_TEXT_AT:
 		return run_text_operation(run, node);
 	default:
-		return binary(run, node);
+		return node_is_wide(node->operands[0]) ? run_wide_comparison(run, node) :
+							 binary(run, node);
 	}
 }
 
@@ -258,6 +261,19 @@ static void give_scalar(struct run *run, const struct node *node, struct value *
 		out->kind = VALUE_BOOL;
 		out->bits = !!out->bits;
 	}
+}
+
+static void give_wide(struct run *run, const struct node *node, struct expr_scratch *scratch,
+		      struct value *out)
+{
+	unsigned __int128 number = run_wide(run, node);
+	char *copy = scratch_take(scratch, sizeof(number));
+
+	if (copy)
+		value_of_wide(memcpy(copy, &number, sizeof(number)), node->type.is_signed,
+			      node->type.type, out);
+	else
+		run_fail(run, no_room);
 }
 
 static void give_string(struct run *run, const struct expr_program *program,
@@ -301,7 +317,7 @@ static void give_object(struct run *run, const struct node *node, struct expr_sc
 
 	if (!copy)
 		run_fail(run, no_room);
-	else if (read_place(run, node, copy, out->size))
+	else if (run_read_place(run, node, copy, out->size))
 		out->bytes = copy;
 	else
 		scratch->used -= out->size;
@@ -338,6 +354,8 @@ void expr_resume(const struct expr_program *program, const struct call *call,
 
 	if (too_early(program, call))
 		run_fail(&run, "the call has not returned");
+	else if (node_is_wide(node))
+		give_wide(&run, node, scratch, out);
 	else if (ctype_is_scalar(node->type))
 		give_scalar(&run, node, out);
 	else if (node->type.kind == CTYPE_STRING)

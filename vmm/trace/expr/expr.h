@@ -41,7 +41,7 @@ enum {
 	EXPR_USES_OUTCOME = 1, /* ret, err or duration: evaluate it at the return */
 	EXPR_USES_MEMORY = 2, /* guest memory or `current`: evaluate it while the vCPU waits */
 	EXPR_IS_STACK = 4, /* it is just the word `stack`, whose value the caller supplies */
-	EXPR_IS_NUMBER = 8, /* its value is a scalar */
+	EXPR_IS_NUMBER = 8, /* its value is a scalar of at most 64 bits */
 };
 
 unsigned int expr_traits(const struct expr_program *program);

@@ -1,7 +1,7 @@
 /* Keeps what an expression's parts have read at a call's entry, for an evaluation at its return. */
 #include "vmm/trace/expr/program.h"
 
-/* A string's bytes follow, padded to whole words. */
+/* The bytes of a string or an __int128 follow, padded to whole words. */
 struct remembered {
 	const struct node *node;
 	struct run outcome;
@@ -18,10 +18,16 @@ static void remember(const struct run *context, const struct node *node, struct 
 	struct text text = { .bytes = "" };
 	char room[TEXT_ROOM];
 
-	if (node->operation == OP_LOAD)
+	if (node_is_wide(node)) {
+		unsigned __int128 number = run_wide(&kept.outcome, node);
+
+		text = (struct text){ memcpy(room, &number, sizeof(number)), sizeof(number),
+				      false };
+	} else if (node->operation == OP_LOAD) {
 		kept.number = run_number(&kept.outcome, node);
-	else
+	} else {
 		text = run_text(&kept.outcome, node, room);
+	}
 	if (run_failed_as(&kept.outcome, FAILURE_ABSENT))
 		return;
 	kept.length = text.length;

@@ -82,13 +82,24 @@ static struct ctype type_of_parameter(const struct parameter *parameter)
 	return type;
 }
 
+static struct node *bind_reference(struct binder *binder, const struct parameter *parameter)
+{
+	struct ctype type = type_of_parameter(parameter);
+	struct node *pointer = node_leaf(binder, OP_FIELD, ctype_pointer_to(type),
+					 CALL_OFFSET(words) + parameter->word * sizeof(uint64_t));
+
+	return node_load(binder, type, pointer, 0);
+}
+
 static struct node *bind_parameter(struct binder *binder, const struct token *name,
 				   const struct parameter *parameter)
 {
 	struct ctype type = type_of_parameter(parameter);
 
-	if (!parameter->words || parameter->word + parameter->words > PROTOTYPE_MAX_WORDS ||
-	    type.size > parameter->words * sizeof(uint64_t))
+	if (parameter->by_reference)
+		return bind_reference(binder, parameter);
+	if (!parameter->words ||
+	    parameter->word * sizeof(uint64_t) + type.size > PROTOTYPE_MAX_WORDS * sizeof(uint64_t))
 		return bind_error(ERROR_NOT_FOUND, binder, name,
 				  "'%s' of %s is not passed in the registers and stack words that "
 				  "are recorded",
@@ -120,15 +131,18 @@ static struct node *bind_outcome(struct binder *binder, const struct token *name
 						     ctype_simple(CTYPE_VOID);
 
 	if (builtin == BUILTIN_ERR) {
-		if (type.kind != CTYPE_INTEGER && type.kind != CTYPE_POINTER)
+		if ((type.kind != CTYPE_INTEGER && type.kind != CTYPE_POINTER) ||
+		    ctype_is_wide(type))
 			return node_constant(binder, ctype_integer(4, true), 0);
 		return node_unary(binder, OP_ERRNO, ctype_integer(4, true),
 				  node_leaf(binder, OP_FIELD, type, CALL_OFFSET(ret)));
 	}
-	if (type.kind == CTYPE_VOID || type.size > sizeof(uint64_t))
+	if (prototype->result.by_reference)
+		return bind_reference(binder, &prototype->result);
+	if (type.kind == CTYPE_VOID || !prototype->result.words || type.size > 2 * sizeof(uint64_t))
 		return bind_error(ERROR_NOT_FOUND, binder, name,
 				  "%s returns %s, so it has no 'ret'", function->name,
-				  type.size ? "more than one register" : "nothing");
+				  type.size ? "a struct whose address is not recorded" : "nothing");
 	return node_leaf(binder, OP_FIELD, type, CALL_OFFSET(ret));
 }
 

@@ -31,7 +31,7 @@ static struct node *fold(struct node *node)
 	struct run run = { 0 };
 
 	if (node->operation < OP_CONVERT || node->operation > OP_OR ||
-	    left->operation != OP_CONSTANT)
+	    left->operation != OP_CONSTANT || node_is_wide(node))
 		return node;
 
 	bool settled = node->operation == (left->number ? OP_OR : OP_AND);
@@ -106,10 +106,12 @@ struct node *node_convert(struct binder *binder, struct node *node, struct ctype
 		return node_retype(node_compare(binder, OP_NOT_EQUAL, node,
 						node_constant(binder, node->type, 0)),
 				   type);
+	if (ctype_is_wide(type) != ctype_is_wide(node->type))
+		return node_unary(binder, OP_CONVERT, type, node);
 
 	bool same_sign = node->type.is_signed == type.is_signed;
 
-	if (type.size == 8 || (same_sign && type.size >= node->type.size) ||
+	if (type.size >= 8 || (same_sign && type.size >= node->type.size) ||
 	    (type.is_signed && type.size > node->type.size))
 		return node_retype(node, type);
 	return node_unary(binder, OP_CONVERT, type, node);
@@ -120,6 +122,8 @@ struct ctype node_promoted_type(const struct node *node)
 {
 	unsigned int width = node->is_bitfield ? node->width : node->type.size * 8;
 
+	if (node_is_wide(node))
+		return ctype_integer(VALUE_WIDE_SIZE, node->type.is_signed);
 	return ctype_integer(width <= 32 ? 4 : 8, width < 32 || node->type.is_signed);
 }
 
@@ -192,6 +196,8 @@ struct node *node_as_truth(struct binder *binder, const struct token *at, struct
 {
 	struct ctype byte = ctype_integer(1, false);
 
+	if (node && node_is_wide(node))
+		return node_convert(binder, node, ctype_simple(CTYPE_BOOL));
 	if (!node || !node->type.is_text || node->type.kind == CTYPE_POINTER)
 		return node_as_scalar(binder, at, node);
 	return node_binary(binder, OP_TEXT_AT, byte, node_as_string(binder, at, node),

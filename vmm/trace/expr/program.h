@@ -1,6 +1,6 @@
 /*
  * A bound expression: a tree in which every name, offset and conversion is settled. A scalar is
- * always held in 64 bits, extended by its sign. Private to this folder.
+ * held in 64 bits, extended by its sign, unless it is an __int128. Private to this folder.
  */
 #pragma once
 
@@ -100,6 +100,15 @@ struct text {
 
 uint64_t run_number(struct run *run, const struct node *node);
 
+static inline bool node_is_wide(const struct node *node)
+{
+	return node->width > 64;
+}
+
+/* wide.c. The first takes any scalar, and the second a comparison of two wide ones. */
+unsigned __int128 run_wide(struct run *run, const struct node *node);
+bool run_wide_comparison(struct run *run, const struct node *node);
+
 /* The bytes may be put anywhere in `room`. */
 struct text run_text(struct run *run, const struct node *node, char room[TEXT_ROOM]);
 
@@ -123,6 +132,8 @@ void run_blame_pointer(struct run *run, const struct node *address);
 /* With a memo: gives a node's number or text, or its failure, if the memo has it. */
 bool run_recall(struct run *run, const struct node *node, uint64_t *number, struct text *text);
 
+/* Reads what an OP_LOAD names. */
+bool run_read_place(struct run *run, const struct node *node, void *to, size_t size);
 bool run_read(struct run *run, gva_t address, void *to, size_t size);
 
 static inline gva_t run_task(const struct run *run)
