@@ -228,23 +228,31 @@ static int refuse(const struct kernel *kernel)
 		kernel->types_file, kernel->release, error_text());
 }
 
-/* Which functions a file has also depends on the tool that made it, so a build ID overrules that.
+/*
+ * These checks rest on habits of the kernel and of the tools that make BTF, which may change. So a
+ * file that has the guest's build ID is spared them.
  */
+static int check_likeness(const struct kernel *kernel)
+{
+	if (check_functions(kernel) || check_per_cpu_variables(kernel) ||
+	    sizes_check_variables(kernel))
+		return -1;
+	return sizes_check_slabs(kernel);
+}
+
 int types_check_image(struct kernel *kernel, const struct types *own)
 {
 	if (check_build_id(kernel) || check_init_task(kernel) ||
-	    (!kernel->types_file_has_build_id && check_functions(kernel)) ||
-	    check_per_cpu_variables(kernel) || sizes_check_variables(kernel) ||
-	    sizes_check_slabs(kernel) || (own && types_compare(kernel->types, own)))
+	    (!kernel->types_file_has_build_id && check_likeness(kernel)) ||
+	    (own && types_compare(kernel->types, own)))
 		return refuse(kernel);
 	return 0;
 }
 
+/* By now a kernel that lists no variables has shown more of them, and a young one has its slabs. */
 int types_check_running(struct kernel *kernel)
 {
-	/* By now a kernel that lists no variables has shown more, and a young one has its slabs. */
-	if (check_per_cpu_variables(kernel) || sizes_check_slabs(kernel) ||
-	    (!kernel->types_file_has_build_id && check_sites(kernel)))
+	if (!kernel->types_file_has_build_id && (check_likeness(kernel) || check_sites(kernel)))
 		return refuse(kernel);
 	return 0;
 }

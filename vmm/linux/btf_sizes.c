@@ -45,7 +45,6 @@ static const struct typed_name caches[] = {
 	{ "filp", "file" },
 	{ "mnt_cache", "mount" },
 	{ "bdev_cache", "bdev_inode" },
-	{ "sock_inode_cache", "socket_alloc" },
 	{ "proc_inode_cache", "proc_inode" },
 	{ "shmem_inode_cache", "shmem_inode_info" },
 	{ "kernfs_node_cache", "kernfs_node" },
