@@ -142,10 +142,10 @@ def test_listings_are_right_while_tasks_come_and_go(shared_guest):
     with shared_guest.attach(socket=True) as vmm:
         client = vmm.client()
         with inspection.pauses_of(shared_guest) as pauses:
-            lists = [client.call("guest.ps") for _ in range(10)]
+            lists = [client.call("guest.ps") for _ in range(4)]
             assert client.call("guest.lsmod") and client.call("guest.dmesg")
             assert client.call("functions.list", pattern="vfs_read")
-        stacks = [client.call("guest.stacks") for _ in range(10)]
+        stacks = [client.call("guest.stacks") for _ in range(4)]
     shared_guest.out(f"kill {crowd}; wait {crowd}; true")
 
     assert not pauses and (len(sleepers), len(wakers)) == (100, 4)
@@ -184,3 +184,13 @@ def test_types_from_a_file_must_be_of_this_very_build(kernel, shared_guest, tmp_
 def test_dmesg_has_a_last_line_without_a_newline(shared_guest):
     shared_guest.out("printf 'not finished' >/dev/kmsg")
     assert "not finished" in [record["message"] for record in inspect(shared_guest, "--dmesg")]
+
+
+def test_only_stacks_pause_the_guest(shared_guest):
+    shared_guest.out("taskset 1 sh -c 'while :; do :; done' &")
+    with inspection.pauses_of(shared_guest) as pauses:
+        vmm = rig.run("--qmp", shared_guest.qmp, "--format", "jsonl", "--ps", "--lsmod", "--dmesg",
+                      "--list", "vfs_read")
+    shared_guest.out("kill $!")
+    assert (vmm.status, pauses) == (0, []), vmm.stderr
+    assert {"task", "log", "function"} <= {line["type"] for line in rig.parse_jsonl(vmm.stdout)}

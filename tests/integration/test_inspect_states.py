@@ -42,6 +42,9 @@ def test_an_isolated_and_then_panicked_guest_is_read(kernel):
                         append="pti=on") as guest:
         log = inspection.log_said(guest)
         modules = inspection.modules_said(guest)
+        with inspection.pauses_of(guest) as pauses:
+            assert inspection.modules_seen(guest) == modules
+        assert not pauses
         sleeper = inspection.start_sleeper(guest)
         asleep = inspection.frames_in(guest.out(f"cat /proc/{sleeper}/stack"))[1:]
 

@@ -6,7 +6,7 @@ import rig
 from rig.programs import put_program
 from rig.tracing import EXACT, traced
 
-pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
+pytestmark = rig.on_kernels("arm64-trixie", "x86_64-bookworm", long=rig.ALL)
 HELPER = "bpf_get_socket_cookie"
 
 

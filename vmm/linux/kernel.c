@@ -3,6 +3,7 @@
 
 #define STACK_END_MAGIC 0x57ac6e9d
 #define TASKS_PER_TURN 16
+#define MOST_GLANCES 5
 #define UTS_FIELD_SIZE 65UL
 #define UTS_MAX_OFFSET 128
 
@@ -161,7 +162,7 @@ static struct kernel *open_through(struct machine *machine, const struct vcpu_re
 	if (!kernel)
 		return NULL;
 	kernel->machine = machine;
-	kernel->first_registers = allocate(machine->cpus, sizeof(*all));
+	kernel->first_registers = allocate(EXO_MAX_CPUS, sizeof(*all));
 	kernel->generated = generated_create();
 	if (!kernel->first_registers || !kernel->generated || locate_kernel(kernel, leads, count) ||
 	    kernel_load(kernel, btf_path)) {
@@ -185,7 +186,7 @@ static bool has_ended(const struct kernel *kernel)
 static struct kernel *successor_open(const struct kernel *kernel, const char *btf_path)
 {
 	struct machine *machine = kernel->machine;
-	AUTO_FREE struct vcpu_registers *leads = allocate(machine->cpus, sizeof(*leads));
+	AUTO_FREE struct vcpu_registers *leads = allocate(EXO_MAX_CPUS, sizeof(*leads));
 	size_t count = 0;
 
 	for (unsigned int cpu = 0; leads && cpu < machine->cpus; cpu++) {
@@ -197,13 +198,9 @@ static struct kernel *successor_open(const struct kernel *kernel, const char *bt
 	return open_through(machine, kernel->first_registers, leads, count, btf_path);
 }
 
-struct kernel *kernel_open(struct machine *machine, const char *btf_path)
+static struct kernel *open_newest(struct machine *machine, const struct vcpu_registers *registers,
+				  const char *btf_path)
 {
-	AUTO_FREE struct vcpu_registers *registers = allocate(machine->cpus, sizeof(*registers));
-
-	if (!registers || registers_read(machine, registers))
-		return NULL;
-
 	struct kernel *kernel =
 		open_through(machine, registers, registers, machine->cpus, btf_path);
 	struct kernel *successor = kernel ? successor_open(kernel, btf_path) : NULL;
@@ -212,6 +209,34 @@ struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 		return kernel;
 	kernel_close(kernel);
 	return successor;
+}
+
+/* A glance may have missed the vCPU that runs the next kernel. */
+static bool may_have_successor(const struct kernel *kernel)
+{
+	for (unsigned int cpu = 0; cpu < kernel->machine->cpus; cpu++) {
+		if (!vcpu_maps_image(kernel, &kernel->first_registers[cpu]))
+			return has_ended(kernel);
+	}
+	return false;
+}
+
+struct kernel *kernel_open(struct machine *machine, const char *btf_path)
+{
+	AUTO_FREE struct vcpu_registers *registers = allocate(EXO_MAX_CPUS, sizeof(*registers));
+
+	if (!registers)
+		return NULL;
+	/* A vCPU may be seen in a module, or with the page tables of a process that then ends. */
+	for (int i = 0; i < MOST_GLANCES && !machine_glance(machine, registers); i++) {
+		struct kernel *kernel = open_newest(machine, registers, btf_path);
+
+		if (kernel ? !may_have_successor(kernel) : error_kind() != ERROR_NOT_FOUND)
+			return kernel;
+		kernel_close(kernel);
+	}
+	return registers_read(machine, registers) ? NULL :
+						    open_newest(machine, registers, btf_path);
 }
 
 void kernel_close(struct kernel *kernel)

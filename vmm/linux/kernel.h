@@ -11,9 +11,9 @@ struct kernel;
 
 /*
  * Finds the kernel that the vCPUs run and loads its symbols and types. The guest may be running
- * (it is paused only to read registers), hung, or as early in its boot as its first instructions at
- * their final addresses. Fails with ERROR_NOT_FOUND, in microseconds if paging is off, while there
- * is no such kernel yet. `btf_path` may be NULL.
+ * (it is paused only if its registers cannot be had otherwise), hung, or as early in its boot as
+ * its first instructions at their final addresses. Fails with ERROR_NOT_FOUND, in microseconds if
+ * paging is off, while there is no such kernel yet. `btf_path` may be NULL.
  */
 struct kernel *kernel_open(struct machine *machine, const char *btf_path);
 void kernel_close(struct kernel *kernel);

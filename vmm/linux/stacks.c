@@ -272,7 +272,7 @@ static void drop_ended_tasks(struct stacks *stacks)
 
 int stacks_read_vcpus(const struct kernel *kernel, struct stacks *out)
 {
-	AUTO_FREE struct vcpu *vcpus = allocate(kernel->machine->cpus, sizeof(*vcpus));
+	AUTO_FREE struct vcpu *vcpus = allocate(EXO_MAX_CPUS, sizeof(*vcpus));
 	struct survey survey = {
 		.kernel = kernel, .reader.kernel = kernel, .out = out, .vcpus = vcpus
 	};
@@ -282,7 +282,7 @@ int stacks_read_vcpus(const struct kernel *kernel, struct stacks *out)
 
 int stacks_read_all(const struct kernel *kernel, struct stacks *out)
 {
-	AUTO_FREE struct vcpu *vcpus = allocate(kernel->machine->cpus, sizeof(*vcpus));
+	AUTO_FREE struct vcpu *vcpus = allocate(EXO_MAX_CPUS, sizeof(*vcpus));
 	struct survey survey = {
 		.kernel = kernel, .reader.kernel = kernel, .out = out, .vcpus = vcpus
 	};

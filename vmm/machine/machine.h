@@ -126,6 +126,7 @@ struct machine_ops {
 	int (*run_briefly)(struct machine *machine);
 	int (*run_in_turns)(struct machine *machine);
 	int (*registers)(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
+	int (*glance)(struct machine *machine, struct vcpu_registers *out);
 	int (*doorbell_open)(struct machine *machine, const struct machine_doorbell *doorbell);
 	void (*doorbell_expect)(struct machine *machine, bool expected);
 	void (*doorbell_close)(struct machine *machine);
@@ -178,6 +179,12 @@ int machine_run_in_turns(struct machine *machine);
 
 /* The machine must be paused. */
 int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
+
+/*
+ * Without a pause: for each vCPU, those registers that lead to its kernel, as far as they can be
+ * had. Only a running guest that was attached for reading offers this; else pause it.
+ */
+int machine_glance(struct machine *machine, struct vcpu_registers *out);
 
 /* Returns the EXO_DOORBELL_* way that the guest must ring, or -1. The structure is copied. */
 int machine_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell);

@@ -5,6 +5,7 @@
 #include "vmm/base/log.h"
 #include "vmm/machine/launch.h"
 #include "vmm/machine/qemu/claim.h"
+#include "vmm/machine/qemu/glance.h"
 #include "vmm/machine/qemu/proc.h"
 #include "vmm/machine/qemu/qemu.h"
 #include "vmm/machine/qemu/reach.h"
@@ -153,11 +154,8 @@ static void attached_destroy(struct machine *machine)
 }
 
 static const struct machine_ops attached_ops = {
-	QEMU_COMMON_OPS,
-	.run_briefly = qemu_run_in_turns,
-	.status = attached_status,
-	.restart = only_when_launched,
-	.destroy = attached_destroy,
+	QEMU_COMMON_OPS,	   .run_briefly = qemu_run_in_turns, .glance = qemu_glance,
+	.status = attached_status, .restart = only_when_launched,    .destroy = attached_destroy,
 };
 
 static int learn_arch(struct qemu *qemu)
