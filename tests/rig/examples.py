@@ -25,8 +25,8 @@ def commands_of_page(text):
 
 def commands_of_source(text):
     """Commands in comments, and hints in messages. Help texts are taken from the programs."""
-    hints = re.findall(r"""^[^"\n]*".*(?:such as|--trace) '?([a-z*][a-z0-9_:*]*[a-z0-9*])""",
-                       text, re.MULTILINE)
+    hints = re.findall(r'^[^"\n]*"(?!  vmm).*(?:such as|--trace) '
+                       r"'?([a-z*][a-z0-9_:*]*[a-z0-9*])", text, re.MULTILINE)
     return [*re.findall(r"^ \*\s+(vmm .*)", text, re.MULTILINE),
             *(f"--trace '{hint}'" for hint in hints if "_" in hint)]
 
