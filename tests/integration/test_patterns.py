@@ -94,6 +94,19 @@ def test_the_right_name_is_suggested(kernel, vmm, client):
         assert f"(nearest: {hint})" in str(refusal.value) and f"(nearest: {hint})" in listing.stderr
 
 
+def test_the_guests_own_list_is_taken_as_a_file(shared_guest, vmm, tmp_path):
+    """A part of it, since a request of the socket holds 1 MiB."""
+    shared_guest.out("modprobe loop")
+    lines = shared_guest.fetch("grep -v __ftrace_invalid /sys/kernel/tracing/"
+                               "available_filter_functions | tail -n 20000").decode().splitlines()
+    (tmp_path / "list").write_bytes("\r\n".join(["\ufeff# saved on Windows", "", *lines]).encode())
+    listing = rig.run("--socket", vmm.socket, "--json", "list", f"@{tmp_path}/list",
+                      program=rig.VMMCTL)
+    assert listing.status == 0 and "lo_ioctl [loop]" in lines
+    assert {site["fn"] for site in rig.parse_jsonl(listing.stdout)} >= {
+        line.split()[0] for line in lines}
+
+
 def test_other_kinds_of_probe_are_refused(client):
     with pytest.raises(rig.RpcError, match="profile: probes are not supported"):
         client.call("tracer.attach", functions=["vfs_read"], graph=["profile:hz:99"])

@@ -236,26 +236,40 @@ int engine_read(struct engine *engine, unsigned int id, const struct event_sink 
 	return 0;
 }
 
-int engine_each_function(struct engine *engine, const char *pattern,
-			 void (*each)(void *context, const struct function *function),
-			 void *context)
+static int each_match(struct table *table, const struct spec_list *patterns,
+		      const struct function_sink *sink, const char **unmatched)
 {
-	struct table *table = &engine->guest.table;
+	for (size_t i = 0; i < patterns->count; i++)
+		if (pattern_prepare(table, patterns->items[i]))
+			return -1;
 
+	AUTO_FREE uint8_t *marks = allocate(table->all.count + 1, 1);
+
+	if (!marks)
+		return -1;
+	for (size_t i = 0; i < patterns->count; i++)
+		if (!pattern_mark(table, patterns->items[i], marks, 1) && !*unmatched)
+			*unmatched = patterns->items[i];
+	for_each_site(site, &table->all) {
+		if (!marks[site->function.index])
+			continue;
+		if (table_need_prototype(table, site))
+			return -1;
+		sink->take(sink->context, &site->function);
+	}
+	return 0;
+}
+
+int engine_each_function(struct engine *engine, const struct spec_list *patterns,
+			 const struct function_sink *sink, const char **unmatched)
+{
+	*unmatched = NULL;
 	if (sites_refresh(engine))
 		return -1;
 	engine_lock(engine);
 
-	int result = pattern_prepare(table, pattern);
-	AUTO_FREE uint8_t *marks = result ? NULL : allocate(table->all.count + 1, 1);
+	int result = each_match(&engine->guest.table, patterns, sink, unmatched);
 
-	result = marks ? 0 : -1;
-	if (marks)
-		pattern_mark(table, pattern, marks, 1);
-	for_each_site(site, &table->all)
-		if (!result && marks[site->function.index] &&
-		    !(result = table_need_prototype(table, site)))
-			each(context, &site->function);
 	engine_unlock(engine);
 	return result;
 }

@@ -58,12 +58,19 @@ const struct tracer_info *const *engine_tracers(struct engine *engine, size_t *c
 /* Sends EVENT_AGGREGATE with that tracer's table so far to `sink`. */
 int engine_read(struct engine *engine, unsigned int id, const struct event_sink *sink);
 
-/* Calls `each` for what a --trace pattern matches, with prototypes. No match is not an error. */
-int engine_each_function(struct engine *engine, const char *pattern,
-			 void (*each)(void *context, const struct function *function),
-			 void *context);
+struct function_sink {
+	void (*take)(void *context, const struct function *function);
+	void *context;
+};
 
-/* Fails, with the nearest names, for a pattern for which that has just found nothing. */
+/*
+ * Gives `sink` each site that a pattern matches, once, with its prototype. `unmatched` is the first
+ * pattern that matches nothing, or NULL.
+ */
+int engine_each_function(struct engine *engine, const struct spec_list *patterns,
+			 const struct function_sink *sink, const char **unmatched);
+
+/* Fails, with the nearest names, for such a pattern. */
 int engine_explain_unmatched(struct engine *engine, const char *pattern);
 
 struct callsite_info {

@@ -80,8 +80,10 @@ static void find_nearest(const struct table *table, const struct pattern *patter
 		if (any_module || pattern_in_module(pattern, site->function.module))
 			nearest_offer(&functions, site->function.name);
 
+	/* The prefix makes the name longer, and so lets more distant ones through. */
 	bool tracepoint_is_nearer =
 		tracepoints.names[0] &&
+		tracepoints.distances[0] <= strlen(pattern->probe.name) / 3 &&
 		(!functions.names[0] || tracepoints.distances[0] < functions.distances[0]);
 
 	if (pattern->probe.kind == PROBE_TRACEPOINT || tracepoint_is_nearer)

@@ -29,8 +29,7 @@ static void report(struct engine *engine, struct tracer *tracer,
 	} else {
 		error_set("nothing matches '%s'", pattern->text);
 	}
-	snprintf(message, sizeof(message), "%s of tracer %u: %s", flags[pattern->role],
-		 tracer->info.id, error_text());
+	snprintf(message, sizeof(message), "%s: %s", flags[pattern->role], error_text());
 	counters->unmatched++;
 	counters->complete = false;
 	engine_send(engine, &event);
