@@ -57,12 +57,22 @@ gva_t backtraces_hook(const struct runtime *runtime)
 	return runtime_code(runtime, EXO_CODE_HOOK);
 }
 
+/* The kernel has code without rules too, such as its static calls, which keeps no frame pointer. */
+static bool covers_a_function(const struct kernel *kernel, const struct padding_rule *rule)
+{
+	gva_t end = MIN(rule->end, symbol_address(kernel, "_etext"));
+	struct symbol last;
+
+	return symbol_at(kernel, end - 1, &last) && last.address > rule->start;
+}
+
 /* One rule covers a whole run of padding. All our code in there keeps a frame pointer. */
 int backtraces_describe_padding(const struct runtime *runtime, struct text *text)
 {
 	struct padding_rule rule;
 
-	if (!unwind_rule_for_padding(runtime->kernel, runtime->resident, &rule))
+	if (!unwind_rule_for_padding(runtime->kernel, runtime->resident, &rule) ||
+	    covers_a_function(runtime->kernel, &rule))
 		return 0;
 	return text_write(text, rule.place, rule.bytes, sizeof(rule.bytes));
 }
