@@ -63,7 +63,7 @@ void run_watch_kernel(struct run *run, const struct kernel *kernel, bool skip_pa
 	run->watch = (struct watch){ .threshold = TROUBLE_PANIC };
 	if (skip_past)
 		poll_log(run);
-	run->watch.seen = run->watch.sequence;
+	run->watch.missed = 0;
 	run->watch.threshold = threshold_of(run->options);
 	run->watch.wanted = run->fail_on_log;
 	run->watch.ignored = run->ignore_log;
@@ -142,12 +142,12 @@ static void tell_of_overrun(struct run *run)
 	struct watch *watch = &run->watch;
 	char message[128];
 
-	if (watch->seen == watch->sequence || !options_judge_log(run->options))
+	if (!watch->missed || !options_judge_log(run->options))
 		return;
 	snprintf(message, sizeof(message),
 		 "%llu lines of the kernel log were overwritten unread; raise log_buf_len=",
-		 (unsigned long long)(watch->sequence - watch->seen));
-	watch->seen = watch->sequence;
+		 (unsigned long long)watch->missed);
+	watch->missed = 0;
 	run_send_notice(run, "overrun", message);
 }
 

@@ -102,7 +102,9 @@ void watch_record(struct watch *watch, const struct printk_record *record)
 
 	bool ignored = matches(&watch->ignored, text);
 
-	watch->seen++;
+	if (record->sequence > watch->expected)
+		watch->missed += record->sequence - watch->expected;
+	watch->expected = record->sequence + 1;
 	if (!record->facility) {
 		trouble = trouble_of(text, record->level, watch->after_rule);
 		ignored |= continues_ignored(watch, text);

@@ -25,7 +25,8 @@ struct watch {
 	struct watch_patterns ignored;
 
 	uint64_t sequence;
-	uint64_t seen; /* of the records before `sequence`; the others were overwritten unread */
+	uint64_t expected; /* the kernel's own number for its next record */
+	uint64_t missed; /* records that were overwritten unread */
 	bool after_rule; /* the last record was a line of '=', as lockdep begins its reports */
 	bool after_cut; /* it was "cut here", after which a WARN() prints its message */
 	bool ignores_warn; /* a report is under way of which an earlier line was ignored */

@@ -25,10 +25,8 @@ ARM64 = rig.on_kernels("arm64-trixie", long=["arm64-bookworm", "arm64-trixie-bac
 
 @pytest.fixture(scope="module")
 def guest(kernel, tmp_path_factory):
-    with guest_with_open_memory(kernel, tmp_path_factory.mktemp("ram"),
-                                append="slub_debug=FZU,kmalloc-64 rcutree.kthread_prio=1") as guest:
-        pointer = int(guest.out("grep -F ' kernel_kobj' /proc/kallsyms").split()[0], 16)
-        guest.slab_object = guest.memory.word(pointer)
+    append = "slub_debug=FZU,kmalloc-1k,kmalloc-2k rcutree.kthread_prio=1"
+    with guest_with_open_memory(kernel, tmp_path_factory.mktemp("ram"), append=append) as guest:
         yield guest
 
 
@@ -48,8 +46,10 @@ def hang_a_task(guest):
 
 
 def overwrite_a_redzone(guest):
-    guest.memory.write(guest.slab_object - 1, b"\0")
-    guest.sh("echo 1 >/sys/kernel/slab/kmalloc-64/validate")
+    """Before a netlink socket. A kernel that checks its slabs does not hash their addresses."""
+    socket = int(guest.out("tail -n 1 /proc/net/netlink").split()[0], 16)
+    guest.memory.write(socket - 1, b"\0")
+    guest.sh("for size in 1k 2k; do echo 1 >/sys/kernel/slab/kmalloc-$size/validate; done")
     assert "Redzone overwritten" in guest.out("dmesg -c | grep overwritten")
 
 

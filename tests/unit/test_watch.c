@@ -128,6 +128,16 @@ static void one_line_excuses_its_report_and_no_other(void **state)
 	assert_int_equal(found_despite(".", LINES(PANIC)), TROUBLE_PANIC);
 }
 
+static void overwritten_records_are_counted(void **state)
+{
+	static const uint64_t numbers[] = { 0, 1, 5, 6 };
+	struct watch watch = { .threshold = TROUBLE_WARNING };
+
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		watch_record(&watch, &(struct printk_record){ .sequence = numbers[i], .text = "" });
+	assert_int_equal(watch.missed, 3);
+}
+
 static void bad_expressions_are_refused(void **state)
 {
 	static const char *const texts[] = { "(", "[a", "error \\d+" };
@@ -147,6 +157,7 @@ int main(void)
 		cmocka_unit_test(user_space_cannot_feign_a_panic),
 		cmocka_unit_test(milder_reports_pass),
 		cmocka_unit_test(one_line_excuses_its_report_and_no_other),
+		cmocka_unit_test(overwritten_records_are_counted),
 		cmocka_unit_test(bad_expressions_are_refused),
 	};
 

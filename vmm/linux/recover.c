@@ -96,6 +96,22 @@ static gva_t check_tracepoints_end(const struct kernel *kernel, gva_t end)
 		       0;
 }
 
+/* The list is empty early in a boot. Later, its oldest event has a system with a name. */
+static gva_t check_events(const struct kernel *kernel, gva_t head)
+{
+	gva_t event = pointer_at(kernel, head + 8) -
+		      field_find(kernel, "trace_event_call", "list").offset;
+	gva_t class = field_read(kernel, event, field_find(kernel, "trace_event_call", "class"));
+	gva_t system = field_read(kernel, class, field_find(kernel, "trace_event_class", "system"));
+	char name[64];
+
+	if (pointer_at(kernel, head) == head)
+		return check_list(kernel, head);
+	if (kernel_read_string(kernel, 0, system, name, sizeof(name)) <= 0)
+		return 0;
+	return name_is_identifier(name) ? check_list(kernel, head) : 0;
+}
+
 /* Several recipes for one variable are tried in turn. init_mm leads the way to all other memory. */
 static const struct recipe recipes[] = {
 	{ "init_mm", "__pte_alloc_kernel", CODE_ADDRESS, .check = check_init_mm },
@@ -114,6 +130,8 @@ static const struct recipe recipes[] = {
 	  .check = check_tracepoints_start },
 	{ "__stop___tracepoints_ptrs", "for_each_kernel_tracepoint", CODE_ADDRESS,
 	  .check = check_tracepoints_end },
+	{ "ftrace_events", "perf_trace_init", CODE_LOAD, .check = check_events },
+	{ "ftrace_events", "event_trace_add_tracer", CODE_LOAD, .check = check_events },
 	/* The first thing that an entry from user space looks up. */
 	{ "__entry_task", "el0t_64_sync", .use = CODE_ADDRESS },
 	{ "__entry_task", "el0_sync", .use = CODE_ADDRESS },
