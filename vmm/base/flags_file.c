@@ -2,33 +2,33 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
 #include "vmm/base/flags.h"
 
 #define LARGEST_FILE (16 << 20)
 
 /* It may be a pipe. */
-static char *read_text(const char *path)
+static int read_text(const char *path, struct buffer *text)
 {
-	FILE *file = fopen(path, "re");
-	char *text = file ? malloc(LARGEST_FILE + 1) : NULL;
-	size_t size = text ? fread(text, 1, LARGEST_FILE + 1, file) : 0;
-	int result = 0;
+	char *room = buffer_room(text, LARGEST_FILE + 1);
+	FILE *file = room ? fopen(path, "re") : NULL;
 
-	if (!text || ferror(file))
-		result = error_errno("cannot read the list '%s'", path);
-	else if (memchr(text, '\0', size))
-		result = error_set("the list '%s' is binary or UTF-16; save it as UTF-8", path);
-	else if (size > LARGEST_FILE)
-		result = error_set("the list '%s' is over %d MiB", path, LARGEST_FILE >> 20);
-	else
-		text[size] = '\0';
-	if (file)
-		fclose(file);
-	if (!result)
-		return text;
-	free(text);
-	return NULL;
+	if (!file)
+		return error_errno("cannot read the list '%s'", path);
+	text->size = fread(room, 1, LARGEST_FILE + 1, file);
+
+	int result = ferror(file) ? error_errno("cannot read the list '%s'", path) : 0;
+
+	fclose(file);
+	if (result)
+		return -1;
+	if (memchr(room, '\0', text->size))
+		return error_set("the list '%s' is binary or UTF-16; save it as UTF-8", path);
+	if (text->size > LARGEST_FILE)
+		return error_set("the list '%s' is over %d MiB", path, LARGEST_FILE >> 20);
+	room[text->size] = '\0';
+	return 0;
 }
 
 /* Cuts off the next line, which may end in LF, CRLF or CR. */
@@ -59,13 +59,15 @@ static void cut_comment(char *line)
 
 static int set_from_file(struct spec *spec, const struct spec_field *field, const char *path)
 {
-	AUTO_FREE char *text = read_text(path);
+	AUTO_BUFFER text = { 0 };
 	struct spec_problem problem = { 0 };
 	bool any = false;
-	char *rest = text;
 
-	if (!text)
+	if (read_text(path, &text))
 		return error_of(ERROR_USAGE, "%s", error_text());
+
+	char *rest = text.data;
+
 	for (size_t number = 1; *rest; number++) {
 		char *line = next_line(&rest);
 
