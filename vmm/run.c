@@ -191,7 +191,9 @@ static void stop_tracing(struct run *run)
 
 	if (attached)
 		spool_start_after(0);
-	if (attached && target->holding && machine_hold(target->machine, false))
+	/* The guest's owner may have taken our hold over. */
+	if (attached && target->holding && machine_hold(target->machine, false) &&
+	    error_kind() != ERROR_BUSY)
 		fail_late(run);
 	run->activity = "detaching";
 	if (engine_stop(target->engine))

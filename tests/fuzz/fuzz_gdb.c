@@ -8,9 +8,10 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static char page[4096];
-	struct guest_ram ram = { .ranges = &(struct machine_ram){ GPA(0), sizeof(page) },
-				 .views = &(struct ram_view){ .mapping = page },
-				 .count = 1 };
+	struct ram_table table = { .count = 1,
+				   .pieces = &(struct ram_piece){ GPA(0), sizeof(page), 0 },
+				   .mapped = &(char *){ page } };
+	struct guest_ram ram = { .table = &table };
 	struct register_map map = { .target = target_of(arch_get(size % ARCH_COUNT)) };
 	struct vcpu_registers registers;
 	AUTO_BUFFER batch = { 0 };

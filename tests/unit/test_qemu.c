@@ -68,9 +68,10 @@ static void a_batch_that_does_not_arrive_is_undone(void **state)
 {
 	static const char said[] = "+$OK#9a\n+$OK#9a+$OK#9a\n+$OK#9a\n+$OK#9a+$OK#9a";
 	char page[4096] = "abcdefgh";
-	struct guest_ram ram = { .ranges = &(struct machine_ram){ GPA(0x1000), sizeof(page) },
-				 .views = &(struct ram_view){ .mapping = page },
-				 .count = 1 };
+	struct ram_table table = { .count = 1,
+				   .pieces = &(struct ram_piece){ GPA(0x1000), sizeof(page), 0 },
+				   .mapped = &(char *){ page } };
+	struct guest_ram ram = { .table = &table };
 	const struct machine_text writes[] = { { GPA(0x1003), 1, "2", false },
 					       { GPA(0x1001), 1, "1", false } };
 	AUTO_BUFFER batch = { 0 };

@@ -76,6 +76,8 @@ int machine_pause(struct machine *machine)
 
 int machine_resume(struct machine *machine)
 {
+	if (machine->pauses == 1 && machine->before_resume)
+		machine->before_resume(machine->context);
 	return --machine->pauses ? 0 : machine->ops->resume(machine);
 }
 

@@ -65,7 +65,9 @@ enum machine_state {
 struct machine_status {
 	enum machine_state state;
 	uint64_t resets; /* counts restarts; what was known of the old kernel is void */
+	uint64_t stops; /* counts them, whoever made them, where the machine can tell */
 	bool held; /* stopped by its owner or by machine_hold() */
+	bool out_of_reach; /* MACHINE_LOST, and yet the guest runs on */
 	bool migrating; /* a migration or snapshot is under way */
 	const char *reason;
 };
@@ -106,11 +108,15 @@ struct machine {
 	const struct arch *arch;
 	const char *backend; /* "kvm" or "qemu" */
 	bool launched;
-	unsigned int cpus;
+	unsigned int cpus; /* hotplug changes it, but not during a pause; at most EXO_MAX_CPUS */
 	bool misses_code_writes; /* the guest can crash if it patches code that another vCPU runs */
-	const struct machine_ram *ram; /* sorted, without overlaps */
+	bool counts_in_stops; /* the CPUs' counter runs on while the guest is stopped */
+	const struct machine_ram *ram; /* sorted, without overlaps; for the main thread */
 	size_t ram_count;
 	unsigned int pauses; /* nesting of machine_pause() */
+	/* Where not NULL, called at the end of each pause, while the guest still stands. */
+	void (*before_resume)(void *context);
+	void *context;
 	uint64_t exec_token; /* marks the verdict of the `exec` program; 0 without one */
 };
 
@@ -195,7 +201,10 @@ void machine_doorbell_expect(struct machine *machine, bool expected);
 /* Returns when no call of `ring` is running any more. */
 void machine_doorbell_close(struct machine *machine);
 
-/* Takes in all that has happened so far. Does not block, and costs about one system call. */
+/*
+ * Takes in all that has happened so far, for about one system call. It blocks only while QEMU saves
+ * or loads a snapshot.
+ */
 void machine_status(struct machine *machine, struct machine_status *out);
 
 /* After MACHINE_REBOOTING: back to the state in which machine_open() left it. */

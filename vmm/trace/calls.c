@@ -35,6 +35,15 @@ static void read_outcome(struct call *call, const struct guest_clock *clock,
 	call->duration = clock_between(clock, outcome[EXO_OUTCOME_ENTRY_TIME], record->time);
 }
 
+/* Hypercall threads cannot, since the clock's samples come through the rings. */
+static void discount_stops(struct call *call, const struct guest_clock *clock,
+			   const struct exo_record *record)
+{
+	uint64_t entered = record->words[exo_tag_words(record->tag) + EXO_OUTCOME_ENTRY_TIME];
+
+	call->duration = clock_duration(clock, entered, record->time);
+}
+
 struct site *call_decode(const struct guest *guest, unsigned int cpu,
 			 const struct exo_record *record, struct call *out)
 {
@@ -501,11 +510,12 @@ static inline void complete(struct call *call, struct guest_clock *clock, unsign
 	}
 	if (kind == EXO_KIND_WHOLE) {
 		read_outcome(call, clock, record);
+		discount_stops(call, clock, record);
 		return;
 	}
 	call->ret = record->value;
 	call->ret_high = kind == EXO_KIND_WIDE_RETURN ? record->words[0] : 0;
-	call->duration = clock_between(clock, entered, record->time);
+	call->duration = clock_duration(clock, entered, record->time);
 }
 
 static void take_return(struct engine *engine, unsigned int cpu, const struct exo_record *record,
@@ -585,11 +595,13 @@ bool calls_take(void *context, unsigned int cpu, const struct exo_record *record
 		arrival.stack = stack_of(guest, cpu, record->sp);
 		arrival.counter = record->time;
 		arrival.wrapped = kind == EXO_KIND_CALL && !(verdicts && verdicts->no_return);
-		if (kind == EXO_KIND_WHOLE)
+		if (kind == EXO_KIND_WHOLE) {
+			discount_stops(&arrival.call, &guest->clock, record);
 			take_whole(engine, arrival.site, &arrival.call,
 				   record->words[words + EXO_OUTCOME_ENTRY_TIME]);
-		else
+		} else {
 			take_entry(&arrival);
+		}
 	}
 	return true;
 }

@@ -14,6 +14,8 @@
 #include "vmm/trace/runtime/steps.h"
 #include "vmm/trace/tracer.h"
 
+/* After such a gap, as when we were stopped, the guest may have been through a kexec. */
+#define SUSPICIOUS_GAP_NS (400 * NS_PER_MS)
 #define SCRATCH_SIZE (128 << 10)
 
 enum phase {
@@ -45,6 +47,7 @@ struct guest {
 	bool serving; /* one of the guest's requests */
 	bool module_waits; /* before its init, for its sites to be armed */
 	bool left_in_order; /* it told us before it went */
+	bool resting; /* it is stopped, and gets no writes from our steps */
 	bool damage_told;
 	bool untraceable; /* it came after a reboot, when the tracers were there already */
 	size_t audited; /* the slot to look at next */
@@ -53,6 +56,7 @@ struct guest {
 	gva_t past_direct_test;
 	uint64_t retry_at; /* of the changes that a hung guest could not take; else 0 */
 	uint32_t epoch;
+	uint64_t stops; /* the machine's count, as last seen */
 	uint64_t heartbeat;
 	uint64_t clock_wanted;
 	uint64_t latest_counter;
@@ -107,6 +111,7 @@ void engine_notice(struct engine *engine, const char *kind, const char *format, 
 void engine_report_damage(struct engine *engine, const char *what);
 void engine_report_ring_damage(void *engine, unsigned int cpu);
 int engine_while_waiting(void *context);
+bool engine_is_tracing(const struct engine *engine);
 
 /* Delivers all that the guest has recorded and counted so far. */
 void engine_catch_up(struct engine *engine);
@@ -149,6 +154,14 @@ bool prepare_lacks_veneer(const struct runtime *runtime, const struct site *site
 /* What has to be told to the guest again and again. */
 void prepare_beat(struct engine *engine);
 void prepare_nudge(struct engine *engine);
+
+/* stops.c */
+
+/* For the machine's `before_resume`. */
+void stops_before_resume(void *context);
+
+/* Before each step. Returns true if the guest is stopped, and the step has nothing to write. */
+bool stops_rest(struct engine *engine, const struct machine_status *status, bool deliver);
 
 /* leftovers.c. Returns the number of sites that it restored in `restored`. */
 int leftovers_remove(struct engine *engine, size_t *restored);

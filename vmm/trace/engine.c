@@ -8,8 +8,6 @@
 #define NUDGE_PERIOD_NS (250 * NS_PER_MS)
 #define COLLECT_PERIOD_NS NS_PER_SECOND
 #define LOSSES_PERIOD_NS (50 * NS_PER_MS)
-/* After such a gap, as when we were stopped, the guest may have been through a kexec. */
-#define SUSPICIOUS_GAP_NS (400 * NS_PER_MS)
 #define UNTRACED_IDLE_NS (50 * NS_PER_MS)
 
 static const uint64_t idle_after[] = {
@@ -28,6 +26,8 @@ struct engine *engine_create(struct machine *machine, const struct engine_option
 		return NULL;
 	}
 	engine->machine = machine;
+	machine->before_resume = stops_before_resume;
+	machine->context = engine;
 	engine->options = *options;
 	engine->lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	return engine;
@@ -35,6 +35,7 @@ struct engine *engine_create(struct machine *machine, const struct engine_option
 
 void engine_destroy(struct engine *engine)
 {
+	engine->machine->before_resume = NULL;
 	boot_forget_kernel(engine);
 	for_each_tracer(tracer, engine)
 		tracer_destroy(tracer);
@@ -108,7 +109,7 @@ void engine_catch_up(struct engine *engine)
 	counters_collect(engine);
 }
 
-static bool is_tracing(const struct engine *engine)
+bool engine_is_tracing(const struct engine *engine)
 {
 	return engine->phase == PHASE_RUNNING && engine->guest.ready &&
 	       engine->guest.runtime.planted & DETOUR(EXO_DETOUR_UPDATE);
@@ -122,7 +123,7 @@ int engine_while_waiting(void *context)
 		return error_of(ERROR_INTERRUPTED, "interrupted while waiting for the guest");
 	if (engine->phase != PHASE_RUNNING || !engine->guest.ready)
 		return 0;
-	if (is_tracing(engine) && requests_serve(engine, false))
+	if (engine_is_tracing(engine) && requests_serve(engine, false))
 		return -1;
 	if (now_ns() >= engine->quiet_until)
 		rings_drain(&engine->guest.rings);
@@ -134,7 +135,6 @@ static bool kernel_has_gone(struct engine *engine, const struct machine_status *
 {
 	uint64_t now = now_ns(), gap = engine->stepped_at ? now - engine->stepped_at : 0;
 
-	engine->stepped_at = now;
 	if (gap > SUSPICIOUS_GAP_NS)
 		engine->longest_gap = gap;
 	if (status->resets != engine->resets)
@@ -142,15 +142,18 @@ static bool kernel_has_gone(struct engine *engine, const struct machine_status *
 	if (status->state != MACHINE_ALIVE)
 		return false;
 	return !runtime_is_ours(&engine->guest.runtime) ||
-	       (gap > SUSPICIOUS_GAP_NS && !engine->machine->launched && is_tracing(engine) &&
-		!boot_kernel_still_runs(engine));
+	       (gap > SUSPICIOUS_GAP_NS && !engine->machine->launched &&
+		engine_is_tracing(engine) && !boot_kernel_still_runs(engine));
 }
 
 static bool check_kernel(struct engine *engine, struct machine_status *status)
 {
 	machine_status(engine->machine, status);
-	if (engine->phase == PHASE_RUNNING && kernel_has_gone(engine, status))
+	if (engine->phase != PHASE_RUNNING)
+		return false;
+	if (kernel_has_gone(engine, status))
 		boot_leave_kernel(engine);
+	engine->stepped_at = now_ns();
 	return engine->phase == PHASE_RUNNING;
 }
 
@@ -310,11 +313,17 @@ void engine_each_callsite(struct engine *engine,
 	}
 }
 
-static int trace_step(struct engine *engine, bool deliver, struct engine_progress *out)
+static int trace_step(struct engine *engine, const struct machine_status *status, bool deliver,
+		      struct engine_progress *out)
 {
 	struct guest *guest = &engine->guest;
 	uint64_t now = now_ns();
 
+	if (stops_rest(engine, status, deliver)) {
+		out->idle_ns = idle_after[RINGS_EMPTY];
+		tracers_detach_full(engine);
+		return 0;
+	}
 	if (requests_serve(engine, true))
 		return -1;
 	if (engine->phase != PHASE_RUNNING)
@@ -342,8 +351,8 @@ int engine_step(struct engine *engine, bool deliver, struct engine_progress *out
 		if (engine->guest.unarmed && !status.held && status.state == MACHINE_ALIVE &&
 		    now_ns() >= engine->guest.retry_at)
 			result = arm(engine, NULL);
-		if (!result && is_tracing(engine))
-			result = trace_step(engine, deliver, out);
+		if (!result && engine_is_tracing(engine))
+			result = trace_step(engine, &status, deliver, out);
 	}
 	if (result && error_kind() != ERROR_GUEST_GONE)
 		return -1;
@@ -356,6 +365,31 @@ int engine_step(struct engine *engine, bool deliver, struct engine_progress *out
 	return engine->options.follow_reboots ? boot_follow(engine, &status) : 0;
 }
 
+/* Looks at the guest afresh, so that no reason for having let go of it can hide our patches. */
+static int check_restored(struct engine *engine)
+{
+	const struct guest *guest = &engine->guest;
+	const char *why = "for a moment, it seemed to run another kernel";
+	struct machine_status status;
+
+	machine_status(engine->machine, &status);
+	if (engine->machine->launched || !guest->runtime.claimed || guest->left_in_order ||
+	    status.resets != engine->resets || !runtime_is_ours(&guest->runtime) ||
+	    (!guest->runtime.planted && !(guest->unarmed && engine->phase == PHASE_RUNNING)))
+		return 0;
+	if (status.out_of_reach)
+		why = status.reason;
+	else if (status.state != MACHINE_ALIVE)
+		return 0;
+	else if (engine->phase == PHASE_RUNNING && status.migrating)
+		why = "it has been migrated or saved with our patches";
+	else if (engine->phase == PHASE_RUNNING)
+		why = "it is paused, and has to run for some of our patches to go";
+	else if (!boot_kernel_still_runs(engine))
+		return 0;
+	return error_set("cannot restore the guest, which --cleanup can do later: %s", why);
+}
+
 int engine_stop(struct engine *engine)
 {
 	struct machine_status status;
@@ -365,7 +399,8 @@ int engine_stop(struct engine *engine)
 		engine->guest.runtime.at_gate = false;
 		service_close(&engine->guest.runtime);
 	}
-	return tracers_detach_all(engine, runs && !engine->machine->launched);
+	return tracers_detach_all(engine, runs && !engine->machine->launched) ?:
+		       check_restored(engine);
 }
 
 int engine_cleanup(struct engine *engine)

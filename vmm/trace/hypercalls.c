@@ -80,6 +80,28 @@ static bool still_waits(const struct guest *guest, unsigned int cpu, uint32_t re
 	return (uint32_t)both == request && both >> 32 != request;
 }
 
+static bool names_a_traced_site(const struct guest *guest, const struct exo_question *question)
+{
+	const struct site_list *sites = &guest->table.by_slot;
+	uint32_t slot = exo_tag_site(question->record.tag);
+
+	return slot < sites->count && sites->items[slot] && sites->items[slot]->bindings.count;
+}
+
+/*
+ * When a guest is reverted to a snapshot, the word that we watch changes too, and its page is then
+ * the guest's own. The main thread notices that later.
+ */
+static bool page_has_gone(const struct engine *engine, unsigned int cpu,
+			  const struct exo_question *question)
+{
+	const struct runtime *runtime = &engine->guest.runtime;
+
+	return !engine->machine->launched && !names_a_traced_site(&engine->guest, question) &&
+	       region_load(&runtime->cpu_blocks, cpu_block(cpu) + MEMBER(exo_cpu, comm_offset)) !=
+		       runtime->layout.comm;
+}
+
 static void serve(struct engine *engine, unsigned int cpu, uint32_t request)
 {
 	struct guest *guest = &engine->guest;
@@ -88,7 +110,7 @@ static void serve(struct engine *engine, unsigned int cpu, uint32_t request)
 	struct exo_answer answer = { 0 };
 	struct site *finished = NULL;
 
-	if (read_question(guest, cpu, &question))
+	if (read_question(guest, cpu, &question) || page_has_gone(engine, cpu, &question))
 		return;
 
 	uint32_t kind = exo_tag_kind(question.record.tag);

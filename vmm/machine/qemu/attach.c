@@ -22,6 +22,7 @@ struct attached {
 	struct claim claim;
 	struct stub stub;
 	uint64_t next_look;
+	uint64_t stops_waited_out;
 	bool exited;
 };
 
@@ -80,6 +81,20 @@ static void look_around(struct attached *attached)
 	}
 }
 
+/*
+ * A stop is all that announces a revert to a snapshot. QEMU answers nobody until the RAM is loaded,
+ * so after an answer, the caller finds either the old guest or the new one, and not a mixture.
+ */
+static void wait_out_revert(struct attached *attached)
+{
+	struct qemu *qemu = &attached->qemu;
+
+	if (!qemu->lifecycle.owner_stopped || attached->stops_waited_out == qemu->lifecycle.stops)
+		return;
+	attached->stops_waited_out = qemu->lifecycle.stops;
+	monitor_command(&qemu->monitor, "query-status", NULL);
+}
+
 static bool has_exited(const struct attached *attached)
 {
 	return attached->qemu.monitor.relay ? attached->exited : attached->qemu.monitor.closed;
@@ -116,11 +131,14 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 
 	monitor_drain(&qemu->monitor, 0);
 	look_around(attached);
+	wait_out_revert(attached);
 	qemu_yield_hold(qemu);
+	hotplug_follow(qemu);
 
 	bool gone = qemu->monitor.closed || attached->exited || qemu->keeper.lost;
 
 	out->resets = lifecycle->resets;
+	out->stops = lifecycle->stops;
 	out->held = qemu->held || lifecycle->owner_stopped;
 	out->migrating = lifecycle->migrating;
 	if (has_powered_off(attached, gone)) {
@@ -128,6 +146,7 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 	} else if (gone) {
 		out->state = MACHINE_LOST;
 		out->reason = loss_reason(attached);
+		out->out_of_reach = !lifecycle->shutdown_time && !has_exited(attached);
 	}
 }
 

@@ -288,6 +288,11 @@ static int clean_caches(const struct buffer *batch, const struct guest_ram *ram)
 
 			void *written = ram_map(ram, GPA(at), next - at);
 
+			if (!written && icache_needs_mapping())
+				return error_of(
+					ERROR_UNSUPPORTED,
+					"this host cannot patch code in RAM that QEMU does not share, as at guest-physical 0x%" PRIx64,
+					at);
 			if (written && icache_clean(written, next - at))
 				return -1;
 		}

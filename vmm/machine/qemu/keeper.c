@@ -173,6 +173,14 @@ static int take_turns(struct keeping *keeping, struct keeper_turns *turns)
 	return -1;
 }
 
+static int set_layout(struct guest_ram *ram, const struct buffer *pieces)
+{
+	const struct ram_layout layout = { .items = (void *)pieces->data,
+					   .count = pieces->size / sizeof(struct ram_piece) };
+
+	return ram_set_layout(ram, &layout);
+}
+
 static int act(struct keeping *keeping, const struct keeper_request *request)
 {
 	switch (request->action) {
@@ -194,6 +202,8 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 		return check_unbroken(keeping) ?:
 			       batch_apply(request->batch, &keeping->gdb, keeping->setup->ram,
 					   keeping->setup->native);
+	case KEEPER_LAYOUT:
+		return set_layout(keeping->setup->ram, request->batch);
 	case KEEPER_REGISTERS:
 		return check_unbroken(keeping) ?:
 			       registers_read(&keeping->registers, &keeping->gdb, request->cpu,
@@ -282,6 +292,8 @@ static void keep(const struct keeper_setup *setup, pid_t vmm, int channel)
 		.registers.target = target_of(setup->arch),
 	};
 
+	/* The monitor is vmm's. */
+	setup->ram->on_miss = NULL;
 	if (setup->note >= 0 && fcntl(KEEPER_NOTE_FD, F_GETFD) < 0)
 		dup2(setup->note, KEEPER_NOTE_FD);
 	while (serve_one(&keeping))

@@ -16,7 +16,7 @@
 /* The keeper gets copies of the descriptors. Any of them may be -1. */
 struct keeper_setup {
 	const struct arch *arch;
-	const struct guest_ram *ram;
+	struct guest_ram *ram;
 	pid_t qemu;
 	pid_t boot_thread; /* that of the first vCPU */
 	bool native; /* the host's CPUs run the guest's code */
@@ -40,6 +40,7 @@ enum keeper_action {
 	KEEPER_TURNS,
 	KEEPER_WRITE,
 	KEEPER_REGISTERS,
+	KEEPER_LAYOUT, /* the guest's RAM has changed */
 };
 
 struct keeper_turns {
@@ -54,7 +55,7 @@ struct keeper_request {
 	struct farewell farewell; /* CONNECT */
 	unsigned int cpu; /* REGISTERS: QEMU's number for it */
 	uint64_t duration; /* SLICE */
-	const struct buffer *batch; /* WRITE */
+	const struct buffer *batch; /* WRITE; for LAYOUT, its pieces */
 	struct vcpu_registers *registers; /* REGISTERS: where the result goes */
 	struct keeper_turns *turns; /* TURNS: likewise */
 };

@@ -59,7 +59,9 @@ static void launched_status(struct machine *machine, struct machine_status *out)
 	const struct lifecycle *lifecycle = &qemu->lifecycle;
 
 	monitor_drain(&qemu->monitor, 0);
+	hotplug_follow(qemu);
 	out->resets = lifecycle->resets;
+	out->stops = lifecycle->stops;
 	if (qemu->monitor.closed || qemu->keeper.lost) {
 		reap(launched, qemu->monitor.closed ? EXIT_PATIENCE : 0);
 		out->state =

@@ -33,6 +33,7 @@ static void note_migration(struct lifecycle *lifecycle, json_object *report, boo
 
 static void note_stop(struct lifecycle *lifecycle)
 {
+	lifecycle->stops++;
 	if (lifecycle->own_stops_due)
 		lifecycle->own_stops_due--;
 	else if (!lifecycle->stopped_by_us)
@@ -41,8 +42,12 @@ static void note_stop(struct lifecycle *lifecycle)
 
 void lifecycle_listen(void *context, const char *event, json_object *data)
 {
+	static const char *const hints[] = { "DEVICE_DELETED",	"MEMORY_DEVICE_SIZE_CHANGE",
+					     "ACPI_DEVICE_OST", "RESET",
+					     "SHUTDOWN",	NULL };
 	struct lifecycle *lifecycle = context;
 
+	lifecycle->devices_changed |= is_one_of(event, hints);
 	if (!strcmp(event, "STOP")) {
 		note_stop(lifecycle);
 	} else if (!strcmp(event, "RESUME") || !strcmp(event, "WAKEUP")) {

@@ -5,6 +5,7 @@
 
 struct lifecycle {
 	uint64_t resets;
+	uint64_t stops;
 	uint64_t shutdown_time; /* 0 until the guest ends, and again after a reset */
 	bool wants_reset; /* that end was a request for a reboot */
 	bool ended_by_host;
@@ -12,6 +13,7 @@ struct lifecycle {
 	bool migrating;
 	bool saved; /* a migration or snapshot has been completed since we came */
 	uint64_t last_migration; /* tells one completed migration from the next */
+	bool devices_changed; /* perhaps; whoever looks at them clears it */
 	bool migration_asked; /* an answer to query-migrate is on its way */
 
 	/* Set by whoever stops the guest for us, to tell those STOP events from the owner's. */

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "vmm/base/error.h"
 #include "vmm/machine/file.h"
@@ -88,20 +89,34 @@ static json_object *take_messages(struct monitor *monitor)
 		while (next_message(&monitor->input, &message)) {
 			if (!reply && monitor->last_id &&
 			    reply_number(message, "id") == monitor->last_id)
-				reply = json_object_get(message);
-			else
-				announce(monitor, message);
-			json_object_put(message);
+				reply = message;
+			else if (vector_push(&monitor->undelivered, message))
+				json_object_put(message);
 		}
 	} while (got > 0);
 	return reply;
 }
 
+/* Ends each turn at the socket. The listener must not use the monitor. */
+static void deliver_and_unlock(struct monitor *monitor)
+{
+	if (monitor->undelivered.count && gettid() == getpid()) {
+		for (size_t i = 0; i < monitor->undelivered.count; i++) {
+			announce(monitor, monitor->undelivered.items[i]);
+			json_object_put(monitor->undelivered.items[i]);
+		}
+		monitor->undelivered.count = 0;
+	}
+	pthread_mutex_unlock(&monitor->lock);
+}
+
 void monitor_drain(struct monitor *monitor, uint64_t deadline)
 {
-	if (deadline && !monitor->closed)
+	pthread_mutex_lock(&monitor->lock);
+	if (deadline && !monitor->closed && !monitor->undelivered.count)
 		wire_wait(monitor->fd, POLLIN, deadline);
 	json_object_put(take_messages(monitor));
+	deliver_and_unlock(monitor);
 }
 
 bool monitor_await_greeting(struct monitor *monitor, uint64_t deadline)
@@ -133,7 +148,7 @@ static json_object *exchange_by_relay(struct monitor *monitor, const char *reque
 
 	if (text && !reply)
 		error_set("QEMU's reply is not JSON");
-	monitor_drain(monitor, 0);
+	json_object_put(take_messages(monitor));
 	return reply;
 }
 
@@ -141,6 +156,7 @@ json_object *monitor_query(struct monitor *monitor, const char *command, const c
 {
 	AUTO_BUFFER request = { 0 };
 
+	pthread_mutex_lock(&monitor->lock);
 	buffer_printf(&request, "{\"execute\":\"%s\",\"arguments\":%s", command, arguments ?: "{}");
 	if (!monitor->relay)
 		buffer_printf(&request, ",\"id\":%" PRId64, ++monitor->last_id);
@@ -150,6 +166,7 @@ json_object *monitor_query(struct monitor *monitor, const char *command, const c
 					     exchange_directly(monitor, buffer_text(&request));
 	json_object *result = reply_member(reply, "return");
 
+	deliver_and_unlock(monitor);
 	if (reply && !result)
 		error_set("QEMU refused '%s': %s", command,
 			  reply_text(reply_member(reply, "error"), "desc"));
@@ -188,7 +205,9 @@ void monitor_post(struct monitor *monitor, const char *command)
 
 	snprintf(request, sizeof(request), "{\"execute\":\"%s\",\"id\":\"%s\"}\n", command,
 		 command);
+	pthread_mutex_lock(&monitor->lock);
 	wire_send(monitor->fd, request, strlen(request), 0);
+	pthread_mutex_unlock(&monitor->lock);
 }
 
 void monitor_close(struct monitor *monitor)
@@ -198,5 +217,8 @@ void monitor_close(struct monitor *monitor)
 	if (monitor->relay)
 		monitor->relay->close(monitor->relay);
 	buffer_free(&monitor->input);
+	for (size_t i = 0; i < monitor->undelivered.count; i++)
+		json_object_put(monitor->undelivered.items[i]);
+	free((void *)monitor->undelivered.items);
 	*monitor = (struct monitor){ .fd = -1, .closed = true };
 }

@@ -1,10 +1,12 @@
 /*
- * QEMU's machine protocol, QMP, on a socket or through a relay such as libvirt. For one thread.
- * Events are delivered during any call.
+ * QEMU's machine protocol, QMP, on a socket or through a relay such as libvirt. Any thread may ask,
+ * but events are delivered to the main one alone, during any of its calls.
  */
 #pragma once
 
 #include <json-c/json.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 #include "vmm/base/buffer.h"
 
@@ -21,10 +23,12 @@ struct monitor {
 	void (*listener)(void *context, const char *event, json_object *data);
 	void *context;
 
+	pthread_mutex_t lock; /* for the socket, and the next three */
 	struct buffer input;
 	int64_t last_id;
+	VECTOR(json_object *) undelivered;
 	bool greeted;
-	bool closed;
+	atomic_bool closed;
 };
 
 /* Says whether QEMU's greeting has come by the deadline. */

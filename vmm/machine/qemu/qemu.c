@@ -32,35 +32,43 @@ static pid_t thread_of(json_object *cpus, size_t index)
 	return (pid_t)reply_number(json_object_array_get_idx(cpus, index), "thread-id");
 }
 
-int qemu_learn_cpus(struct qemu *qemu)
+int qemu_list_cpus(struct qemu *qemu)
 {
 	AUTO_REPLY *cpus = monitor_query(&qemu->monitor, "query-cpus-fast", NULL);
-	AUTO_REPLY *kvm = cpus ? monitor_query(&qemu->monitor, "query-kvm", NULL) : NULL;
 	size_t count = reply_length(cpus);
 
-	if (!kvm)
+	if (!cpus)
 		return -1;
 	if (!count || count > EXO_MAX_CPUS)
 		return error_of(ERROR_UNSUPPORTED, "the guest has %zu vCPUs; 1 to %d are supported",
 				count, EXO_MAX_CPUS);
-	qemu->cpu_indices = allocate(count, sizeof(*qemu->cpu_indices));
-	if (!qemu->cpu_indices)
-		return -1;
 	for (size_t i = 0; i < count; i++)
 		qemu->cpu_indices[i] =
 			reply_number(json_object_array_get_idx(cpus, i), "cpu-index");
 	qemu->machine.cpus = count;
 	qemu->boot_thread = thread_of(cpus, 0);
+	qemu->machine.misses_code_writes =
+		qemu->translates_racily && thread_of(cpus, count - 1) != qemu->boot_thread;
+	return 0;
+}
+
+int qemu_learn_cpus(struct qemu *qemu)
+{
+	AUTO_REPLY *kvm = monitor_query(&qemu->monitor, "query-kvm", NULL);
+
+	if (!kvm)
+		return -1;
 	qemu->native = reply_flag(kvm, "enabled");
+	/* When it resumes a guest, QEMU sets kvmclock back, but not the TSC. */
+	qemu->machine.counts_in_stops = qemu->native && qemu->machine.arch->id == ARCH_X86_64;
 	/* QEMU 8.2 made the RISC-V board's power switch ask for a shutdown, as all others do. */
 	qemu->exits_silently = emulates_before(qemu, ARCH_RISCV64, 8, 2);
 	/*
 	 * Before 8.1, a page can be written while another thread translates it, and the translation
 	 * stays. Linux patches x86 code by way of an int3, and dies if that outlives the patch.
 	 */
-	qemu->machine.misses_code_writes = thread_of(cpus, count - 1) != qemu->boot_thread &&
-					   emulates_before(qemu, ARCH_X86_64, 8, 1);
-	return 0;
+	qemu->translates_racily = emulates_before(qemu, ARCH_X86_64, 8, 1);
+	return qemu_list_cpus(qemu);
 }
 
 int qemu_open_ram(struct qemu *qemu, bool writable)
@@ -71,16 +79,17 @@ int qemu_open_ram(struct qemu *qemu, bool writable)
 	if (!result)
 		result = ram_open(&qemu->ram, &layout, qemu->pid, writable);
 	free(layout.items);
-	qemu->machine.ram = qemu->ram.ranges;
-	qemu->machine.ram_count = qemu->ram.count;
-	if (!result && writable && qemu->native && qemu->ram.process >= 0 && icache_needs_mapping())
+	if (result)
+		return -1;
+	hotplug_start(qemu);
+	if (writable && qemu->native && !ram_is_all_mapped(&qemu->ram) && icache_needs_mapping())
 		return error_of(
 			ERROR_UNSUPPORTED,
 			"on this host, patching a KVM guest needs its RAM shared, to keep instruction caches right: use memory-backend-memfd, or in libvirt a memfd source with shared access");
-	return result;
+	return 0;
 }
 
-struct keeper_setup qemu_keeper_setup(const struct qemu *qemu)
+struct keeper_setup qemu_keeper_setup(struct qemu *qemu)
 {
 	return (struct keeper_setup){
 		.arch = qemu->machine.arch,
@@ -100,7 +109,7 @@ void qemu_release(struct qemu *qemu)
 {
 	monitor_close(&qemu->monitor);
 	ram_close(&qemu->ram);
-	free(qemu->cpu_indices);
+	hotplug_release(&qemu->hotplug);
 }
 
 void *qemu_map(struct machine *machine, gpa_t address, size_t size)
@@ -125,7 +134,7 @@ int qemu_write_text(struct machine *machine, const struct machine_text *writes, 
 
 	if (!qemu->ram.writable)
 		return error_of(ERROR_DENIED, "this guest was opened only for reading");
-	if (batch_pack(&batch, &qemu->ram, writes, count))
+	if (batch_pack(&batch, &qemu->ram, writes, count) || hotplug_follow(qemu))
 		return -1;
 	return keeper_ask(&qemu->keeper,
 			  (struct keeper_request){ .action = KEEPER_WRITE, .batch = &batch });
@@ -155,7 +164,8 @@ static int try_stop(struct qemu *qemu, bool unlimited)
 {
 	struct lifecycle *lifecycle = &qemu->lifecycle;
 
-	if (qemu->hooks && qemu->hooks->prepare(qemu))
+	if ((qemu->hotplug.cpus_can_change && qemu_list_cpus(qemu)) ||
+	    (qemu->hooks && qemu->hooks->prepare(qemu)))
 		return -1;
 	monitor_drain(&qemu->monitor, 0);
 

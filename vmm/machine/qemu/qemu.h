@@ -1,6 +1,7 @@
 /* What launched and attached QEMU machines share. Each embeds this and fills in `ops`. */
 #pragma once
 
+#include "vmm/machine/qemu/hotplug.h"
 #include "vmm/machine/qemu/keeper.h"
 #include "vmm/machine/qemu/lifecycle.h"
 #include "vmm/machine/qemu/mailbox.h"
@@ -20,12 +21,14 @@ struct qemu {
 	struct monitor monitor;
 	struct lifecycle lifecycle;
 	struct guest_ram ram;
+	struct hotplug hotplug;
 	struct keeper keeper;
 	struct mailbox *mailbox;
-	unsigned int *cpu_indices; /* QEMU's own numbers, which unplugged vCPUs leave gaps in */
+	unsigned int cpu_indices[EXO_MAX_CPUS]; /* QEMU's, which unplugged vCPUs leave gaps in */
 	pid_t boot_thread; /* as QEMU's PID namespace calls it */
 	bool native; /* under KVM */
 	bool held;
+	bool translates_racily; /* its threads can miss each other's writes to code */
 	bool exits_silently; /* at power-off, with status 0 and no event */
 
 	const struct stop_hooks *hooks; /* NULL where the stub is always there */
@@ -42,8 +45,11 @@ void qemu_init(struct qemu *qemu, const struct machine_ops *ops);
 int qemu_learn_cpus(struct qemu *qemu);
 int qemu_open_ram(struct qemu *qemu, bool writable);
 
+/* Asks again which vCPUs there are. */
+int qemu_list_cpus(struct qemu *qemu);
+
 /* A keeper's setup with no descriptors in it. */
-struct keeper_setup qemu_keeper_setup(const struct qemu *qemu);
+struct keeper_setup qemu_keeper_setup(struct qemu *qemu);
 
 /* Frees what the functions above have made. The mailbox and the keeper must have ended. */
 void qemu_release(struct qemu *qemu);

@@ -1,11 +1,10 @@
 #include "vmm/machine/qemu/ram.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "vmm/base/error.h"
@@ -14,124 +13,95 @@
 
 #define STABLE_TRIES 8
 
-/* A line of /proc/PID/maps, and the search for a descriptor of its file. */
-struct area {
-	uint64_t start, end, offset, inode;
-	unsigned int major, minor;
-	char access[5];
-	pid_t pid;
-	int flags;
-	int fd;
-};
-
-static bool find_area(struct area *area, uint64_t host)
+static void free_table(struct ram_table *table)
 {
-	char path[32];
-	char *line = NULL;
-	size_t capacity = 0;
-	bool found = false;
-
-	snprintf(path, sizeof(path), "/proc/%d/maps", area->pid);
-
-	FILE *maps = fopen(path, "re");
-
-	if (!maps)
-		return false;
-	while (!found && getline(&line, &capacity, maps) > 0) {
-		found = sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64,
-			       &area->start, &area->end, area->access, &area->offset, &area->major,
-			       &area->minor, &area->inode) == 7 &&
-			area->start <= host && host < area->end;
-	}
-	free(line);
-	fclose(maps);
-	return found;
+	free(table->pieces);
+	free(table->ranges);
+	free((void *)table->mapped);
+	free(table);
 }
 
-static bool open_if_backing(void *context, int number)
+static int fill_table(struct ram_table *table, struct guest_ram *ram,
+		      const struct ram_layout *layout)
 {
-	struct area *area = context;
-	AUTO_CLOSE place = proc_open(area->pid, O_PATH, "fd/%d", number);
-	struct stat status;
-
-	if (place < 0 || fstat(place, &status) || !S_ISREG(status.st_mode) ||
-	    status.st_ino != area->inode || status.st_dev != makedev(area->major, area->minor))
-		return false;
-	area->fd = proc_open(area->pid, area->flags, "fd/%d", number);
-	return true;
-}
-
-/* map_files also reaches shared memory that has no descriptor, but only for root. */
-static int open_backing(struct area *area)
-{
-	area->fd = proc_open(area->pid, area->flags, "map_files/%" PRIx64 "-%" PRIx64, area->start,
-			     area->end);
-	if (area->fd < 0)
-		proc_find(area->pid, "fd", open_if_backing, area);
-	return area->fd;
-}
-
-/* Mapping from the file's start keeps to the alignment of huge pages. */
-static void map_if_shared(struct ram_view *view, uint64_t size, struct area *area)
-{
-	AUTO_CLOSE fd = area->access[3] == 's' ? open_backing(area) : -1;
-	bool writable = area->flags == O_RDWR;
-	struct stat status;
-
-	view->offset = area->offset + view->host - area->start;
-	if (fd < 0 || fstat(fd, &status) || view->offset + size > (uint64_t)status.st_size)
-		return;
-	view->mapping_size = align_up(view->offset + size, status.st_blksize);
-
-	void *mapping = mmap(NULL, view->mapping_size, PROT_READ | (writable ? PROT_WRITE : 0),
-			     MAP_SHARED | MAP_NORESERVE, fd, 0);
-
-	if (mapping == MAP_FAILED)
-		return;
-	madvise(mapping, view->mapping_size, MADV_DONTDUMP);
-	view->mapping = mapping;
-}
-
-int ram_open(struct guest_ram *ram, const struct ram_layout *layout, pid_t pid, bool writable)
-{
-	*ram = (struct guest_ram){ .process = -1, .writable = writable };
-	ram->ranges = allocate(layout->count, sizeof(*ram->ranges));
-	ram->views = allocate(layout->count, sizeof(*ram->views));
-	if (!ram->ranges || !ram->views)
+	table->pieces = allocate(layout->count, sizeof(*table->pieces));
+	table->ranges = allocate(layout->count, sizeof(*table->ranges));
+	table->mapped = (char **)allocate(layout->count, sizeof(*table->mapped));
+	if (!table->pieces || !table->ranges || !table->mapped)
 		return -1;
-	ram->count = layout->count;
-	for (size_t i = 0; i < ram->count; i++) {
-		const struct ram_piece *piece = &layout->items[i];
-		struct area area = { .pid = pid, .flags = writable ? O_RDWR : O_RDONLY };
+	for (; table->count < layout->count; table->count++) {
+		const struct ram_piece *piece = &layout->items[table->count];
+		char **mapped = &table->mapped[table->count];
 
-		/* Addresses are random enough for this to catch a mistaken process. */
-		if (!find_area(&area, piece->host))
-			return error_of(
-				ERROR_UNSUPPORTED,
-				"process %d does not hold the guest's RAM: run vmm on QEMU's own host",
-				pid);
-		ram->ranges[i] = (struct machine_ram){ piece->start, piece->size };
-		ram->views[i].host = piece->host;
-		map_if_shared(&ram->views[i], piece->size, &area);
-		if (ram->views[i].mapping || ram->process >= 0)
-			continue;
-		ram->process = proc_open(pid, area.flags, "mem");
-		if (ram->process < 0)
-			return proc_explain(pid, "reach the guest's memory in");
+		table->pieces[table->count] = *piece;
+		table->ranges[table->count] = (struct machine_ram){ piece->start, piece->size };
+		if (backings_map(&ram->backings, piece->host, piece->size, mapped))
+			return -1;
+		if (!*mapped && ram->process < 0) {
+			errno = EACCES;
+			return proc_explain(ram->backings.pid, "reach the guest's memory in");
+		}
 	}
 	return 0;
 }
 
+static bool are_equal(const struct ram_table *first, const struct ram_table *second)
+{
+	size_t count = first->count;
+
+	return second && second->count == count &&
+	       !memcmp(first->pieces, second->pieces, count * sizeof(*first->pieces)) &&
+	       !memcmp((void *)first->mapped, (void *)second->mapped, count * sizeof(char *));
+}
+
+int ram_set_layout(struct guest_ram *ram, const struct ram_layout *layout)
+{
+	struct ram_table *table = allocate(1, sizeof(*table));
+
+	if (!table)
+		return -1;
+	if (fill_table(table, ram, layout)) {
+		free_table(table);
+		return -1;
+	}
+	table->previous = ram->table;
+	if (are_equal(table, table->previous))
+		free_table(table);
+	else
+		ram->table = table;
+	backings_release_unused(&ram->backings);
+	return 0;
+}
+
+int ram_open(struct guest_ram *ram, const struct ram_layout *layout, pid_t pid, bool writable)
+{
+	/* Opened even if all is shared now: the keeper may lack the right to do that later. */
+	*ram = (struct guest_ram){ .backings = { .pid = pid, .writable = writable },
+				   .process = proc_open(pid, writable ? O_RDWR : O_RDONLY, "mem"),
+				   .writable = writable };
+	return ram_set_layout(ram, layout);
+}
+
 void ram_close(struct guest_ram *ram)
 {
-	for (size_t i = 0; i < ram->count; i++) {
-		if (ram->views[i].mapping)
-			munmap(ram->views[i].mapping, ram->views[i].mapping_size);
+	for (struct ram_table *table = ram->table, *previous; table; table = previous) {
+		previous = table->previous;
+		free_table(table);
 	}
-	free(ram->ranges);
-	free(ram->views);
+	backings_close(&ram->backings);
 	file_close(&ram->process);
 	*ram = (struct guest_ram){ .process = -1 };
+}
+
+bool ram_is_all_mapped(const struct guest_ram *ram)
+{
+	const struct ram_table *table = ram->table;
+
+	for (size_t i = 0; i < table->count; i++) {
+		if (!table->mapped[i])
+			return false;
+	}
+	return true;
 }
 
 /* Where an address lies, and how many bytes follow it there: none if it is not RAM. */
@@ -141,18 +111,17 @@ struct place {
 	uint64_t size;
 };
 
-static struct place locate(const struct guest_ram *ram, gpa_t address)
+static struct place locate(const struct ram_table *table, gpa_t address)
 {
-	for (size_t i = 0; i < ram->count; i++) {
-		const struct ram_view *view = &ram->views[i];
-		uint64_t offset = address.value - ram->ranges[i].start.value;
+	for (size_t i = 0; i < table->count; i++) {
+		const struct ram_piece *piece = &table->pieces[i];
+		uint64_t offset = address.value - piece->start.value;
 
-		if (offset < ram->ranges[i].size)
+		if (offset < piece->size)
 			return (struct place){
-				.mapped = view->mapping ? view->mapping + view->offset + offset :
-							  NULL,
-				.host = view->host + offset,
-				.size = ram->ranges[i].size - offset,
+				.mapped = table->mapped[i] ? table->mapped[i] + offset : NULL,
+				.host = piece->host + offset,
+				.size = piece->size - offset,
 			};
 	}
 	return (struct place){ 0 };
@@ -160,20 +129,34 @@ static struct place locate(const struct guest_ram *ram, gpa_t address)
 
 void *ram_map(const struct guest_ram *ram, gpa_t address, size_t size)
 {
-	struct place place = locate(ram, address);
+	struct place place = locate(ram->table, address);
 
 	return size <= place.size ? place.mapped : NULL;
 }
 
-static int check_range(const struct guest_ram *ram, gpa_t address, size_t size)
+static bool covers(const struct ram_table *table, gpa_t address, size_t size)
 {
 	for (uint64_t done = 0, step; done < size; done += step) {
-		step = locate(ram, gpa_add(address, done)).size;
+		step = locate(table, gpa_add(address, done)).size;
 		if (!step)
-			return error_set("%zu bytes at guest-physical 0x%" PRIx64 " are not in RAM",
-					 size, address.value);
+			return false;
 	}
-	return 0;
+	return true;
+}
+
+static const struct ram_table *table_with(const struct guest_ram *ram, gpa_t address, size_t size)
+{
+	const struct ram_table *table = ram->table;
+
+	if (covers(table, address, size))
+		return table;
+	if (ram->on_miss)
+		ram->on_miss(ram->context);
+	table = ram->table;
+	if (covers(table, address, size))
+		return table;
+	error_set("%zu bytes at guest-physical 0x%" PRIx64 " are not in RAM", size, address.value);
+	return NULL;
 }
 
 static ssize_t move_piece(const struct guest_ram *ram, struct place place, char *bytes,
@@ -188,10 +171,12 @@ static ssize_t move_piece(const struct guest_ram *ram, struct place place, char 
 
 static int move(const struct guest_ram *ram, gpa_t address, char *bytes, size_t size, bool writing)
 {
-	if (check_range(ram, address, size))
+	const struct ram_table *table = table_with(ram, address, size);
+
+	if (!table)
 		return -1;
 	for (size_t done = 0; done < size;) {
-		struct place place = locate(ram, gpa_add(address, done));
+		struct place place = locate(table, gpa_add(address, done));
 
 		place.size = MIN(place.size, size - done);
 
@@ -249,8 +234,11 @@ int ram_write(const struct guest_ram *ram, gpa_t address, const void *from, size
 
 void ram_erase(const struct guest_ram *ram, gpa_t from)
 {
-	for (size_t i = 0; i < ram->count; i++) {
-		struct place place = locate(ram, GPA(MAX(from.value, ram->ranges[i].start.value)));
+	const struct ram_table *table = ram->table;
+
+	for (size_t i = 0; i < table->count; i++) {
+		struct place place =
+			locate(table, GPA(MAX(from.value, table->pieces[i].start.value)));
 
 		if (place.mapped)
 			madvise(place.mapped, place.size, MADV_REMOVE);

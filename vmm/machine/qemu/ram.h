@@ -1,32 +1,43 @@
 /*
  * The RAM of a guest that lives in a QEMU process: mapped where QEMU shares it, and otherwise
- * reached through /proc/PID/mem. Once open, it is safe from any thread.
+ * reached through /proc/PID/mem. Accesses are safe from any thread, also while the layout changes.
  */
 #pragma once
 
 #include <sys/types.h>
 
 #include "vmm/machine/machine.h"
+#include "vmm/machine/qemu/backing.h"
 #include "vmm/machine/qemu/layout.h"
 
-struct ram_view {
-	uint64_t host;
-	char *mapping; /* of the backing file from its start, or NULL */
-	size_t mapping_size;
-	uint64_t offset; /* of the range in that file */
+/* It never changes. One that is replaced stays allocated, since a thread may still be in it. */
+struct ram_table {
+	size_t count;
+	struct ram_piece *pieces;
+	struct machine_ram *ranges; /* the same, as a machine lists them */
+	char **mapped; /* where we see each piece, or NULL */
+	struct ram_table *previous;
 };
 
 struct guest_ram {
-	struct machine_ram *ranges;
-	struct ram_view *views; /* one for each range */
-	size_t count;
-	int process; /* /proc/PID/mem, or -1 if all is mapped */
+	struct ram_table *_Atomic table;
+	struct backings backings;
+	int process; /* /proc/PID/mem, or -1 if we may not open that */
 	bool writable;
+
+	/* Where not NULL, called before an access fails as not in RAM. It may set a new layout. */
+	void (*on_miss)(void *context);
+	void *context;
 };
 
 /* On failure, ram_close() is still due. */
 int ram_open(struct guest_ram *ram, const struct ram_layout *layout, pid_t pid, bool writable);
 void ram_close(struct guest_ram *ram);
+
+/* For one thread at a time. What ram_map() has given stays valid; unplugged RAM reads as zeros. */
+int ram_set_layout(struct guest_ram *ram, const struct ram_layout *layout);
+
+bool ram_is_all_mapped(const struct guest_ram *ram);
 
 void *ram_map(const struct guest_ram *ram, gpa_t address, size_t size);
 int ram_read(const struct guest_ram *ram, gpa_t address, void *to, size_t size);

@@ -26,8 +26,12 @@ static char *first_value(const char *options)
 
 	if (!value)
 		return NULL;
-	for (const char *at = options; *at && (*at != ',' || *++at == ','); at++)
+	for (const char *at = options; *at; at++) {
+		if (*at == ',' && at[1] != ',')
+			break;
+		at += *at == ',';
 		*to++ = *at;
+	}
 	*to = '\0';
 	return value;
 }

@@ -132,7 +132,7 @@ int registers_read(struct register_map *map, struct gdb *gdb, unsigned int index
 	if (gdb_flush(gdb))
 		return -1;
 	if (gdb->refused)
-		return error_set("QEMU's gdbstub does not show vCPU %u", index);
+		return error_of(ERROR_BUSY, "vCPU %u has been unplugged", index);
 	for (size_t i = 0; map->target->registers[i]; i++) {
 		if (map->numbers[i] < 0)
 			continue;

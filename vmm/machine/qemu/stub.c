@@ -22,7 +22,7 @@
 static void learn_owners_label(struct stub *stub, pid_t qemu)
 {
 	FILE *words = fdopen(proc_open(qemu, O_RDONLY, "cmdline"), "r");
-	AUTO_FREE char *word = NULL;
+	char *word = NULL;
 	size_t capacity = 0;
 
 	if (!words)
@@ -32,6 +32,7 @@ static void learn_owners_label(struct stub *stub, pid_t qemu)
 			sscanf(word, "chardev:%127s", stub->owners_label);
 		is_device = !strcmp(word, "-gdb") || !strcmp(word, "--gdb");
 	}
+	free(word);
 	fclose(words);
 }
 

@@ -1,0 +1,28 @@
+/*
+ * Follows the RAM and the vCPUs that are plugged into a QEMU's guest, or out of it. QEMU has no
+ * event for a new DIMM, and the guest may use one at once, so it is an access outside the known RAM
+ * that makes us look, on whatever thread.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "vmm/machine/qemu/ram.h"
+
+struct qemu;
+
+struct hotplug {
+	pthread_mutex_t lock; /* for a change of the layout, and the next two */
+	char *devices; /* QEMU's list of memory devices, as the layout has them */
+	uint64_t busy_until; /* grows with each look in vain */
+
+	const struct ram_table *keepers_table;
+	bool cpus_can_change;
+};
+
+/* Once the RAM is open. */
+void hotplug_start(struct qemu *qemu);
+void hotplug_release(struct hotplug *hotplug);
+
+/* For the main thread. Acts on QEMU's events, and tells the machine and the keeper of new RAM. */
+int hotplug_follow(struct qemu *qemu);
