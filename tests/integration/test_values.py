@@ -50,10 +50,13 @@ def test_structs_passed_and_returned_by_reference(shared_guest):
 def test_a_value_at_returns_that_only_a_later_module_has(shared_guest):
     shared_guest.out("modprobe brd rd_nr=1 rd_size=4096 && mke2fs /dev/ram0 && mkdir /tmp/disk")
     with (shared_guest.attach(*EXACT, socket=True) as vmm,
-          traced(vmm, "ksys_readahead", "ext4:__ext4_iget", show=["ret->i_ino"]) as tracer):
+          traced(vmm, "ksys_readahead", "ext4:__ext4_iget", show=["ret->i_ino"]) as tracer,
+          traced(vmm, "ext4:__ext4_iget", when="no_such_argument") as unfit):
         inode = shared_guest.out("modprobe ext4 && mount -t ext4 /dev/ram0 /tmp/disk && "
                                  "stat -c %i /tmp/disk/lost+found && umount /tmp/disk").split()[-1]
     assert tracer.of("return")[-1]["show"] == {"ret->i_ino": int(inode)}
+    assert tracer.summary["complete"]
+    assert (unfit.summary["unfit"], unfit.summary["complete"]) == (1, False)
 
 
 @on_usual_kernels

@@ -1,6 +1,7 @@
 /* Tracers come and go, and are matched against sites that do. */
 #include "vmm/trace/core.h"
 #include "vmm/trace/gaps.h"
+#include "vmm/trace/runtime/backtraces.h"
 
 #define REFRESH_ATTEMPTS 100
 #define RETURNS_PATIENCE_NS (5 * NS_PER_SECOND)
@@ -37,6 +38,15 @@ static int assign_cookie(struct engine *engine, struct tracer *tracer)
 	return 0;
 }
 
+/* A retry is a traced return, though nobody has asked for one. */
+static void limit_retries(const struct engine *engine, struct tracer *tracer)
+{
+	if (!engine->guest.checked || !backtraces_allow_returns(&engine->guest.runtime))
+		return;
+	for (size_t i = 0; i < tracer->pending.count; i++)
+		tracer->pending.items[i].binding.may_retry = false;
+}
+
 static int bind(struct engine *engine, struct tracer *tracer, bool strict, bool only_fresh)
 {
 	const struct bind_options options = { strict, only_fresh, pass_notice, engine };
@@ -46,6 +56,8 @@ static int bind(struct engine *engine, struct tracer *tracer, bool strict, bool 
 	int result = tracer_bind(tracer, &engine->guest.table, &options) ?:
 			     assign_cookie(engine, tracer);
 
+	if (!result)
+		limit_retries(engine, tracer);
 	engine_unlock(engine);
 	return result;
 }
