@@ -17,6 +17,7 @@ def parser() -> argparse.ArgumentParser:
                         help="such as x86_64-trixie or arm64-trixie+16k (default: the stock eight)")
     commands.add_parser("qemu10", help="QEMU 10, as a folder to put at the front of PATH")
     commands.add_parser("debian", help="an x86-64 Debian root disk, its kernel and its initramfs")
+    commands.add_parser("debian-libvirt", help="the same with libvirt, QEMU and AppArmor")
     libraries = commands.add_parser("sysroot", help="the libraries that a cross build links")
     libraries.add_argument("arch", choices=archive.DEBIAN_ARCH)
     return top
@@ -30,8 +31,10 @@ def main() -> int:
                 print(initramfs.ensure(name).parent, flush=True)
         elif arguments.command == "sysroot":
             print(sysroot.ensure(arguments.arch))
+        elif arguments.command == "qemu10":
+            print(emulator.ensure())
         else:
-            print(emulator.ensure() if arguments.command == "qemu10" else rootdisk.ensure())
+            print(rootdisk.ensure(arguments.command))
     except (cache.Failure, OSError) as failure:
         cache.say(str(failure))
         return 1

@@ -6,7 +6,14 @@ from pathlib import Path
 from . import archive, cache
 
 PACKAGES = ["systemd-sysv", "udev", "kmod", "procps", "linux-image-amd64", "initramfs-tools",
-            "bpftrace", "trace-cmd", "rt-tests", "bpftool", "e2fsprogs"]
+            "e2fsprogs"]
+# What each disk has besides. The second is a host of guests, which AppArmor confines.
+VARIANTS = {
+    "debian": ["bpftrace", "trace-cmd", "rt-tests", "bpftool"],
+    "debian-libvirt": ["apparmor", "dbus", "libvirt-daemon", "libvirt-daemon-driver-qemu",
+                       "libvirt-daemon-log", "libvirt-clients", "qemu-system-x86", "libbpf1",
+                       "libjson-c5"],
+}
 
 # The same greeting and shell as the test initramfs gives, in place of a login.
 CONSOLE_UNIT = """[Unit]
@@ -44,21 +51,21 @@ rm -rf root root.tar
 """
 
 
-def build(folder: Path) -> None:
+def build(folder: Path, variant: str) -> None:
     cache.say("building a Debian root disk, which takes a few minutes")
     options = [f"--aptopt={line}" for line in archive.transport_options().splitlines()]
     cache.run("mmdebstrap", "--variant=apt", "--architectures=amd64", "--dpkgopt=force-unsafe-io",
-              f"--include={','.join(PACKAGES)}", *options,
+              f"--include={','.join(PACKAGES + VARIANTS[variant])}", *options,
               f"--customize-hook={CUSTOMIZE.format(unit=shlex.quote(CONSOLE_UNIT))}",
               "trixie", folder / "root.tar", *archive.sources("trixie"))
     cache.run("fakeroot", "sh", "-c", MAKE_DISK, cwd=folder)
 
 
-def ensure() -> Path:
+def ensure(variant: str = "debian") -> Path:
     """Returns the folder with disk.img and the system's vmlinuz, initrd and release."""
-    folder = cache.root() / "debian"
+    folder = cache.root() / variant
     with cache.locked(folder):
         if not folder.exists():
             with cache.staged(folder) as new:
-                build(new)
+                build(new, variant)
     return folder
