@@ -1,4 +1,4 @@
-# The code that runs inside the guest: two flat images per CPU, embedded by vmm/trace/runtime/code.c.
+# The code that runs inside the guest: two flat images per CPU, embedded by vmm/probe/runtime/code.c.
 
 LLD ?= ld.lld-19
 GUEST_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -Wno-unused-parameter -I. -Os -ffreestanding \
@@ -33,5 +33,5 @@ $(BUILD)/guest/%/record.o $(BUILD)/guest/%/action.o: GUEST_CFLAGS += -O2
 $(GUEST_IMAGES): guest/common/blob.ld
 	$(LLD) -e 0 -T guest/common/blob.ld --oformat=binary $(filter %.o,$^) -o $@
 
-$(BUILD)/obj/vmm/trace/runtime/code.o: $(GUEST_IMAGES)
-$(BUILD)/obj/vmm/trace/runtime/code.o: PROJECT_CFLAGS += -DGUEST_IMAGES='"$(BUILD)/guest"'
+$(BUILD)/obj/vmm/probe/runtime/code.o: $(GUEST_IMAGES)
+$(BUILD)/obj/vmm/probe/runtime/code.o: PROJECT_CFLAGS += -DGUEST_IMAGES='"$(BUILD)/guest"'

@@ -1,6 +1,6 @@
 /*
  * Our only returns and indirect jumps. The host makes each what the guest's own code uses against
- * Spectre: see vmm/trace/runtime/branches.c.
+ * Spectre: see vmm/probe/runtime/branches.c.
  *
  * From a door on, %rbp points at a frame record, since the guest's unwinders have nothing else to
  * go by in our code. On the way into a function, that record lies at %rsp: the function's %rbp,

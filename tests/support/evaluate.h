@@ -5,7 +5,7 @@
 #include <stdarg.h>
 
 #include "tests/support/model.h"
-#include "vmm/trace/expr/expr.h"
+#include "vmm/expr/expr.h"
 
 #include <cmocka.h>
 

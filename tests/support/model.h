@@ -8,7 +8,7 @@
 #pragma once
 
 #include "tests/model/types.h"
-#include "vmm/trace/call.h"
+#include "vmm/probe/call.h"
 
 #define MODEL_JIFFIES 4242
 #define MODEL_PID 77

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "vmm/trace/clock.h"
+#include "vmm/probe/clock.h"
 
 /* A second's worth of ticks, in which the guest's clock moves on by `ms`. */
 static void pass(struct guest_clock *clock, uint64_t ms)

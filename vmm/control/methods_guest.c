@@ -4,7 +4,7 @@
 #include "vmm/base/error.h"
 #include "vmm/control/collect.h"
 #include "vmm/control/internal.h"
-#include "vmm/trace/expr/expr.h"
+#include "vmm/expr/expr.h"
 
 #define SCRATCH_SIZE (4UL * VALUE_MAX_OBJECT)
 

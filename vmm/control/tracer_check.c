@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "vmm/base/error.h"
-#include "vmm/trace/expr/expr.h"
+#include "vmm/expr/expr.h"
 
 static int check_expression(const char *flag, const char *text)
 {

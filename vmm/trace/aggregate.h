@@ -1,7 +1,7 @@
 /* The table behind --count and --hist: one row per key. For one thread. */
 #pragma once
 
-#include "vmm/trace/value.h"
+#include "vmm/expr/value.h"
 
 #define AGGREGATE_MAX_ROWS 65536
 #define AGGREGATE_MAX_KEY_BYTES (16 << 20)

@@ -1,7 +1,7 @@
 /* Tracers come and go, and are matched against sites that do. */
+#include "vmm/probe/runtime/backtraces.h"
 #include "vmm/trace/core.h"
 #include "vmm/trace/gaps.h"
-#include "vmm/trace/runtime/backtraces.h"
 
 #define REFRESH_ATTEMPTS 100
 #define RETURNS_PATIENCE_NS (5 * NS_PER_SECOND)

@@ -1,6 +1,6 @@
 /* Compares the guest's copy of the table, and the patched text, with what we last wrote. */
+#include "vmm/probe/patch.h"
 #include "vmm/trace/core.h"
-#include "vmm/trace/patch.h"
 
 #define SLOTS_PER_TURN 1024
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "vmm/base/error.h"
-#include "vmm/trace/pattern.h"
+#include "vmm/probe/pattern.h"
 #include "vmm/trace/tracer.h"
 #include "vmm/trace/words.h"
 

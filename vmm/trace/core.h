@@ -1,17 +1,16 @@
 /* The engine's state, and what its parts ask of each other. Private to vmm/trace. */
 #pragma once
 
-#include <pthread.h>
-
 #include "vmm/base/error.h"
+#include "vmm/base/lock.h"
 #include "vmm/base/log.h"
-#include "vmm/trace/clock.h"
+#include "vmm/probe/clock.h"
+#include "vmm/probe/runtime/slots.h"
+#include "vmm/probe/runtime/steps.h"
 #include "vmm/trace/engine.h"
 #include "vmm/trace/frames.h"
 #include "vmm/trace/overhead.h"
 #include "vmm/trace/rings.h"
-#include "vmm/trace/runtime/slots.h"
-#include "vmm/trace/runtime/steps.h"
 #include "vmm/trace/tracer.h"
 
 /* After such a gap, as when we were stopped, the guest may have been through a kexec. */
@@ -75,8 +74,7 @@ struct engine {
 	 * Doorbell threads hold it to read. The main thread holds it to change the bindings, or the
 	 * kernel's lists of modules, symbols and prototypes.
 	 */
-	pthread_rwlock_t lock;
-	unsigned int lock_depth;
+	struct lock lock;
 
 	VECTOR(struct tracer *) tracers;
 	VECTOR(struct tracer *) former;

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "vmm/linux/modules.h"
+#include "vmm/probe/pattern.h"
 #include "vmm/trace/core.h"
-#include "vmm/trace/pattern.h"
 
 #define NUDGE_PERIOD_NS (250 * NS_PER_MS)
 #define COLLECT_PERIOD_NS NS_PER_SECOND
@@ -29,7 +29,7 @@ struct engine *engine_create(struct machine *machine, const struct engine_option
 	machine->before_resume = stops_before_resume;
 	machine->context = engine;
 	engine->options = *options;
-	engine->lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	engine->lock = LOCK_INITIALIZER;
 	return engine;
 }
 
@@ -52,14 +52,12 @@ void engine_destroy(struct engine *engine)
 
 void engine_lock(struct engine *engine)
 {
-	if (!engine->lock_depth++)
-		pthread_rwlock_wrlock(&engine->lock);
+	lock_write(&engine->lock);
 }
 
 void engine_unlock(struct engine *engine)
 {
-	if (!--engine->lock_depth)
-		pthread_rwlock_unlock(&engine->lock);
+	unlock_write(&engine->lock);
 }
 
 void engine_send(struct engine *engine, struct event *event)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/trace/call.h"
+#include "vmm/probe/call.h"
 
 #define FRAMES_BUCKETS 16384
 #define FRAMES_LIMIT 200000

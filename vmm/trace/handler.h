@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/abi.h"
-#include "vmm/trace/call.h"
+#include "vmm/probe/call.h"
 
 struct handler;
 

@@ -156,9 +156,9 @@ static void ring(void *context, unsigned int cpu)
 
 	if (is_new) {
 		line->served = request;
-		pthread_rwlock_rdlock(&engine->lock);
+		lock_read(&engine->lock);
 		serve(engine, cpu, request);
-		pthread_rwlock_unlock(&engine->lock);
+		unlock_read(&engine->lock);
 	}
 }
 

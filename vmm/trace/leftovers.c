@@ -1,6 +1,6 @@
 /* Takes out what an earlier vmm left patched, by its journal. Its memory is used again. */
+#include "vmm/probe/patch.h"
 #include "vmm/trace/core.h"
-#include "vmm/trace/patch.h"
 
 struct cleanup {
 	struct engine *engine;

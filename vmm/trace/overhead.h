@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "vmm/trace/table.h"
+#include "vmm/probe/table.h"
 
 struct engine;
 

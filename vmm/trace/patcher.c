@@ -2,9 +2,9 @@
  * Brings sites into line with the table. It trusts no memory of earlier writes: each time it reads
  * the bytes, and the journal says which of them are ours. The journal is written before the text.
  */
+#include "vmm/probe/patch.h"
+#include "vmm/probe/runtime/lookup.h"
 #include "vmm/trace/core.h"
-#include "vmm/trace/patch.h"
-#include "vmm/trace/runtime/lookup.h"
 
 /* A stack may keep an old interrupt frame for as long as its CPU is idle. */
 #define MOST_HAZARD_WAITS 200

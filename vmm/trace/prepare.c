@@ -3,12 +3,12 @@
 
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/unwind.h"
+#include "vmm/probe/runtime/backtraces.h"
+#include "vmm/probe/runtime/lookup.h"
+#include "vmm/probe/runtime/memory.h"
+#include "vmm/probe/runtime/ring_memory.h"
+#include "vmm/probe/runtime/table_memory.h"
 #include "vmm/trace/core.h"
-#include "vmm/trace/runtime/backtraces.h"
-#include "vmm/trace/runtime/lookup.h"
-#include "vmm/trace/runtime/memory.h"
-#include "vmm/trace/runtime/ring_memory.h"
-#include "vmm/trace/runtime/table_memory.h"
 
 #define ATTACHED_PATIENCE_NS (500 * NS_PER_MS)
 #define MEASURING_NS (100 * NS_PER_MS)

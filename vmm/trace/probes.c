@@ -1,8 +1,8 @@
 /* Tracepoints: our door is registered as a probe, with the site's ops as its data. */
 #include <errno.h>
 
+#include "vmm/probe/runtime/memory.h"
 #include "vmm/trace/core.h"
-#include "vmm/trace/runtime/memory.h"
 
 #define MOST_PROBES 4096
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/trace/call.h"
+#include "vmm/probe/call.h"
 
 struct retry {
 	struct call entry;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/trace/runtime/runtime.h"
+#include "vmm/probe/runtime/runtime.h"
 #include "vmm/trace/verdict.h"
 
 struct rings {

@@ -1,11 +1,11 @@
 /* A tracer, and how it is bound to the sites that it matches. */
 #pragma once
 
+#include "vmm/expr/expr.h"
+#include "vmm/probe/table.h"
 #include "vmm/trace/event.h"
-#include "vmm/trace/expr/expr.h"
 #include "vmm/trace/handler.h"
 #include "vmm/trace/retries.h"
-#include "vmm/trace/table.h"
 
 #define TRACER_MAX_VALUES 66 /* 64 keys, the stack and a histogram's sample */
 

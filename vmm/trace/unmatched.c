@@ -1,8 +1,8 @@
 /* Patterns that have matched nothing: their tracer's zero is no answer. */
 #include <stdio.h>
 
+#include "vmm/probe/pattern.h"
 #include "vmm/trace/core.h"
-#include "vmm/trace/pattern.h"
 
 /* Finding the nearest names takes a pass over all sites. */
 #define MOST_EXPLAINED 16

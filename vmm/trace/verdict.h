@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/trace/expr/expr.h"
+#include "vmm/expr/expr.h"
 
 struct verdict {
 	uint32_t size; /* of it all, a multiple of 8 */

@@ -1,7 +1,7 @@
 /* Between a register's bits and the value of the parameter or result that it carries. */
 #pragma once
 
-#include "vmm/trace/value.h"
+#include "vmm/expr/value.h"
 
 static inline uint64_t word_value(uint64_t word, const struct parameter *parameter)
 {

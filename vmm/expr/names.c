@@ -1,0 +1,343 @@
+/* What a name means: an argument, a built-in, a constant or a kernel symbol, in that order. */
+#include <stdio.h>
+
+#include "vmm/base/nearest.h"
+#include "vmm/expr/binder.h"
+#include "vmm/linux/symbols.h"
+
+#define CALL_OFFSET(field) offsetof(struct call, field)
+
+enum builtin {
+	BUILTIN_RET,
+	BUILTIN_ERR,
+	BUILTIN_DURATION,
+	BUILTIN_PID,
+	BUILTIN_TID,
+	BUILTIN_CPU,
+	BUILTIN_COMM,
+	BUILTIN_FN,
+	BUILTIN_CALLER,
+	BUILTIN_CURRENT,
+	BUILTIN_STACK,
+	BUILTIN_NULL, /* from here on they need no call */
+	BUILTIN_TRUE,
+	BUILTIN_FALSE,
+	BUILTIN_COUNT,
+};
+
+static const char *const builtin_names[BUILTIN_COUNT] = {
+	"ret", "err",	 "duration", "pid",   "tid",  "cpu",  "comm",
+	"fn",  "caller", "current",  "stack", "NULL", "true", "false",
+};
+
+static enum builtin find_builtin(const char *name)
+{
+	enum builtin builtin = 0;
+
+	while (builtin < BUILTIN_COUNT && strcmp(builtin_names[builtin], name) != 0)
+		builtin++;
+	return builtin;
+}
+
+/* N for "argN", else -1. */
+static int position_of(const char *name)
+{
+	if (strncmp(name, "arg", 3) != 0)
+		return -1;
+
+	size_t digits = strspn(name + 3, "0123456789");
+
+	return digits && digits <= 3 && !name[3 + digits] ? (int)strtol(name + 3, NULL, 10) : -1;
+}
+
+static const struct parameter *find_parameter(const struct binder *binder, const char *name,
+					      bool by_name)
+{
+	const struct prototype *prototype = binder->function ? binder->function->prototype : NULL;
+	int position = position_of(name);
+
+	if (!prototype)
+		return NULL;
+	for (size_t i = 0; by_name && i < prototype->count; i++)
+		if (!strcmp(prototype->parameters[i].name, name))
+			return &prototype->parameters[i];
+	return position >= 0 && position < prototype->count ? &prototype->parameters[position] :
+							      NULL;
+}
+
+bool bind_is_local(const struct binder *binder, const char *name)
+{
+	return find_parameter(binder, name, true) || find_builtin(name) != BUILTIN_COUNT;
+}
+
+static struct ctype type_of_parameter(const struct parameter *parameter)
+{
+	if (!parameter->type.btf)
+		return ctype_integer(8, false);
+
+	struct ctype type = ctype_of(parameter->type, NULL);
+
+	if (type.kind == CTYPE_INTEGER || type.kind == CTYPE_ENUM)
+		type.is_signed = parameter->is_signed;
+	return type;
+}
+
+static struct node *bind_reference(struct binder *binder, const struct parameter *parameter)
+{
+	struct ctype type = type_of_parameter(parameter);
+	struct node *pointer = node_leaf(binder, OP_FIELD, ctype_pointer_to(type),
+					 CALL_OFFSET(words) + parameter->word * sizeof(uint64_t));
+
+	return node_load(binder, type, pointer, 0);
+}
+
+static struct node *bind_parameter(struct binder *binder, const struct token *name,
+				   const struct parameter *parameter)
+{
+	struct ctype type = type_of_parameter(parameter);
+
+	if (parameter->by_reference)
+		return bind_reference(binder, parameter);
+	if (!parameter->words ||
+	    parameter->word * sizeof(uint64_t) + type.size > PROTOTYPE_MAX_WORDS * sizeof(uint64_t))
+		return bind_error(ERROR_NOT_FOUND, binder, name,
+				  "'%s' of %s is not passed in the registers and stack words that "
+				  "are recorded",
+				  name->text, binder->function->name);
+	return node_leaf(binder, OP_FIELD, type,
+			 CALL_OFFSET(words) + parameter->word * sizeof(uint64_t));
+}
+
+static struct node *bind_outcome(struct binder *binder, const struct token *name,
+				 enum builtin builtin)
+{
+	const struct function *function = binder->function;
+	const struct prototype *prototype = function->prototype;
+
+	binder->program->traits |= EXPR_USES_OUTCOME;
+	if (function->is_tracepoint)
+		return bind_error(ERROR_NOT_FOUND, binder, name,
+				  "%s is a tracepoint, which has no '%s'", function->name,
+				  name->text);
+	if (builtin == BUILTIN_DURATION)
+		return node_leaf(binder, OP_FIELD, ctype_integer(8, false), CALL_OFFSET(duration));
+	if (!prototype || !prototype->known)
+		return bind_error(
+			ERROR_NOT_FOUND, binder, name,
+			"the kernel's types do not say what %s returns, so it has no '%s'",
+			function->name, name->text);
+
+	struct ctype type = prototype->result.size ? type_of_parameter(&prototype->result) :
+						     ctype_simple(CTYPE_VOID);
+
+	if (builtin == BUILTIN_ERR) {
+		if ((type.kind != CTYPE_INTEGER && type.kind != CTYPE_POINTER) ||
+		    ctype_is_wide(type))
+			return node_constant(binder, ctype_integer(4, true), 0);
+		return node_unary(binder, OP_ERRNO, ctype_integer(4, true),
+				  node_leaf(binder, OP_FIELD, type, CALL_OFFSET(ret)));
+	}
+	if (prototype->result.by_reference)
+		return bind_reference(binder, &prototype->result);
+	if (type.kind == CTYPE_VOID || !prototype->result.words || type.size > 2 * sizeof(uint64_t))
+		return bind_error(ERROR_NOT_FOUND, binder, name,
+				  "%s returns %s, so it has no 'ret'", function->name,
+				  type.size ? "a struct whose address is not recorded" : "nothing");
+	return node_leaf(binder, OP_FIELD, type, CALL_OFFSET(ret));
+}
+
+static struct node *bind_current(struct binder *binder)
+{
+	struct ctype task = ctype_simple(CTYPE_VOID);
+	struct type type;
+
+	if (type_find(binder->kernel, "struct task_struct", &type))
+		task = ctype_of(type, NULL);
+	return node_leaf(binder, OP_CURRENT, ctype_pointer_to(task), 0);
+}
+
+static struct node *bind_builtin(struct binder *binder, const struct token *name,
+				 enum builtin builtin)
+{
+	struct ctype string = ctype_simple(CTYPE_STRING), number = ctype_integer(4, true);
+
+	if (!binder->function && builtin < BUILTIN_NULL)
+		return bind_error(ERROR_NOT_FOUND, binder, name,
+				  "'%s' belongs to a traced call, and there is none here",
+				  name->text);
+	switch (builtin) {
+	case BUILTIN_PID:
+		return node_leaf(binder, OP_FIELD, number, CALL_OFFSET(pid));
+	case BUILTIN_TID:
+		return node_leaf(binder, OP_FIELD, number, CALL_OFFSET(tid));
+	case BUILTIN_CPU:
+		return node_leaf(binder, OP_FIELD, number, CALL_OFFSET(cpu));
+	case BUILTIN_COMM:
+		string.size = TASK_COMM_SIZE;
+		return node_leaf(binder, OP_TEXT_FIELD, string, CALL_OFFSET(comm));
+	case BUILTIN_FN:
+		return node_leaf(binder, OP_FUNCTION, string, 0);
+	case BUILTIN_CALLER:
+		return node_leaf(binder, OP_CALLER, string, 0);
+	case BUILTIN_CURRENT:
+		return bind_current(binder);
+	case BUILTIN_STACK:
+		return node_leaf(binder, OP_STACK, ctype_simple(CTYPE_STACK), 0);
+	case BUILTIN_NULL:
+		return node_constant(binder, ctype_pointer_to(ctype_simple(CTYPE_VOID)), 0);
+	case BUILTIN_TRUE:
+	case BUILTIN_FALSE:
+		return node_constant(binder, ctype_simple(CTYPE_BOOL), builtin == BUILTIN_TRUE);
+	default:
+		return bind_outcome(binder, name, builtin);
+	}
+}
+
+/* An enumerator is an int where that holds it, and otherwise has the type of its enum. */
+static struct node *bind_enumerator(struct binder *binder, int64_t value, struct type owner)
+{
+	struct ctype type = ctype_of(owner, NULL);
+	bool negative = value < 0 && (type.is_signed || type.size < 8);
+
+	if (negative ? value >= INT32_MIN : (uint64_t)value <= INT32_MAX)
+		return node_constant(binder, ctype_integer(4, true), value);
+	return node_constant(binder, ctype_integer(type.size == 4 ? 4 : 8, type.is_signed), value);
+}
+
+/* BTF leaves out ordinary variables. These have had their types for as long as it has existed. */
+static struct ctype type_of_variable(const struct binder *binder, const char *name)
+{
+	static const char *const structs[][2] = {
+		{ "init_task", "struct task_struct" },
+		{ "init_mm", "struct mm_struct" },
+		{ "init_net", "struct net" },
+		{ "init_uts_ns", "struct uts_namespace" },
+		{ "init_pid_ns", "struct pid_namespace" },
+	};
+	struct type type;
+
+	if (!strcmp(name, "jiffies") || !strcmp(name, "jiffies_64"))
+		return ctype_integer(8, false);
+	for (size_t i = 0; i < ARRAY_SIZE(structs); i++)
+		if (!strcmp(name, structs[i][0]) && type_find(binder->kernel, structs[i][1], &type))
+			return ctype_of(type, NULL);
+	return ctype_simple(CTYPE_VOID);
+}
+
+static bool is_per_cpu(const struct kernel *kernel, const struct symbol *symbol)
+{
+	struct symbol start, end;
+
+	return symbol_find(kernel, "__per_cpu_start", 0, &start) &&
+	       symbol_find(kernel, "__per_cpu_end", 0, &end) && symbol->address >= start.address &&
+	       symbol->address < end.address;
+}
+
+static struct node *bind_symbol(struct binder *binder, const struct token *name,
+				const struct symbol *symbol)
+{
+	struct ctype pointer = ctype_pointer_to(ctype_simple(CTYPE_VOID));
+	struct node *node = node_constant(binder, pointer, symbol->address);
+	struct symbol other;
+
+	if (is_per_cpu(binder->kernel, symbol))
+		return bind_error(ERROR_NOT_FOUND, binder, name,
+				  "'%s' is a per-CPU variable, which expressions cannot read",
+				  name->text);
+	if (symbol_find(binder->kernel, name->text, 1, &other) && other.address != symbol->address)
+		return bind_error(ERROR_NOT_FOUND, binder, name,
+				  "'%s' is no argument here, and several kernel symbols bear that "
+				  "name: write the address of one, such as %#llx or %#llx",
+				  name->text, (unsigned long long)symbol->address,
+				  (unsigned long long)other.address);
+	if (!strcmp(name->text, "linux_banner"))
+		node = node_retype(node, ctype_pointer_to(ctype_char(binder->kernel)));
+	else if (!symbol->type || !strchr("tTwW", symbol->type))
+		node = node_load(binder, type_of_variable(binder, name->text), node, 0);
+	if (node) {
+		node->is_symbol = true;
+		node->is_stray = node->operation == OP_CONSTANT && !node->type.is_text;
+	}
+	return node;
+}
+
+static void describe_arguments(struct buffer *out, const struct function *function)
+{
+	const struct prototype *prototype = function->prototype;
+	size_t count = prototype ? prototype->count : 0;
+
+	buffer_printf(out, "; %s has %s", function->name,
+		      !prototype || !prototype->known ? "no known prototype, only" :
+		      count			      ? "the arguments" :
+							"no arguments");
+	for (size_t i = 0; i < count; i++)
+		buffer_printf(out, "%s %s", i ? "," : "", prototype->parameters[i].name);
+}
+
+static struct node *refuse_unknown(struct binder *binder, const struct token *name)
+{
+	const struct prototype *prototype = binder->function ? binder->function->prototype : NULL;
+	struct nearest nearest = { .wanted = name->text };
+	bool plain = name->kind == TOKEN_NAME;
+	AUTO_BUFFER arguments = { 0 };
+
+	for (size_t i = 0; plain && prototype && i < prototype->count; i++)
+		nearest_offer(&nearest, prototype->parameters[i].name);
+	for (size_t i = binder->function ? 0 : BUILTIN_NULL; i < BUILTIN_COUNT; i++)
+		nearest_offer(&nearest, builtin_names[i]);
+	if (plain && !nearest.names[0] && position_of(name->text) < 0)
+		suggest_globals(&nearest, binder->kernel);
+	if (binder->function && (plain || position_of(name->text) >= 0))
+		describe_arguments(&arguments, binder->function);
+	return bind_error(ERROR_NOT_FOUND, binder, name, "no %s '%s'%s%s",
+			  plain ? "name" : "built-in", name->text, nearest_text(&nearest),
+			  buffer_text(&arguments));
+}
+
+struct node *bind_refuse_stray(struct binder *binder, const struct token *name,
+			       const struct node *node)
+{
+	AUTO_BUFFER arguments = { 0 };
+
+	describe_arguments(&arguments, binder->function);
+	return bind_error(
+		ERROR_NOT_FOUND, binder, name, "no argument '%s'%s; %s", name->text,
+		buffer_text(&arguments),
+		node->is_symbol ?
+			"for the kernel function of that name, put & before it" :
+			"the enumerator of that name can only follow an enum and == or !=");
+}
+
+struct node *bind_name(struct binder *binder, const struct token *name)
+{
+	bool plain = name->kind == TOKEN_NAME;
+	const struct parameter *parameter = find_parameter(binder, name->text, plain);
+	enum builtin builtin = find_builtin(name->text);
+	struct symbol symbol;
+	struct type owner;
+	int64_t value;
+
+	if (parameter)
+		return bind_parameter(binder, name, parameter);
+	if (builtin != BUILTIN_COUNT)
+		return bind_builtin(binder, name, builtin);
+	if (!plain || position_of(name->text) >= 0)
+		return refuse_unknown(binder, name);
+	value = errno_number(name->text);
+	if (value)
+		return node_constant(binder, ctype_integer(4, true), value);
+	if (bind_find_enumerator(binder, name->text, &value, &owner)) {
+		struct node *node = bind_enumerator(binder, value, owner);
+
+		if (node)
+			node->is_stray = !strpbrk(name->text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+		return node;
+	}
+	if (symbol_find(binder->kernel, name->text, 0, &symbol))
+		return bind_symbol(binder, name, &symbol);
+
+	/* Where the kernel lists no data symbols, some are still known by their address. */
+	symbol = (struct symbol){ .address = symbol_address(binder->kernel, name->text),
+				  .type = 'D' };
+	return symbol.address ? bind_symbol(binder, name, &symbol) : refuse_unknown(binder, name);
+}
