@@ -58,12 +58,12 @@ int run_inspect(struct run *run, struct buffer *text)
 	/* On a wrecked guest one listing may fail; the others are worth the more. */
 	if (options->list.functions.count && list_functions(run, text, style))
 		run_end_in_error(run);
-	for (enum listing listing = 0; listing < ARRAY_SIZE(wanted); listing++) {
-		if (!wanted[listing])
+	for (enum listing_kind kind = 0; kind < ARRAY_SIZE(wanted); kind++) {
+		if (!wanted[kind])
 			continue;
 		if (text->size && style != STYLE_JSON)
 			buffer_putc(text, '\n');
-		if (collect_listing(text, kernel, listing, style))
+		if (collect_listing(text, run->target.engine, kernel, kind, style))
 			run_end_in_error(run);
 	}
 	return 0;

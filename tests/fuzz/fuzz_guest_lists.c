@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "tests/support/toy_kernel.h"
+#include "tests/support/whole_reads.h"
 #include "vmm/linux/internal.h"
 #include "vmm/linux/stacks.h"
 
@@ -35,7 +36,7 @@ static void use(struct toy *toy)
 		symbol_at(kernel, symbol.address, &symbol);
 	}
 	use_sites();
-	stacks_read_all(kernel, &stacks);
+	read_all_stacks(kernel, STACKS_OF_ALL, &stacks);
 	task_of_vcpu(kernel, &toy->registers, &task);
 	cpu_interrupt_stack(kernel, 0);
 	kernel_is_running(kernel);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "tests/support/toy_kernel.h"
+#include "tests/support/whole_reads.h"
 #include "vmm/base/error.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/printk.h"
@@ -154,7 +155,7 @@ static void lists_that_loop_are_refused(void **state)
 	struct ftrace_sites sites = { 0 };
 
 	start((struct toy_options){ 0 });
-	assert_int_equal(tasks_read(kernel, &tasks), 0);
+	assert_int_equal(read_all_tasks(kernel, &tasks), 0);
 	assert_int_equal(tasks.list.count, TOY_TASKS - 1);
 
 	struct toy_lists *lists = &toy->memory->lists;
@@ -162,7 +163,7 @@ static void lists_that_loop_are_refused(void **state)
 	lists->tasks[2].tasks.next = TOY_AT(lists.tasks[1].tasks);
 	lists->module.list.next = TOY_AT(lists.module.list);
 	lists->groups[1].next = TOY_AT(lists.groups[0]);
-	assert_int_equal(tasks_read(kernel, &tasks), -1);
+	assert_int_equal(read_all_tasks(kernel, &tasks), -1);
 	assert_error(ERROR_BUSY, "corrupt");
 	assert_int_equal(modules_refresh(kernel), -1);
 	assert_error(ERROR_BUSY, "corrupt");

@@ -3,9 +3,11 @@
 #include <stdarg.h>
 
 #include "tests/support/toy_kernel.h"
+#include "tests/support/whole_reads.h"
 #include "vmm/base/buffer.h"
+#include "vmm/linux/modules.h"
 #include "vmm/linux/printk.h"
-#include "vmm/linux/stacks.h"
+#include "vmm/output/listing.h"
 
 #include <cmocka.h>
 
@@ -103,7 +105,7 @@ static void check_tasks(void)
 	struct tasks tasks = { 0 };
 	size_t seen[10] = { 0 };
 
-	assert_int_equal(tasks_read(kernel, &tasks), 0);
+	assert_int_equal(read_all_tasks(kernel, &tasks), 0);
 	for (size_t i = 0; i < tasks.list.count; i++) {
 		assert_in_range(tasks.list.items[i].tid, 1, ARRAY_SIZE(seen) - 1);
 		assert_int_equal(seen[tasks.list.items[i].tid]++, 0);
@@ -172,7 +174,7 @@ static void check_stacks(void)
 	struct stacks stacks = { 0 };
 	size_t seen = 0;
 
-	assert_int_equal(stacks_read_all(kernel, &stacks), 0);
+	assert_int_equal(read_all_stacks(kernel, STACKS_OF_ALL, &stacks), 0);
 	for (size_t i = 0; i <= stacks.tasks.count; i++) {
 		const struct stack *stack = i ? &stacks.tasks.items[i - 1] : stacks.vcpus.items;
 		const struct stack_frame *frames = stacks.frames.items + stack->first_frame;
@@ -207,13 +209,46 @@ static void sleeping_tasks_add_nothing_to_the_pause(void **state)
 
 	sleep_in(1);
 	paused_reads = 0;
-	assert_int_equal(stacks_read_vcpus(kernel, &stacks), 0);
+	assert_int_equal(read_all_stacks(kernel, STACKS_OF_VCPUS, &stacks), 0);
 	stacks_free(&stacks);
 
 	size_t for_vcpus = paused_reads;
 
 	check_stacks();
 	assert_int_equal(paused_reads, 2 * for_vcpus);
+}
+
+static void *map_slowly(struct machine *machine, gpa_t address, size_t size)
+{
+	if (reads_left++ % 16 == 0)
+		sleep_ns(NS_PER_MS);
+	return map_ram(machine, address, size);
+}
+
+static void a_slow_listing_returns_between_steps_and_can_end_there(void **state)
+{
+	AUTO_BUFFER whole = { 0 };
+	enum progress progress = PROGRESS_MORE;
+	size_t limit = 0;
+
+	sleep_in(1);
+	assert_int_equal(listing_print(kernel, LISTING_STACKS, STYLE_JSON, &whole), 0);
+	ops.map = map_slowly;
+	while (progress != PROGRESS_DONE) {
+		AUTO_BUFFER text = { 0 };
+		struct listing *listing = listing_open(kernel, LISTING_STACKS, STYLE_JSON, &text);
+
+		limit = 2 * limit + 1;
+		for (size_t i = 0; i < limit && (progress = listing_step(listing)); i++) {
+			assert_int_equal(progress, PROGRESS_MORE);
+			assert_int_equal(toy->machine.pauses, 0);
+			assert_int_equal(modules_refresh(kernel), 0);
+		}
+		listing_close(listing);
+		assert_memory_equal(buffer_text(&text), whole.data,
+				    progress == PROGRESS_DONE ? whole.size : text.size);
+	}
+	assert_true(limit > 3);
 }
 
 static void append_record(void *text, const struct printk_record *record)
@@ -233,7 +268,8 @@ static void the_whole_log_has_its_unfinished_lines(void **state)
 	descriptors[1].state_var ^= 2ULL << 62;
 	descriptors[2].state_var ^= 2ULL << 62;
 	descriptors[3].state_var ^= 3ULL << 62;
-	assert_int_equal(printk_read_all(kernel, append_record, &text), 0);
+	assert_int_equal(printk_pass_step(kernel, &(struct printk_pass){ 0 }, append_record, &text),
+			 PROGRESS_DONE);
 	assert_string_equal(buffer_text(&text), "done;continued;open;");
 }
 
@@ -248,6 +284,7 @@ int main(void)
 		TEST(a_stack_is_never_a_mix_of_two),
 		TEST(a_task_that_wakes_for_good_has_its_vcpus_stack),
 		TEST(sleeping_tasks_add_nothing_to_the_pause),
+		TEST(a_slow_listing_returns_between_steps_and_can_end_there),
 		TEST(the_whole_log_has_its_unfinished_lines),
 	};
 

@@ -2,17 +2,19 @@
 
 #include "vmm/base/error.h"
 
-static void add_item(void *out, const char *text, size_t size)
+int collect_listing(struct buffer *out, struct engine *engine, struct kernel *kernel,
+		    enum listing_kind kind, enum style style)
 {
-	buffer_append(out, text, size);
-}
+	struct listing *listing = listing_open(kernel, kind, style, out);
+	enum progress progress = listing ? listing_step(listing) : PROGRESS_FAILED;
 
-int collect_listing(struct buffer *out, struct kernel *kernel, enum listing listing,
-		    enum style style)
-{
-	if (listing_print(kernel, listing, style, &(struct listing_sink){ add_item, out }))
-		return -1;
-	return out->failed ? error_set("out of memory") : 0;
+	while (progress > PROGRESS_DONE) {
+		if (progress == PROGRESS_WAITING)
+			sleep_ns(LISTING_WAIT_NS);
+		progress = engine_while_waiting(engine) ? PROGRESS_FAILED : listing_step(listing);
+	}
+	listing_close(listing);
+	return progress == PROGRESS_DONE ? 0 : -1;
 }
 
 struct function_collector {

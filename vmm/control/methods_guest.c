@@ -46,11 +46,13 @@ int method_status(struct invocation *call)
 	return 0;
 }
 
-static int list(struct invocation *call, enum listing listing)
+static int list(struct invocation *call, enum listing_kind kind)
 {
 	struct kernel *kernel = invocation_kernel(call);
 
-	return kernel ? collect_listing(&call->result, kernel, listing, call->style) : -1;
+	if (!kernel)
+		return -1;
+	return collect_listing(&call->result, call->target->engine, kernel, kind, call->style);
 }
 
 int method_guest_ps(struct invocation *call)

@@ -9,6 +9,7 @@
 #include "arch/convention.h"
 #include "arch/paging.h"
 #include "vmm/base/error.h"
+#include "vmm/base/lock.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/names.h"
 #include "vmm/linux/sites.h"
@@ -144,7 +145,7 @@ struct orc {
 
 struct kernel {
 	struct machine *machine;
-	struct kernel_owner owner; /* all NULL without one */
+	struct lock *lock; /* NULL without other threads */
 	struct page_tables tables;
 	bool settled; /* `tables` are the final ones */
 	struct boot_identity identity;
@@ -191,8 +192,6 @@ struct kernel {
 
 void kernel_change_begin(struct kernel *kernel);
 void kernel_change_end(struct kernel *kernel);
-/* Gives the owner a turn for every so many `tasks` that have been read. */
-int kernel_keep_up(const struct kernel *kernel, size_t tasks);
 
 /* memory.c */
 

@@ -2,7 +2,6 @@
 #include "vmm/linux/internal.h"
 
 #define STACK_END_MAGIC 0x57ac6e9d
-#define TASKS_PER_TURN 16
 #define MOST_GLANCES 5
 #define UTS_FIELD_SIZE 65UL
 #define UTS_MAX_OFFSET 128
@@ -27,28 +26,21 @@ uint64_t kernel_page_size(const struct kernel *kernel)
 	return 1ULL << kernel->tables.page_shift;
 }
 
-void kernel_set_owner(struct kernel *kernel, struct kernel_owner owner)
+void kernel_set_lock(struct kernel *kernel, struct lock *lock)
 {
-	kernel->owner = owner;
+	kernel->lock = lock;
 }
 
 void kernel_change_begin(struct kernel *kernel)
 {
-	if (kernel->owner.lock)
-		kernel->owner.lock(kernel->owner.context);
+	if (kernel->lock)
+		lock_write(kernel->lock);
 }
 
 void kernel_change_end(struct kernel *kernel)
 {
-	if (kernel->owner.unlock)
-		kernel->owner.unlock(kernel->owner.context);
-}
-
-int kernel_keep_up(const struct kernel *kernel, size_t tasks)
-{
-	if (!kernel->owner.keep_up || (tasks + 1) % TASKS_PER_TURN)
-		return 0;
-	return kernel->owner.keep_up(kernel->owner.context);
+	if (kernel->lock)
+		unlock_write(kernel->lock);
 }
 
 /* Without types, so that a message about wrong ones can name the release. */

@@ -1,13 +1,14 @@
 /*
  * A Linux kernel, found and read from guest memory alone. Nothing under vmm/linux writes to the
  * guest, and nothing that it reads is trusted. Functions that take a changeable kernel are for one
- * thread. Those that take a const kernel are safe from others too, under its owner's lock.
+ * thread. Those that take a const kernel are safe from others too, while they hold its lock.
  */
 #pragma once
 
 #include "vmm/machine/machine.h"
 
 struct kernel;
+struct lock;
 
 /*
  * Finds the kernel that the vCPUs run and loads its symbols and types. The guest may be running
@@ -18,17 +19,11 @@ struct kernel;
 struct kernel *kernel_open(struct machine *machine, const char *btf_path);
 void kernel_close(struct kernel *kernel);
 
-/* What a kernel asks of the thread that changes it. */
-struct kernel_owner {
-	/* Keep other threads from reading, while it changes what they may read. They must nest. */
-	void (*lock)(void *context);
-	void (*unlock)(void *context);
-	/* Called now and then while all tasks are read, which can take seconds. -1 ends that. */
-	int (*keep_up)(void *context);
-	void *context;
-};
-
-void kernel_set_owner(struct kernel *kernel, struct kernel_owner owner);
+/*
+ * The kernel takes `lock` to write while it changes what other threads may read. Without one, it is
+ * for a single thread.
+ */
+void kernel_set_lock(struct kernel *kernel, struct lock *lock);
 
 /* Moves on to the final page tables, for a kernel that was opened early in its boot. */
 int kernel_settle(struct kernel *kernel);

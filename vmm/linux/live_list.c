@@ -7,20 +7,12 @@ static const struct field next_link = { 0, sizeof(gva_t) };
 static const struct field previous_link = { sizeof(gva_t), sizeof(gva_t) };
 
 /* A member as it was when the walk came to it. */
-struct visit {
+struct live_visit {
 	gva_t node;
 	gva_t previous;
 	uint64_t number;
 	uint64_t birth;
 	size_t collected; /* before it */
-	bool failed;
-};
-
-struct walk {
-	struct reader *reader;
-	const struct live_list *list;
-	VECTOR(struct visit) trail;
-	uint64_t horizon; /* a member that was born later was added during the walk */
 };
 
 int reader_read(struct reader *reader, gva_t address, void *to, size_t size)
@@ -53,19 +45,19 @@ uint64_t reader_field(struct reader *reader, gva_t object, struct field field)
 	return reader_read(reader, object + field.offset, &value, size) ? 0 : value;
 }
 
-static struct visit look_at(const struct walk *walk, gva_t node)
+static struct live_visit look_at(const struct live_walk *walk, gva_t node)
 {
-	gva_t member = node - walk->list->node;
+	gva_t member = node - walk->list.node;
 
-	return (struct visit){
+	return (struct live_visit){
 		.node = node,
 		.previous = reader_field(walk->reader, node, previous_link),
-		.number = reader_field(walk->reader, member, walk->list->number),
-		.birth = reader_field(walk->reader, member, walk->list->birth),
+		.number = reader_field(walk->reader, member, walk->list.number),
+		.birth = reader_field(walk->reader, member, walk->list.birth),
 	};
 }
 
-static bool is_same_member(const struct visit *a, const struct visit *b)
+static bool is_same_member(const struct live_visit *a, const struct live_visit *b)
 {
 	return a->node == b->node && a->number == b->number && a->birth == b->birth;
 }
@@ -74,9 +66,9 @@ static bool is_same_member(const struct visit *a, const struct visit *b)
  * Removal poisons the link back. That link need not be right as long as it has not changed: the
  * guest may have been stopped, or have crashed, in the middle of a change.
  */
-static bool is_still_listed(const struct walk *walk, const struct visit *visit)
+static bool is_still_listed(const struct live_walk *walk, const struct live_visit *visit)
 {
-	struct visit now = look_at(walk, visit->node);
+	struct live_visit now = look_at(walk, visit->node);
 
 	return is_same_member(&now, visit) &&
 	       (now.previous == visit->previous ||
@@ -84,9 +76,9 @@ static bool is_still_listed(const struct walk *walk, const struct visit *visit)
 }
 
 /* A guest may add members faster than we visit them, and then the walk would never end. */
-static void set_horizon(struct walk *walk)
+static void set_horizon(struct live_walk *walk)
 {
-	gva_t head = walk->list->head;
+	gva_t head = walk->list.head;
 	gva_t last = reader_field(walk->reader, head, previous_link);
 	uint64_t birth = look_at(walk, last).birth;
 
@@ -95,15 +87,15 @@ static void set_horizon(struct walk *walk)
 }
 
 /* What a removed member points to may have gone too, so the walk goes on from the one before. */
-static void step_back(struct walk *walk)
+static void step_back(struct live_walk *walk)
 {
-	*walk->list->collected = walk->trail.items[--walk->trail.count].collected;
+	*walk->list.collected = walk->trail.items[--walk->trail.count].collected;
 	memset(walk->reader->pages, 0, sizeof(walk->reader->pages));
 	set_horizon(walk);
 }
 
 /* Brent's method: a loop that misses the head soon meets the last power of two again. */
-static bool closes_loop(const struct walk *walk, const struct visit *visit)
+static bool closes_loop(const struct live_walk *walk, const struct live_visit *visit)
 {
 	size_t count = walk->trail.count;
 
@@ -112,24 +104,37 @@ static bool closes_loop(const struct walk *walk, const struct visit *visit)
 			      &walk->trail.items[(1ULL << (63 - __builtin_clzll(count))) - 1]);
 }
 
-static int walk_to_end(struct walk *walk)
+void live_walk_start(struct live_walk *walk, struct reader *reader, struct live_list list)
 {
-	const struct live_list *list = walk->list;
+	walk->reader = reader;
+	walk->list = list;
+	walk->trail.count = 0;
+	walk->horizon = UINT64_MAX;
+	walk->moves = 0;
+}
 
-	for (size_t steps = 0; steps <= 4 * list->limit; steps++) {
+void live_walk_free(struct live_walk *walk)
+{
+	free(walk->trail.items);
+}
+
+int live_walk_next(struct live_walk *walk, gva_t *member)
+{
+	const struct live_list *list = &walk->list;
+
+	while (walk->moves++ <= 4 * list->limit) {
 		size_t count = walk->trail.count;
-		const struct visit *last = count ? &walk->trail.items[count - 1] : NULL;
+		const struct live_visit *last = count ? &walk->trail.items[count - 1] : NULL;
 		gva_t from = last ? last->node : list->head;
 		gva_t node = reader_field(walk->reader, from, next_link);
-		struct visit next = node == list->head ? (struct visit){ 0 } : look_at(walk, node);
+		struct live_visit next =
+			node == list->head ? (struct live_visit){ 0 } : look_at(walk, node);
 		bool moved = reader_field(walk->reader, from, next_link) != node;
 
 		if (last && !is_still_listed(walk, last)) {
 			step_back(walk);
 			continue;
 		}
-		if (last && last->failed)
-			return -1;
 		if (moved)
 			continue;
 		if (node == list->head || next.birth > walk->horizon)
@@ -137,20 +142,18 @@ static int walk_to_end(struct walk *walk)
 		if (!address_is_kernel(node) || count == list->limit || closes_loop(walk, &next))
 			break;
 		next.collected = *list->collected;
-		next.failed = list->each(list->context, node - list->node);
-		if (vector_push(&walk->trail, next))
-			return -1;
+		*member = node - list->node;
+		return vector_push(&walk->trail, next) ? -1 : 1;
 	}
 	return error_of(ERROR_BUSY,
 			"the list at 0x%" PRIx64 " is changing, corrupt or longer than %zu entries",
 			list->head, list->limit);
 }
 
-int live_list_walk(struct reader *reader, const struct live_list *list)
+int live_walk_excuse(struct live_walk *walk)
 {
-	struct walk walk = { .reader = reader, .list = list, .horizon = UINT64_MAX };
-	int result = walk_to_end(&walk);
-
-	free(walk.trail.items);
-	return result;
+	if (is_still_listed(walk, &walk->trail.items[walk->trail.count - 1]))
+		return -1;
+	step_back(walk);
+	return 0;
 }

@@ -29,19 +29,34 @@ struct live_list {
 	/* Optional. They tell a member from a later one at its address. `birth` is in ns. */
 	struct field number, birth;
 	size_t limit;
-
-	int (*each)(void *context, gva_t member);
-	void *context;
-	/* Of the items that `each` has collected. Those of a member that has left are taken back.
-	 */
+	/* Of the caller's items. Those of a member that turns out to have left are taken back. */
 	size_t *collected;
 };
 
 /*
- * Visits, in order, each member that is on the list throughout, and perhaps some that come or go.
- * New members must be added at either end. Fails with ERROR_BUSY if the list does not close.
+ * Meets, in order, each member that is on the list throughout, and perhaps some that come or go.
+ * New members must be added at either end. Any time may pass between two calls.
  */
-int live_list_walk(struct reader *reader, const struct live_list *list);
+struct live_walk {
+	struct reader *reader;
+	struct live_list list;
+	VECTOR(struct live_visit) trail;
+	uint64_t horizon; /* a member that was born later was added during the walk */
+	size_t moves;
+};
+
+/* `walk` is zeroed, or has been used before. */
+void live_walk_start(struct live_walk *walk, struct reader *reader, struct live_list list);
+void live_walk_free(struct live_walk *walk);
+
+/* 1 and the next member, or 0 at the end. Fails with ERROR_BUSY if the list does not close. */
+int live_walk_next(struct live_walk *walk, gva_t *member);
+
+/*
+ * For a caller that could not read the last member. If that has left the list, the walk can go on.
+ * Else this fails, with the caller's error.
+ */
+int live_walk_excuse(struct live_walk *walk);
 
 /* tasks.c: task_read(), for many tasks in a row. */
 int task_read_through(struct reader *reader, gva_t address, struct task *out);

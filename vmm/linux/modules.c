@@ -138,9 +138,8 @@ static bool is_listed(const struct module_list *modules, gva_t address)
 	return false;
 }
 
-static int visit_module(void *context, gva_t address)
+static int visit_module(struct refresh *refresh, gva_t address)
 {
-	struct refresh *refresh = context;
 	const struct module_layout *layout = &refresh->layout;
 	struct module module = { .address = address };
 	struct module_detail detail = { 0 };
@@ -178,12 +177,19 @@ static int list_read(struct refresh *refresh, gva_t head)
 		.head = head,
 		.node = refresh->layout.list.offset,
 		.limit = MAX_MODULES,
-		.each = visit_module,
-		.context = refresh,
 		.collected = &refresh->next.list.count,
 	};
+	struct reader reader = { .kernel = refresh->kernel };
+	struct live_walk walk = { 0 };
+	gva_t module;
+	int found;
 
-	if (live_list_walk(&(struct reader){ .kernel = refresh->kernel }, &list))
+	live_walk_start(&walk, &reader, list);
+	do
+		found = live_walk_next(&walk, &module);
+	while (found > 0 && (!visit_module(refresh, module) || !live_walk_excuse(&walk)));
+	live_walk_free(&walk);
+	if (found)
 		return -1;
 	refresh->next.details.count = refresh->next.list.count;
 	return 0;

@@ -15,6 +15,7 @@
 #define BLOCK_HEADER 8 /* each block of text starts with its descriptor's id */
 #define POSITION_NO_DATA 1
 #define READ_ATTEMPTS 4
+#define RECORDS_PER_STEP 128
 
 enum descriptor_state {
 	DESCRIPTOR_RESERVED,
@@ -197,23 +198,33 @@ static enum outcome record_read(const struct printk_ring *ring, uint64_t id,
 									    RECORD_CHANGED;
 }
 
-static void ring_read(const struct printk_ring *ring, uint64_t *sequence,
-		      void (*each)(void *context, const struct printk_record *record),
-		      void *context)
+/*
+ * Ids and sequence numbers advance together, and the first record of a ring has the id -count. A
+ * ring that replaces the first one starts again with copies of all its records.
+ */
+static uint64_t end_sequence(const struct printk_ring *ring)
 {
-	/*
-	 * Ids and sequence numbers advance together, and the first record of a ring has the id
-	 * -count. A ring that replaces the first one starts again with copies of all its records.
-	 */
+	return (ring->head + ring->count + 1) & ID_MASK;
+}
+
+static uint64_t first_sequence(const struct printk_ring *ring)
+{
 	uint64_t first = (ring->tail + ring->count) & ID_MASK;
-	uint64_t end = (ring->head + ring->count + 1) & ID_MASK;
-	char text[MAX_TEXT];
+	uint64_t end = end_sequence(ring);
 
 	if (first == ID_MASK)
 		first = 0;
-	if (end - first > ring->count)
-		first = end - MIN(end, ring->count);
-	for (*sequence = MAX(*sequence, first); *sequence < end; ++*sequence) {
+	return end - first > ring->count ? end - MIN(end, ring->count) : first;
+}
+
+/* Stops short of `end` at a record that is not there yet. */
+static void ring_read(const struct printk_ring *ring, uint64_t *sequence, uint64_t end,
+		      void (*each)(void *context, const struct printk_record *record),
+		      void *context)
+{
+	char text[MAX_TEXT];
+
+	for (; *sequence < end; ++*sequence) {
 		uint64_t id = (*sequence - ring->count) & ID_MASK;
 		enum outcome outcome = RECORD_CHANGED;
 		struct printk_record record;
@@ -234,18 +245,26 @@ int printk_read(const struct kernel *kernel, uint64_t *sequence,
 
 	if (ring_open(kernel, &ring))
 		return -1;
-	ring_read(&ring, sequence, each, context);
+	*sequence = MAX(*sequence, first_sequence(&ring));
+	ring_read(&ring, sequence, end_sequence(&ring), each, context);
 	return 0;
 }
 
-int printk_read_all(const struct kernel *kernel,
-		    void (*each)(void *context, const struct printk_record *record), void *context)
+enum progress printk_pass_step(const struct kernel *kernel, struct printk_pass *pass,
+			       void (*each)(void *context, const struct printk_record *record),
+			       void *context)
 {
 	struct printk_ring ring;
 
 	if (ring_open(kernel, &ring))
-		return -1;
+		return PROGRESS_FAILED;
 	ring.is_last_look = true;
-	ring_read(&ring, &(uint64_t){ 0 }, each, context);
-	return 0;
+	if (!pass->end)
+		pass->end = end_sequence(&ring);
+	pass->sequence = MAX(pass->sequence, first_sequence(&ring));
+
+	uint64_t until = MIN(pass->end, pass->sequence + RECORDS_PER_STEP);
+
+	ring_read(&ring, &pass->sequence, until, each, context);
+	return pass->sequence == until && until < pass->end ? PROGRESS_MORE : PROGRESS_DONE;
 }

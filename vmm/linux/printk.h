@@ -1,6 +1,7 @@
 /* The guest's kernel log. */
 #pragma once
 
+#include "vmm/base/progress.h"
 #include "vmm/linux/kernel.h"
 
 struct printk_record {
@@ -19,9 +20,16 @@ struct printk_record {
 int printk_read(const struct kernel *kernel, uint64_t *sequence,
 		void (*each)(void *context, const struct printk_record *record), void *context);
 
-/* The whole log as it is now, with the lines that are unfinished and those behind them. */
-int printk_read_all(const struct kernel *kernel,
-		    void (*each)(void *context, const struct printk_record *record), void *context);
+/* A pass over the log as it was at the first step. Zero it to begin. */
+struct printk_pass {
+	uint64_t sequence;
+	uint64_t end;
+};
+
+/* Reads a few records. Unlike printk_read(), it takes unfinished lines and those behind them. */
+enum progress printk_pass_step(const struct kernel *kernel, struct printk_pass *pass,
+			       void (*each)(void *context, const struct printk_record *record),
+			       void *context);
 
 /*
  * A copy of a settled kernel without the megabytes of its symbols and types. It serves only for

@@ -6,7 +6,7 @@
 
 #include "vmm/linux/live_list.h"
 
-#define TRIES_BETWEEN_PAUSES 4
+#define ROUNDS_BETWEEN_PAUSES 4
 #define TASKS_PER_PAUSE 4
 #define MOST_FRUITLESS_PAUSES 3
 #define MOST_LOOKS 50
@@ -16,12 +16,27 @@ struct vcpu {
 	gva_t task; /* 0 if none */
 };
 
-struct survey {
+enum survey_phase {
+	SURVEY_VCPUS,
+	SURVEY_LIST, /* of the tasks */
+	SURVEY_RESTING, /* going round the unread tasks while the guest runs */
+	SURVEY_RESTLESS, /* a pause for some of those that are left */
+};
+
+struct stack_survey {
 	const struct kernel *kernel;
+	enum stacks_scope scope;
+	enum survey_phase phase;
 	struct reader reader;
 	struct stacks *out;
-	struct vcpu *vcpus; /* as of the last pause */
+	struct task_walk *walk;
+	struct tasks listed;
 	VECTOR(size_t) unread; /* indices into out->tasks */
+	size_t tried, kept; /* of `unread`, in this round */
+	unsigned int rounds; /* since the last pause */
+	unsigned int bad_looks; /* pauses in a row that came at a bad moment */
+	unsigned int fruitless_pauses;
+	struct vcpu vcpus[EXO_MAX_CPUS]; /* as of the last pause */
 };
 
 static struct stack_frame *frames_room(struct stacks *stacks, struct stack *stack)
@@ -32,7 +47,7 @@ static struct stack_frame *frames_room(struct stacks *stacks, struct stack *stac
 	return stacks->frames.items + stack->first_frame;
 }
 
-static int unwind_on_vcpu(struct survey *survey, const struct vcpu *vcpu, struct stack *stack)
+static int unwind_on_vcpu(struct stack_survey *survey, const struct vcpu *vcpu, struct stack *stack)
 {
 	struct stack_frame *frames = frames_room(survey->out, stack);
 
@@ -48,7 +63,7 @@ static int unwind_on_vcpu(struct survey *survey, const struct vcpu *vcpu, struct
 }
 
 /* The scheduler counts a switch before it takes the task off its CPU. */
-static uint64_t switches_of(struct survey *survey, gva_t task)
+static uint64_t switches_of(struct stack_survey *survey, gva_t task)
 {
 	const struct task_fields *fields = &survey->kernel->task;
 
@@ -56,7 +71,7 @@ static uint64_t switches_of(struct survey *survey, gva_t task)
 	       reader_field(&survey->reader, task, fields->forced_switches);
 }
 
-static bool has_rested(struct survey *survey, const struct task *task, uint64_t switches)
+static bool has_rested(struct stack_survey *survey, const struct task *task, uint64_t switches)
 {
 	const struct task_fields *fields = &survey->kernel->task;
 
@@ -75,7 +90,7 @@ static bool is_same_task(const struct task *listed, const struct task *now)
 }
 
 /* Returns 1 if that settles the stack, 0 if the task has run, or -1. */
-static int unwind_at_rest(struct survey *survey, struct stack *stack)
+static int unwind_at_rest(struct stack_survey *survey, struct stack *stack)
 {
 	uint64_t switches = switches_of(survey, stack->task.address);
 	struct stack_frame *frames = frames_room(survey->out, stack);
@@ -101,26 +116,7 @@ static int unwind_at_rest(struct survey *survey, struct stack *stack)
 	return 1;
 }
 
-static int read_while_running(struct survey *survey)
-{
-	for (int tries = 0; tries < TRIES_BETWEEN_PAUSES; tries++) {
-		size_t kept = 0;
-
-		for (size_t i = 0; i < survey->unread.count; i++) {
-			size_t index = survey->unread.items[i];
-			int settled = unwind_at_rest(survey, &survey->out->tasks.items[index]);
-
-			if (settled < 0 || kernel_keep_up(survey->kernel, i))
-				return -1;
-			if (!settled)
-				survey->unread.items[kept++] = index;
-		}
-		survey->unread.count = kept;
-	}
-	return 0;
-}
-
-static const struct vcpu *vcpu_running(const struct survey *survey, gva_t task)
+static const struct vcpu *vcpu_running(const struct stack_survey *survey, gva_t task)
 {
 	for (unsigned int i = 0; i < survey->kernel->machine->cpus; i++) {
 		if (survey->vcpus[i].task == task)
@@ -130,7 +126,7 @@ static const struct vcpu *vcpu_running(const struct survey *survey, gva_t task)
 }
 
 /* Takes the last few of the unread tasks. One that is being switched to or from stays unread. */
-static int read_while_paused(struct survey *survey)
+static int read_while_paused(struct stack_survey *survey)
 {
 	size_t count = survey->unread.count;
 
@@ -149,7 +145,7 @@ static int read_while_paused(struct survey *survey)
 	return 0;
 }
 
-static int vcpus_read(struct survey *survey)
+static int vcpus_read(struct stack_survey *survey)
 {
 	struct machine *machine = survey->kernel->machine;
 
@@ -164,7 +160,7 @@ static int vcpus_read(struct survey *survey)
 	return 0;
 }
 
-static bool is_worth_another_look(const struct survey *survey)
+static bool is_worth_another_look(const struct stack_survey *survey)
 {
 	struct machine *machine = survey->kernel->machine;
 	struct machine_status status;
@@ -179,29 +175,26 @@ static bool is_worth_another_look(const struct survey *survey)
 	return false;
 }
 
-/* Calls `work` in a pause at which the stacks of the vCPUs can be followed. */
-static int in_pause(struct survey *survey, int (*work)(struct survey *survey))
+/* Calls `work` in a pause, unless the stacks of the vCPUs cannot be followed at that moment. */
+static enum progress in_pause(struct stack_survey *survey, int (*work)(struct stack_survey *survey))
 {
 	struct machine *machine = survey->kernel->machine;
 
-	for (int looks = 1;; looks++) {
-		if (machine_pause(machine))
-			return -1;
+	if (machine_pause(machine))
+		return PROGRESS_FAILED;
 
-		int result = vcpus_read(survey);
-		bool again = !result && looks < MOST_LOOKS && is_worth_another_look(survey);
+	int result = vcpus_read(survey);
+	bool again = !result && survey->bad_looks + 1 < MOST_LOOKS && is_worth_another_look(survey);
 
-		if (!result && !again)
-			result = work(survey);
-		if (machine_resume(machine))
-			return -1;
-		if (!again)
-			return result;
-		sleep_ns(NS_PER_MS);
-	}
+	if (!result && !again)
+		result = work(survey);
+	survey->bad_looks = again ? survey->bad_looks + 1 : 0;
+	if (machine_resume(machine) || result)
+		return PROGRESS_FAILED;
+	return again ? PROGRESS_WAITING : PROGRESS_DONE;
 }
 
-static int unwind_vcpus(struct survey *survey)
+static int unwind_vcpus(struct stack_survey *survey)
 {
 	for (unsigned int i = 0; i < survey->kernel->machine->cpus; i++) {
 		struct stack stack = { 0 };
@@ -224,42 +217,7 @@ static bool is_shown_by_vcpu(const struct stacks *stacks, const struct task *tas
 	return false;
 }
 
-static int tasks_list(struct survey *survey)
-{
-	struct stacks *out = survey->out;
-	struct tasks tasks = { 0 };
-	int result = tasks_read(survey->kernel, &tasks);
-
-	for (size_t i = 0; !result && i < tasks.list.count; i++) {
-		if (is_shown_by_vcpu(out, &tasks.list.items[i]))
-			continue;
-		result = vector_push(&survey->unread, out->tasks.count) ?:
-									  vector_push(&out->tasks,
-										      (struct stack){ .task = tasks.list.items[i] });
-	}
-	free(tasks.list.items);
-	return result;
-}
-
-/* A task that stays on a CPU of which no vCPU knows, as after a crash, is left with no frames. */
-static int unwind_tasks(struct survey *survey)
-{
-	for (int fruitless = 0; fruitless < MOST_FRUITLESS_PAUSES;) {
-		if (read_while_running(survey))
-			return -1;
-
-		size_t unread = survey->unread.count;
-
-		if (!unread)
-			break;
-		if (in_pause(survey, read_while_paused))
-			return -1;
-		fruitless += survey->unread.count == unread;
-	}
-	return 0;
-}
-
-static void drop_ended_tasks(struct stacks *stacks)
+static enum progress drop_ended_tasks(struct stacks *stacks)
 {
 	size_t kept = 0;
 
@@ -268,35 +226,115 @@ static void drop_ended_tasks(struct stacks *stacks)
 			stacks->tasks.items[kept++] = stacks->tasks.items[i];
 	}
 	stacks->tasks.count = kept;
+	return PROGRESS_DONE;
 }
 
-int stacks_read_vcpus(const struct kernel *kernel, struct stacks *out)
+static enum progress step_vcpus(struct stack_survey *survey)
 {
-	AUTO_FREE struct vcpu *vcpus = allocate(EXO_MAX_CPUS, sizeof(*vcpus));
-	struct survey survey = {
-		.kernel = kernel, .reader.kernel = kernel, .out = out, .vcpus = vcpus
-	};
+	enum progress progress = in_pause(survey, unwind_vcpus);
 
-	return vcpus ? in_pause(&survey, unwind_vcpus) : -1;
+	if (progress != PROGRESS_DONE || survey->scope == STACKS_OF_VCPUS)
+		return progress;
+	survey->walk = task_walk_open(survey->kernel, &survey->listed);
+	survey->phase = SURVEY_LIST;
+	return survey->walk ? PROGRESS_MORE : PROGRESS_FAILED;
 }
 
-int stacks_read_all(const struct kernel *kernel, struct stacks *out)
+static enum progress step_list(struct stack_survey *survey)
 {
-	AUTO_FREE struct vcpu *vcpus = allocate(EXO_MAX_CPUS, sizeof(*vcpus));
-	struct survey survey = {
-		.kernel = kernel, .reader.kernel = kernel, .out = out, .vcpus = vcpus
-	};
-	int result = 0;
+	enum progress progress = task_walk_step(survey->walk);
+	struct stacks *out = survey->out;
 
-	if (!vcpus || stacks_read_vcpus(kernel, out))
-		return -1;
-	if (tasks_list(&survey) || unwind_tasks(&survey)) {
-		out->tasks.count = 0;
-		result = -1;
+	if (progress != PROGRESS_DONE)
+		return progress;
+	for (size_t i = 0; i < survey->listed.list.count; i++) {
+		const struct task *task = &survey->listed.list.items[i];
+
+		if (!is_shown_by_vcpu(out, task) &&
+		    (vector_push(&survey->unread, out->tasks.count) ||
+		     vector_push(&out->tasks, (struct stack){ .task = *task })))
+			return PROGRESS_FAILED;
 	}
-	drop_ended_tasks(out);
-	free(survey.unread.items);
-	return result;
+	free(survey->listed.list.items);
+	survey->listed = (struct tasks){ 0 };
+	survey->phase = SURVEY_RESTING;
+	return PROGRESS_MORE;
+}
+
+static enum progress end_round(struct stack_survey *survey)
+{
+	survey->unread.count = survey->kept;
+	survey->tried = survey->kept = 0;
+	if (!survey->unread.count)
+		return drop_ended_tasks(survey->out);
+	if (++survey->rounds == ROUNDS_BETWEEN_PAUSES)
+		survey->phase = SURVEY_RESTLESS;
+	return PROGRESS_MORE;
+}
+
+static enum progress step_resting(struct stack_survey *survey)
+{
+	if (survey->tried == survey->unread.count)
+		return end_round(survey);
+
+	size_t index = survey->unread.items[survey->tried++];
+	int settled = unwind_at_rest(survey, &survey->out->tasks.items[index]);
+
+	if (!settled)
+		survey->unread.items[survey->kept++] = index;
+	return settled < 0 ? PROGRESS_FAILED : PROGRESS_MORE;
+}
+
+/* A task that stays on a CPU of which no vCPU knows, as after a crash, is left with no frames. */
+static enum progress step_restless(struct stack_survey *survey)
+{
+	size_t unread = survey->unread.count;
+	enum progress progress = in_pause(survey, read_while_paused);
+
+	if (progress != PROGRESS_DONE)
+		return progress;
+	if (survey->unread.count == unread && ++survey->fruitless_pauses == MOST_FRUITLESS_PAUSES)
+		return drop_ended_tasks(survey->out);
+	survey->rounds = 0;
+	survey->phase = SURVEY_RESTING;
+	return PROGRESS_MORE;
+}
+
+struct stack_survey *stack_survey_open(const struct kernel *kernel, enum stacks_scope scope,
+				       struct stacks *out)
+{
+	struct stack_survey *survey = allocate(1, sizeof(*survey));
+
+	if (!survey)
+		return NULL;
+	survey->kernel = survey->reader.kernel = kernel;
+	survey->scope = scope;
+	survey->out = out;
+	return survey;
+}
+
+enum progress stack_survey_step(struct stack_survey *survey)
+{
+	switch (survey->phase) {
+	case SURVEY_VCPUS:
+		return step_vcpus(survey);
+	case SURVEY_LIST:
+		return step_list(survey);
+	case SURVEY_RESTING:
+		return step_resting(survey);
+	default:
+		return step_restless(survey);
+	}
+}
+
+void stack_survey_close(struct stack_survey *survey)
+{
+	if (!survey)
+		return;
+	task_walk_close(survey->walk);
+	free(survey->listed.list.items);
+	free(survey->unread.items);
+	free(survey);
 }
 
 void stacks_free(struct stacks *stacks)

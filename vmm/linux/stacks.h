@@ -18,10 +18,20 @@ struct stacks {
 	VECTOR(struct stack_frame) frames;
 };
 
+enum stacks_scope {
+	STACKS_OF_VCPUS,
+	STACKS_OF_ALL,
+};
+
 /*
- * Both pause the machine, but only for its vCPUs and a few tasks at a time, and leave it as they
- * found it. After a failure, `out` holds what could be read.
+ * Fills a zeroed `out` in small steps, the vCPUs first. A step may pause the machine, but only for
+ * its vCPUs and a few tasks, and leaves it as it found it. `out->vcpus` can be used after any step,
+ * also one that failed; `out->tasks` only once the survey is done.
  */
-int stacks_read_vcpus(const struct kernel *kernel, struct stacks *out);
-int stacks_read_all(const struct kernel *kernel, struct stacks *out);
+struct stack_survey *stack_survey_open(const struct kernel *kernel, enum stacks_scope scope,
+				       struct stacks *out);
+enum progress stack_survey_step(struct stack_survey *survey);
+/* At any point, and also after the kernel has been closed. Takes NULL. */
+void stack_survey_close(struct stack_survey *survey);
+
 void stacks_free(struct stacks *stacks);

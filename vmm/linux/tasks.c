@@ -12,7 +12,12 @@
 
 struct task_walk {
 	struct reader reader;
-	size_t visits;
+	struct live_walk processes;
+	struct live_walk threads; /* of the last process */
+	enum {
+		AT_PROCESS,
+		AT_THREAD
+	} next;
 	struct tasks *out;
 };
 
@@ -78,8 +83,7 @@ int task_read(const struct kernel *kernel, gva_t address, struct task *out)
 	return task_read_through(&(struct reader){ .kernel = kernel }, address, out);
 }
 
-static int walk_tasks(struct task_walk *walk, gva_t head, struct field node,
-		      int (*each)(void *context, gva_t task))
+static void start_list(struct task_walk *walk, struct live_walk *of, gva_t head, struct field node)
 {
 	const struct task_fields *fields = &walk->reader.kernel->task;
 	const struct live_list list = {
@@ -88,36 +92,41 @@ static int walk_tasks(struct task_walk *walk, gva_t head, struct field node,
 		.number = fields->tid,
 		.birth = fields->start_time,
 		.limit = MAX_TASKS,
-		.each = each,
-		.context = walk,
 		.collected = &walk->out->list.count,
 	};
 
-	return live_list_walk(&walk->reader, &list);
+	live_walk_start(of, &walk->reader, list);
 }
 
-static int visit_thread(void *context, gva_t address)
+static int add_thread(struct task_walk *walk, gva_t address)
 {
-	struct task_walk *walk = context;
 	struct task task;
 
 	if (walk->out->list.count == MAX_TASKS)
 		return error_set("the guest has more than %u tasks", MAX_TASKS);
-	if (kernel_keep_up(walk->reader.kernel, walk->visits++) ||
-	    task_read_through(&walk->reader, address, &task))
-		return -1;
-	return vector_push(&walk->out->list, task);
+	return task_read_through(&walk->reader, address, &task) ?:
+								  vector_push(&walk->out->list, task);
 }
 
 /* A leader stays on the list, and keeps the head of its threads, until the last of them ends. */
-static int visit_process(void *context, gva_t leader)
+static void enter_process(struct task_walk *walk, gva_t leader)
 {
-	struct task_walk *walk = context;
 	const struct task_fields *fields = &walk->reader.kernel->task;
 	gva_t signal = reader_field(&walk->reader, leader, fields->signal);
 
-	return walk_tasks(walk, signal + fields->thread_head.offset, fields->thread_node,
-			  visit_thread);
+	start_list(walk, &walk->threads, signal + fields->thread_head.offset, fields->thread_node);
+	walk->next = AT_THREAD;
+}
+
+static int step_in_process(struct task_walk *walk)
+{
+	gva_t thread;
+	int found = live_walk_next(&walk->threads, &thread);
+
+	if (found > 0 && (!add_thread(walk, thread) || !live_walk_excuse(&walk->threads)))
+		return 0;
+	walk->next = AT_PROCESS;
+	return found ? live_walk_excuse(&walk->processes) : 0;
 }
 
 static int task_compare(const void *a, const void *b)
@@ -142,16 +151,43 @@ static void tasks_sort(struct tasks *tasks)
 	tasks->list.count = kept;
 }
 
-int tasks_read(const struct kernel *kernel, struct tasks *out)
+struct task_walk *task_walk_open(const struct kernel *kernel, struct tasks *out)
 {
-	struct task_walk walk = { .reader.kernel = kernel, .out = out };
+	struct task_walk *walk = allocate(1, sizeof(*walk));
 
+	if (!walk)
+		return NULL;
+	walk->reader.kernel = kernel;
+	walk->out = out;
 	out->list.count = 0;
-	if (walk_tasks(&walk, kernel->init_task + kernel->task.tasks.offset, kernel->task.tasks,
-		       visit_process))
+	start_list(walk, &walk->processes, kernel->init_task + kernel->task.tasks.offset,
+		   kernel->task.tasks);
+	return walk;
+}
+
+enum progress task_walk_step(struct task_walk *walk)
+{
+	gva_t leader;
+	int found = 1;
+
+	if (walk->next == AT_PROCESS && (found = live_walk_next(&walk->processes, &leader)) > 0)
+		enter_process(walk, leader);
+	if (!found) {
+		tasks_sort(walk->out);
+		return PROGRESS_DONE;
+	}
+	if (found < 0 || step_in_process(walk))
 		return error_context("cannot list the guest's tasks");
-	tasks_sort(out);
-	return 0;
+	return PROGRESS_MORE;
+}
+
+void task_walk_close(struct task_walk *walk)
+{
+	if (!walk)
+		return;
+	live_walk_free(&walk->processes);
+	live_walk_free(&walk->threads);
+	free(walk);
 }
 
 static bool is_task(const struct kernel *kernel, gva_t task)

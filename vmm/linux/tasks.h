@@ -1,6 +1,7 @@
 /* The guest's tasks and CPUs. */
 #pragma once
 
+#include "vmm/base/progress.h"
 #include "vmm/base/util.h"
 #include "vmm/linux/kernel.h"
 
@@ -27,10 +28,15 @@ struct tasks {
 };
 
 /*
- * Replaces `out` with every thread but the idle tasks, by pid and tid. The guest may run: a task
- * that lives throughout is there once, and one that starts or ends meanwhile at most once.
+ * Replaces `out` with every thread but the idle tasks, by pid and tid, reading one in each step.
+ * The guest may run, within steps and between them: a task that lives throughout is there once, and
+ * one that starts or ends meanwhile at most once. `out` is of no use before the walk is done.
  */
-int tasks_read(const struct kernel *kernel, struct tasks *out);
+struct task_walk *task_walk_open(const struct kernel *kernel, struct tasks *out);
+enum progress task_walk_step(struct task_walk *walk);
+/* At any point, and also after the kernel has been closed. Takes NULL. */
+void task_walk_close(struct task_walk *walk);
+
 int task_read(const struct kernel *kernel, gva_t address, struct task *out);
 
 /* The task that a stopped vCPU runs. */

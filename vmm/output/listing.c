@@ -9,29 +9,44 @@
 
 #define LEVEL_ERROR 3
 #define LEVEL_WARNING 4
+#define STEP_NS (2 * NS_PER_MS)
 
-/* A NUL, which no item holds, ends each item in `out`. */
-struct printer {
-	struct kernel *kernel;
-	struct buffer out;
-	bool json;
-	bool color;
+enum listing_phase {
+	PHASE_BEGIN,
+	PHASE_READ,
+	PHASE_PRINT, /* the tasks or their stacks, which are sorted first */
 };
 
-static void end_item(struct printer *printer)
+struct listing {
+	struct kernel *kernel;
+	enum listing_kind kind;
+	enum listing_phase phase;
+	struct buffer *out;
+	bool json;
+	bool color;
+
+	struct printk_pass log;
+	struct task_walk *walk;
+	struct tasks tasks;
+	struct stack_survey *survey;
+	struct stacks stacks;
+	size_t printed_vcpus;
+	size_t printed_tasks;
+};
+
+static void end_item(struct listing *listing)
 {
-	buffer_puts(&printer->out, printer->json ? "}\n" : "\n");
-	buffer_putc(&printer->out, '\0');
+	buffer_puts(listing->out, listing->json ? "}\n" : "\n");
 }
 
-static void print_heading(struct printer *printer, const char *heading)
+static void print_heading(struct listing *listing, const char *heading)
 {
-	if (printer->json)
+	if (listing->json)
 		return;
-	paint(&printer->out, printer->color, PAINT_BOLD);
-	buffer_puts(&printer->out, heading);
-	paint(&printer->out, printer->color, PAINT_OFF);
-	end_item(printer);
+	paint(listing->out, listing->color, PAINT_BOLD);
+	buffer_puts(listing->out, heading);
+	paint(listing->out, listing->color, PAINT_OFF);
+	end_item(listing);
 }
 
 static void emit_task_json(struct buffer *out, const struct task *task)
@@ -42,11 +57,11 @@ static void emit_task_json(struct buffer *out, const struct task *task)
 	emit_member_string(out, "state", (char[]){ task->state, '\0' });
 }
 
-static void print_task(struct printer *printer, const struct task *task)
+static void print_task(struct listing *listing, const struct task *task)
 {
-	struct buffer *out = &printer->out;
+	struct buffer *out = listing->out;
 
-	if (printer->json) {
+	if (listing->json) {
 		buffer_puts(out, "{\"type\":\"task\"");
 		emit_task_json(out, task);
 		emit_member_number(out, "ppid", task->ppid);
@@ -63,22 +78,10 @@ static void print_task(struct printer *printer, const struct task *task)
 		emit_name(out, ESCAPE_TEXT, task->comm);
 		buffer_puts(out, task->kernel_thread ? "]" : "");
 	}
-	end_item(printer);
+	end_item(listing);
 }
 
-static int print_tasks(struct printer *printer)
-{
-	struct tasks tasks = { 0 };
-	int result = tasks_read(printer->kernel, &tasks);
-
-	print_heading(printer, "    PID     TID    PPID    UID CPU S COMM");
-	for (size_t i = 0; !result && i < tasks.list.count; i++)
-		print_task(printer, &tasks.list.items[i]);
-	free(tasks.list.items);
-	return result;
-}
-
-static void print_module(struct printer *printer, const struct module *module)
+static void print_module(struct listing *listing, const struct module *module)
 {
 	/* As /proc/modules calls them. */
 	static const char *const states[] = {
@@ -86,10 +89,10 @@ static void print_module(struct printer *printer, const struct module *module)
 		[MODULE_COMING] = "loading",
 		[MODULE_GOING] = "unloading",
 	};
-	struct buffer *out = &printer->out;
+	struct buffer *out = listing->out;
 	size_t start = out->size;
 
-	if (printer->json) {
+	if (listing->json) {
 		buffer_puts(out, "{\"type\":\"module\"");
 		emit_member_string(out, "name", module->name);
 		emit_member_number(out, "size", module->size);
@@ -104,29 +107,29 @@ static void print_module(struct printer *printer, const struct module *module)
 			      module->references, states[module->state]);
 		emit_hex(out, module->text);
 	}
-	end_item(printer);
+	end_item(listing);
 }
 
-static int print_modules(struct printer *printer)
+static int print_modules(struct listing *listing)
 {
 	size_t count;
 
-	if (modules_refresh(printer->kernel))
+	if (modules_refresh(listing->kernel))
 		return -1;
 
-	const struct module *modules = modules_get(printer->kernel, &count);
+	const struct module *modules = modules_get(listing->kernel, &count);
 
-	print_heading(printer, "MODULE                        SIZE  USED STATE     ADDRESS");
+	print_heading(listing, "MODULE                        SIZE  USED STATE     ADDRESS");
 	for (size_t i = 0; i < count; i++)
-		print_module(printer, &modules[i]);
+		print_module(listing, &modules[i]);
 	return 0;
 }
 
 /* Further lines of a record are indented, so that none can pass for a record of its own. */
-static void emit_log_text(struct printer *printer, const struct printk_record *record)
+static void emit_log_text(struct listing *listing, const struct printk_record *record)
 {
-	struct buffer *out = &printer->out;
-	bool color = printer->color && record->level <= LEVEL_WARNING;
+	struct buffer *out = listing->out;
+	bool color = listing->color && record->level <= LEVEL_WARNING;
 	const char *line = record->text, *end = record->text + record->length, *newline;
 
 	buffer_printf(out, "[%5llu.%06llu] ", record->ts / NS_PER_SECOND,
@@ -142,10 +145,10 @@ static void emit_log_text(struct printer *printer, const struct printk_record *r
 
 static void print_log_record(void *context, const struct printk_record *record)
 {
-	struct printer *printer = context;
-	struct buffer *out = &printer->out;
+	struct listing *listing = context;
+	struct buffer *out = listing->out;
 
-	if (printer->json) {
+	if (listing->json) {
 		buffer_puts(out, "{\"type\":\"log\",\"ts\":");
 		emit_unsigned(out, record->ts);
 		emit_member_number(out, "sequence", record->sequence);
@@ -154,24 +157,24 @@ static void print_log_record(void *context, const struct printk_record *record)
 		buffer_puts(out, ",\"message\":");
 		render_string(out, STYLE_JSON, record->text, record->length);
 	} else {
-		emit_log_text(printer, record);
+		emit_log_text(listing, record);
 	}
-	end_item(printer);
+	end_item(listing);
 }
 
-static void emit_stack_owner(struct printer *printer, const struct task *task)
+static void emit_stack_owner(struct listing *listing, const struct task *task)
 {
-	if (printer->json) {
-		emit_task_json(&printer->out, task);
+	if (listing->json) {
+		emit_task_json(listing->out, task);
 		return;
 	}
-	emit_name(&printer->out, ESCAPE_TEXT, task->comm);
-	buffer_printf(&printer->out, " (pid %d, tid %d, state ", task->pid, task->tid);
-	emit_escaped(&printer->out, ESCAPE_TEXT, &task->state, 1);
-	buffer_putc(&printer->out, ')');
+	emit_name(listing->out, ESCAPE_TEXT, task->comm);
+	buffer_printf(listing->out, " (pid %d, tid %d, state ", task->pid, task->tid);
+	emit_escaped(listing->out, ESCAPE_TEXT, &task->state, 1);
+	buffer_putc(listing->out, ')');
 }
 
-static void end_stack(struct printer *printer, const struct stacks *stacks,
+static void end_stack(struct listing *listing, const struct stacks *stacks,
 		      const struct stack *stack)
 {
 	const struct stack_frame *frames = stacks->frames.items + stack->first_frame;
@@ -179,25 +182,25 @@ static void end_stack(struct printer *printer, const struct stacks *stacks,
 	struct place places[UNWIND_MAX_FRAMES];
 
 	for (size_t i = 0; i < depth; i++)
-		place_find(printer->kernel, &frames[i], &places[i]);
-	if (printer->json) {
-		stack_emit_json(&printer->out, places, depth);
+		place_find(listing->kernel, &frames[i], &places[i]);
+	if (listing->json) {
+		stack_emit_json(listing->out, places, depth);
 	} else {
-		buffer_putc(&printer->out, '\n');
-		stack_emit_text(&printer->out, 4, places, depth);
+		buffer_putc(listing->out, '\n');
+		stack_emit_text(listing->out, 4, places, depth);
 	}
-	end_item(printer);
+	end_item(listing);
 }
 
 /* The guest calls the CPU that it boots on 0, which after kexec or on RISC-V may be any vCPU. */
-static void print_vcpu_stack(struct printer *printer, const struct stacks *stacks,
+static void print_vcpu_stack(struct listing *listing, const struct stacks *stacks,
 			     unsigned int vcpu)
 {
 	const struct stack *stack = &stacks->vcpus.items[vcpu];
 	unsigned int cpu = stack->task.address ? stack->task.cpu : vcpu;
-	struct buffer *out = &printer->out;
+	struct buffer *out = listing->out;
 
-	if (printer->json) {
+	if (listing->json) {
 		buffer_printf(out, "{\"type\":\"stack\",\"cpu\":%u,\"vcpu\":%u,\"pc\":", cpu, vcpu);
 		emit_json_address(out, stack->pc);
 		emit_member_bool(out, "user", stack->user);
@@ -208,56 +211,139 @@ static void print_vcpu_stack(struct printer *printer, const struct stacks *stack
 		buffer_puts(out, stack->user ? ", in user space: " : ": ");
 	}
 	if (stack->task.address)
-		emit_stack_owner(printer, &stack->task);
-	else if (!printer->json)
+		emit_stack_owner(listing, &stack->task);
+	else if (!listing->json)
 		buffer_puts(out, "no task");
-	end_stack(printer, stacks, stack);
+	end_stack(listing, stacks, stack);
 }
 
-static int print_stacks(struct printer *printer, bool of_tasks)
+static void print_task_stack(struct listing *listing, const struct stack *stack)
 {
-	struct stacks stacks = { 0 };
-
-	/* For the frames' names only: a broken list of modules must not cost the stacks. */
-	modules_refresh(printer->kernel);
-
-	int result = of_tasks ? stacks_read_all(printer->kernel, &stacks) :
-				stacks_read_vcpus(printer->kernel, &stacks);
-
-	for (size_t i = 0; i < stacks.vcpus.count; i++)
-		print_vcpu_stack(printer, &stacks, i);
-	for (size_t i = 0; i < stacks.tasks.count; i++) {
-		if (printer->json)
-			buffer_puts(&printer->out, "{\"type\":\"stack\"");
-		emit_stack_owner(printer, &stacks.tasks.items[i].task);
-		end_stack(printer, &stacks, &stacks.tasks.items[i]);
-	}
-	stacks_free(&stacks);
-	return result;
+	if (listing->json)
+		buffer_puts(listing->out, "{\"type\":\"stack\"");
+	emit_stack_owner(listing, &stack->task);
+	end_stack(listing, &listing->stacks, stack);
 }
 
-int listing_print(struct kernel *kernel, enum listing listing, enum style style,
-		  const struct listing_sink *sink)
+static enum progress print_when_read(struct listing *listing, enum progress reading)
 {
-	struct printer printer = { .kernel = kernel,
-				   .json = style == STYLE_JSON,
-				   .color = style == STYLE_COLOR };
-	int result;
+	if (reading != PROGRESS_DONE)
+		return reading;
+	listing->phase = PHASE_PRINT;
+	return PROGRESS_MORE;
+}
 
-	if (listing == LISTING_LOG)
-		result = printk_read_all(kernel, print_log_record, &printer);
-	else if (listing == LISTING_MODULES)
-		result = print_modules(&printer);
-	else if (listing == LISTING_TASKS)
-		result = print_tasks(&printer);
-	else
-		result = print_stacks(&printer, listing == LISTING_STACKS);
-	if (printer.out.failed)
-		result = error_set("out of memory");
-	for (size_t at = 0, size; !printer.out.failed && at < printer.out.size; at += size + 1) {
-		size = strlen(printer.out.data + at);
-		sink->item(sink->context, printer.out.data + at, size);
+static enum progress advance_tasks(struct listing *listing)
+{
+	switch (listing->phase) {
+	case PHASE_BEGIN:
+		print_heading(listing, "    PID     TID    PPID    UID CPU S COMM");
+		listing->walk = task_walk_open(listing->kernel, &listing->tasks);
+		listing->phase = PHASE_READ;
+		return listing->walk ? PROGRESS_MORE : PROGRESS_FAILED;
+	case PHASE_READ:
+		return print_when_read(listing, task_walk_step(listing->walk));
+	default:
+		if (listing->printed_tasks == listing->tasks.list.count)
+			return PROGRESS_DONE;
+		print_task(listing, &listing->tasks.list.items[listing->printed_tasks++]);
+		return PROGRESS_MORE;
 	}
-	buffer_free(&printer.out);
-	return result;
+}
+
+/* The vCPUs are printed at once, so that a failure or an early end does not cost their stacks. */
+static enum progress read_stacks(struct listing *listing)
+{
+	enum progress progress = stack_survey_step(listing->survey);
+
+	while (listing->printed_vcpus < listing->stacks.vcpus.count)
+		print_vcpu_stack(listing, &listing->stacks, listing->printed_vcpus++);
+	return print_when_read(listing, progress);
+}
+
+static enum progress advance_stacks(struct listing *listing, enum stacks_scope scope)
+{
+	switch (listing->phase) {
+	case PHASE_BEGIN:
+		/* For the frames' names only: a broken list of modules must not cost the stacks. */
+		modules_refresh(listing->kernel);
+		listing->survey = stack_survey_open(listing->kernel, scope, &listing->stacks);
+		listing->phase = PHASE_READ;
+		return listing->survey ? PROGRESS_MORE : PROGRESS_FAILED;
+	case PHASE_READ:
+		return read_stacks(listing);
+	default:
+		if (listing->printed_tasks == listing->stacks.tasks.count)
+			return PROGRESS_DONE;
+		print_task_stack(listing, &listing->stacks.tasks.items[listing->printed_tasks++]);
+		return PROGRESS_MORE;
+	}
+}
+
+/* Does the least work that can be done. */
+static enum progress advance(struct listing *listing)
+{
+	switch (listing->kind) {
+	case LISTING_TASKS:
+		return advance_tasks(listing);
+	case LISTING_MODULES:
+		return print_modules(listing) ? PROGRESS_FAILED : PROGRESS_DONE;
+	case LISTING_LOG:
+		return printk_pass_step(listing->kernel, &listing->log, print_log_record, listing);
+	case LISTING_STACKS:
+		return advance_stacks(listing, STACKS_OF_ALL);
+	default:
+		return advance_stacks(listing, STACKS_OF_VCPUS);
+	}
+}
+
+struct listing *listing_open(struct kernel *kernel, enum listing_kind kind, enum style style,
+			     struct buffer *out)
+{
+	struct listing *listing = allocate(1, sizeof(*listing));
+
+	if (listing)
+		*listing = (struct listing){ .kernel = kernel,
+					     .kind = kind,
+					     .out = out,
+					     .json = style == STYLE_JSON,
+					     .color = style == STYLE_COLOR };
+	return listing;
+}
+
+enum progress listing_step(struct listing *listing)
+{
+	uint64_t deadline = now_ns() + STEP_NS;
+	enum progress progress;
+
+	do
+		progress = advance(listing);
+	while (progress == PROGRESS_MORE && now_ns() < deadline);
+	return listing->out->failed ? error_set("out of memory") : progress;
+}
+
+void listing_close(struct listing *listing)
+{
+	if (!listing)
+		return;
+	task_walk_close(listing->walk);
+	free(listing->tasks.list.items);
+	stack_survey_close(listing->survey);
+	stacks_free(&listing->stacks);
+	free(listing);
+}
+
+int listing_print(struct kernel *kernel, enum listing_kind kind, enum style style,
+		  struct buffer *out)
+{
+	struct listing *listing = listing_open(kernel, kind, style, out);
+	enum progress progress = listing ? PROGRESS_MORE : PROGRESS_FAILED;
+
+	while (progress > PROGRESS_DONE) {
+		if (progress == PROGRESS_WAITING)
+			sleep_ns(LISTING_WAIT_NS);
+		progress = listing_step(listing);
+	}
+	listing_close(listing);
+	return progress == PROGRESS_DONE ? 0 : -1;
 }

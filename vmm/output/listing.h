@@ -1,9 +1,10 @@
 /* What --ps, --lsmod, --dmesg and --stacks print. Nothing here writes to the guest. */
 #pragma once
 
+#include "vmm/base/progress.h"
 #include "vmm/output/render.h"
 
-enum listing {
+enum listing_kind {
 	LISTING_TASKS,
 	LISTING_MODULES,
 	LISTING_LOG,
@@ -11,15 +12,23 @@ enum listing {
 	LISTING_VCPU_STACKS,
 };
 
-/*
- * Takes one item, which ends with a newline. In JSON that is one object on one line; in text it may
- * be a heading or several lines.
- */
-struct listing_sink {
-	void (*item)(void *context, const char *text, size_t size);
-	void *context;
-};
+/* How long to let the guest run after PROGRESS_WAITING. */
+#define LISTING_WAIT_NS NS_PER_MS
 
-/* Only stacks pause the machine, and for no longer in a guest with more tasks. */
-int listing_print(struct kernel *kernel, enum listing listing, enum style style,
-		  const struct listing_sink *sink);
+/* Reads nothing yet. The steps append whole lines to `out`; in JSON each line is one object. */
+struct listing *listing_open(struct kernel *kernel, enum listing_kind kind, enum style style,
+			     struct buffer *out);
+
+/*
+ * Works for about two milliseconds, and leaves the machine as it found it. Only stacks pause it,
+ * and for no longer in a guest with more tasks. Between steps the caller may refresh the modules,
+ * pause the guest or empty `out`. What is in `out` after a failure is right, but not all.
+ */
+enum progress listing_step(struct listing *listing);
+
+/* At any point, and also after the kernel has been closed. Takes NULL. */
+void listing_close(struct listing *listing);
+
+/* All of that at once, for a caller that has nothing else to attend to. */
+int listing_print(struct kernel *kernel, enum listing_kind kind, enum style style,
+		  struct buffer *out);

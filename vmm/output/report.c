@@ -8,11 +8,6 @@
 #include "vmm/output/file.h"
 #include "vmm/output/listing.h"
 
-static void append_item(void *context, const char *text, size_t size)
-{
-	buffer_append(context, text, size);
-}
-
 static void describe_failure(struct buffer *out, enum style style, const char *message)
 {
 	if (style == STYLE_JSON) {
@@ -29,13 +24,12 @@ static void describe_failure(struct buffer *out, enum style style, const char *m
 /* A broken guest is the usual case here, so one part that fails does not cost the other. */
 static void describe_guest(struct buffer *out, enum style style, struct kernel *kernel)
 {
-	static const enum listing parts[] = { LISTING_LOG, LISTING_VCPU_STACKS };
-	const struct listing_sink sink = { append_item, out };
+	static const enum listing_kind parts[] = { LISTING_LOG, LISTING_VCPU_STACKS };
 
 	if (!kernel)
 		describe_failure(out, style, "no kernel was found in the guest");
 	for (size_t i = 0; kernel && i < ARRAY_SIZE(parts); i++)
-		if (listing_print(kernel, parts[i], style, &sink))
+		if (listing_print(kernel, parts[i], style, out))
 			describe_failure(out, style, error_text());
 }
 

@@ -32,24 +32,13 @@ static bool is_scheduling(const struct kernel *kernel)
 	return !address || (!kernel_read(kernel, address, &state, sizeof(state)) && state);
 }
 
-static void lock_out_hypercalls(void *engine)
-{
-	engine_lock(engine);
-}
-
-static void admit_hypercalls(void *engine)
-{
-	engine_unlock(engine);
-}
-
 static void adopt(struct engine *engine, struct kernel *kernel)
 {
 	struct machine_status status;
 
 	machine_status(engine->machine, &status);
 	engine->resets = status.resets;
-	kernel_set_owner(kernel, (struct kernel_owner){ lock_out_hypercalls, admit_hypercalls,
-							engine_while_waiting, engine });
+	kernel_set_lock(kernel, &engine->lock);
 	engine->guest.kernel = engine->guest.table.kernel = kernel;
 	engine->guest.runtime.while_waiting = engine_while_waiting;
 	engine->guest.runtime.context = engine;

@@ -108,7 +108,6 @@ void engine_notice(struct engine *engine, const char *kind, const char *format, 
 	PRINTF_LIKE(3, 4);
 void engine_report_damage(struct engine *engine, const char *what);
 void engine_report_ring_damage(void *engine, unsigned int cpu);
-int engine_while_waiting(void *context);
 bool engine_is_tracing(const struct engine *engine);
 
 /* Delivers all that the guest has recorded and counted so far. */

@@ -96,6 +96,9 @@ struct engine_progress {
  */
 int engine_step(struct engine *engine, bool deliver, struct engine_progress *out);
 
+/* Between the steps of a long job: serves the guest and drains the rings. -1 ends the job. */
+int engine_while_waiting(void *engine);
+
 /* Sends every event that the guest has recorded so far. */
 void engine_flush(struct engine *engine);
 
