@@ -66,6 +66,8 @@ struct machine_status {
 	enum machine_state state;
 	uint64_t resets; /* counts restarts; what was known of the old kernel is void */
 	uint64_t stops; /* counts them, whoever made them, where the machine can tell */
+	uint64_t doubts; /* counts restarts that may have gone unseen, which a pause can settle */
+	bool unwatched; /* a restart would go unseen just now, so nothing should be written */
 	bool held; /* stopped by its owner or by machine_hold() */
 	bool out_of_reach; /* MACHINE_LOST, and yet the guest runs on */
 	bool migrating; /* a migration or snapshot is under way */

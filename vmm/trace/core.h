@@ -87,7 +87,8 @@ struct engine {
 	struct buffer notes;
 	uint64_t quiet_until; /* a new tracer's events wait for the end of its attach */
 
-	uint64_t stepped_at;
+	uint64_t stepped_at; /* last, with the machine watched */
+	uint64_t doubts; /* the machine's, that are settled */
 	uint64_t longest_gap; /* the last one between two steps that was long */
 	uint64_t collected_at;
 	uint64_t nudged_at;

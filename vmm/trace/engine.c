@@ -132,6 +132,7 @@ int engine_while_waiting(void *context)
 static bool kernel_has_gone(struct engine *engine, const struct machine_status *status)
 {
 	uint64_t now = now_ns(), gap = engine->stepped_at ? now - engine->stepped_at : 0;
+	bool in_doubt = gap > SUSPICIOUS_GAP_NS || status->doubts != engine->doubts;
 
 	if (gap > SUSPICIOUS_GAP_NS)
 		engine->longest_gap = gap;
@@ -140,7 +141,7 @@ static bool kernel_has_gone(struct engine *engine, const struct machine_status *
 	if (status->state != MACHINE_ALIVE)
 		return false;
 	return !runtime_is_ours(&engine->guest.runtime) ||
-	       (gap > SUSPICIOUS_GAP_NS && !engine->machine->launched &&
+	       (in_doubt && !status->unwatched && !engine->machine->launched &&
 		engine_is_tracing(engine) && !boot_kernel_still_runs(engine));
 }
 
@@ -151,7 +152,10 @@ static bool check_kernel(struct engine *engine, struct machine_status *status)
 		return false;
 	if (kernel_has_gone(engine, status))
 		boot_leave_kernel(engine);
-	engine->stepped_at = now_ns();
+	if (!status->unwatched) {
+		engine->stepped_at = now_ns();
+		engine->doubts = status->doubts;
+	}
 	return engine->phase == PHASE_RUNNING;
 }
 
@@ -346,8 +350,8 @@ int engine_step(struct engine *engine, bool deliver, struct engine_progress *out
 
 	*out = (struct engine_progress){ .idle_ns = UNTRACED_IDLE_NS };
 	if (check_kernel(engine, &status) && !engine_at_gate(engine)) {
-		if (engine->guest.unarmed && !status.held && status.state == MACHINE_ALIVE &&
-		    now_ns() >= engine->guest.retry_at)
+		if (engine->guest.unarmed && !status.held && !status.unwatched &&
+		    status.state == MACHINE_ALIVE && now_ns() >= engine->guest.retry_at)
 			result = arm(engine, NULL);
 		if (!result && engine_is_tracing(engine))
 			result = trace_step(engine, &status, deliver, out);

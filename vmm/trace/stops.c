@@ -30,6 +30,8 @@ bool stops_rest(struct engine *engine, const struct machine_status *status, bool
 	struct guest *guest = &engine->guest;
 	bool is_new = status->stops != guest->stops;
 
+	if (status->unwatched)
+		return true;
 	guest->stops = status->stops;
 	guest->resting &= status->held && !is_new;
 	if (is_new)

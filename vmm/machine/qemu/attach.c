@@ -11,8 +11,8 @@
 #include "vmm/machine/qemu/reach.h"
 #include "vmm/machine/qemu/stub.h"
 
-/* A plain QEMU announces a migration only if its owner has asked for that, so we keep asking. */
 #define LOOK_INTERVAL (50 * NS_PER_MS)
+#define LONG_ABSENCE NS_PER_SECOND
 /* libvirt reboots a guest by shutting it down and resetting it. */
 #define RESET_GRACE (2 * NS_PER_SECOND)
 #define LAST_EVENTS_GRACE (200 * NS_PER_MS)
@@ -23,6 +23,7 @@ struct attached {
 	struct stub stub;
 	uint64_t next_look;
 	uint64_t stops_waited_out;
+	uint64_t absence_told; /* when the last one began that the user was told of */
 	bool exited;
 };
 
@@ -38,6 +39,7 @@ static int prepare_stop(struct qemu *qemu)
 	struct keeper_request request = { .action = KEEPER_CONNECT };
 
 	if (claim_lock_stub(&attached->claim) || stub_listen(&attached->stub, &qemu->monitor) ||
+	    keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_RESERVE }) ||
 	    lifecycle_refresh(&qemu->lifecycle, &qemu->monitor))
 		return -1;
 	if (attached->stub.abandoned && qemu->lifecycle.owner_stopped)
@@ -64,21 +66,34 @@ static void finish_stop(struct qemu *qemu)
 
 static const struct stop_hooks stop_hooks = { prepare_stop, begin_stop, finish_stop };
 
+static void tell_of_absence(struct attached *attached)
+{
+	uint64_t since = attached->qemu.lifecycle.heard_until;
+
+	if (attached->qemu.lifecycle.hearing != HEARING_NOTHING ||
+	    now_ns() - since < LONG_ABSENCE || attached->absence_told == since)
+		return;
+	attached->absence_told = since;
+	log_line("another client keeps QEMU's monitor, and vmm waits for it to leave; "
+		 "give QEMU a second -qmp socket for clients that stay");
+}
+
 static void look_around(struct attached *attached)
 {
 	struct qemu *qemu = &attached->qemu;
+	bool is_due = now_ns() >= attached->next_look || qemu->lifecycle.hearing == HEARING_AGAIN;
 
-	if (now_ns() < attached->next_look || attached->exited)
+	if (!is_due || attached->exited)
 		return;
 	attached->next_look = now_ns() + LOOK_INTERVAL;
-	if (qemu->monitor.relay) {
+	if (!qemu->monitor.relay)
+		lifecycle_poll(&qemu->lifecycle, &qemu->monitor);
+	tell_of_absence(attached);
+	/* Where we do not speak to QEMU itself, its end does not close our connection. */
+	if (qemu->monitor.relay || qemu->lifecycle.hearing == HEARING_NOTHING)
 		attached->exited = strchr("ZX", proc_state(qemu->pid));
-		if (attached->exited && !qemu->lifecycle.shutdown_time)
-			monitor_drain(&qemu->monitor, now_ns() + LAST_EVENTS_GRACE);
-	} else if (!qemu->lifecycle.migration_asked) {
-		qemu->lifecycle.migration_asked = true;
-		monitor_post(&qemu->monitor, "query-migrate");
-	}
+	if (attached->exited && !qemu->lifecycle.shutdown_time)
+		monitor_drain(&qemu->monitor, now_ns() + LAST_EVENTS_GRACE);
 }
 
 /*
@@ -89,7 +104,8 @@ static void wait_out_revert(struct attached *attached)
 {
 	struct qemu *qemu = &attached->qemu;
 
-	if (!qemu->lifecycle.owner_stopped || attached->stops_waited_out == qemu->lifecycle.stops)
+	if (!qemu->lifecycle.owner_stopped || qemu->lifecycle.hearing != HEARING_ALL ||
+	    attached->stops_waited_out == qemu->lifecycle.stops)
 		return;
 	attached->stops_waited_out = qemu->lifecycle.stops;
 	monitor_command(&qemu->monitor, "query-status", NULL);
@@ -97,7 +113,7 @@ static void wait_out_revert(struct attached *attached)
 
 static bool has_exited(const struct attached *attached)
 {
-	return attached->qemu.monitor.relay ? attached->exited : attached->qemu.monitor.closed;
+	return attached->exited || (!attached->qemu.monitor.relay && attached->qemu.monitor.closed);
 }
 
 static const char *loss_reason(const struct attached *attached)
@@ -132,8 +148,10 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 	monitor_drain(&qemu->monitor, 0);
 	look_around(attached);
 	wait_out_revert(attached);
-	qemu_yield_hold(qemu);
-	hotplug_follow(qemu);
+	if (lifecycle->hearing == HEARING_ALL) {
+		qemu_yield_hold(qemu);
+		hotplug_follow(qemu);
+	}
 
 	bool gone = qemu->monitor.closed || attached->exited || qemu->keeper.lost;
 
@@ -141,6 +159,8 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 	out->stops = lifecycle->stops;
 	out->held = qemu->held || lifecycle->owner_stopped;
 	out->migrating = lifecycle->migrating;
+	out->unwatched = lifecycle->hearing != HEARING_ALL && !gone;
+	out->doubts = lifecycle->doubts;
 	if (has_powered_off(attached, gone)) {
 		out->state = MACHINE_POWERED_OFF;
 	} else if (gone) {

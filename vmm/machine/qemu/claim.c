@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "vmm/base/error.h"
@@ -19,20 +18,8 @@
 struct note {
 	pid_t vmm;
 	pid_t qemu; /* 0 unless this vmm traces */
-	dev_t socket_device;
-	ino_t socket_inode; /* 0 unless it occupies a QMP socket */
 	char holder[256];
 };
-
-static void identify_socket(struct note *note, const char *path)
-{
-	struct stat status;
-
-	if (path && !stat(path, &status)) {
-		note->socket_device = status.st_dev;
-		note->socket_inode = status.st_ino;
-	}
-}
 
 /* Replaces the wanted note with the one found. A keeper whose vmm has died is about to leave. */
 static bool is_wanted_keeper(void *context, int pid)
@@ -48,9 +35,7 @@ static bool is_wanted_keeper(void *context, int pid)
 	if (pread(fd, &found, sizeof(found), 0) != sizeof(found) ||
 	    proc_number(pid, "PPid") != found.vmm)
 		return false;
-	if (wanted->qemu ? found.qemu != wanted->qemu :
-			   found.socket_inode != wanted->socket_inode ||
-				   found.socket_device != wanted->socket_device)
+	if (found.qemu != wanted->qemu)
 		return false;
 	*wanted = found;
 	wanted->holder[sizeof(wanted->holder) - 1] = '\0';
@@ -59,8 +44,7 @@ static bool is_wanted_keeper(void *context, int pid)
 
 static int refuse_if_held(struct note wanted)
 {
-	/* One that only reads is gone in a moment. */
-	if (!proc_find(0, NULL, is_wanted_keeper, &wanted) || !wanted.qemu)
+	if (!proc_find(0, NULL, is_wanted_keeper, &wanted))
 		return 0;
 	if (!wanted.holder[0])
 		return error_of(
@@ -71,14 +55,6 @@ static int refuse_if_held(struct note wanted)
 		ERROR_BUSY,
 		"another vmm (process %d, %s) holds this guest: use vmmctl with that socket",
 		wanted.vmm, wanted.holder);
-}
-
-int claim_check_socket(const char *path)
-{
-	struct note wanted = { 0 };
-
-	identify_socket(&wanted, path);
-	return wanted.socket_inode ? refuse_if_held(wanted) : 0;
 }
 
 static int lock_for_tracing(struct claim *claim, pid_t qemu)
@@ -110,7 +86,6 @@ int claim_take(struct claim *claim, pid_t qemu, const struct machine_config *con
 		return proc_explain(qemu, "look into");
 	if (!config->read_only && lock_for_tracing(claim, qemu))
 		return -1;
-	identify_socket(&note, config->qmp);
 	snprintf(note.holder, sizeof(note.holder), "%s", config->holder ?: "");
 	claim->note = file_in_memory("exotrace-holder", &note, sizeof(note));
 	return claim->note < 0 ? -1 : 0;

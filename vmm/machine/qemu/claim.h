@@ -20,6 +20,3 @@ void claim_release(struct claim *claim);
 
 int claim_lock_stub(struct claim *claim);
 void claim_unlock_stub(struct claim *claim);
-
-/* Fails, naming the holder, if a living vmm occupies this QMP socket. */
-int claim_check_socket(const char *path);

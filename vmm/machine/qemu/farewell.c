@@ -1,7 +1,5 @@
 #include "vmm/machine/qemu/farewell.h"
 
-#include <sys/socket.h>
-
 #include "vmm/base/error.h"
 #include "vmm/machine/file.h"
 #include "vmm/machine/qemu/wire.h"
@@ -32,22 +30,6 @@ static void compose(const struct farewell *farewell, struct gdb *gdb)
  * QEMU 7.2 drops a connection unread if its other end is closed. A descriptor that is on its way
  * through a socket keeps its file open, so this one is sent through itself.
  */
-static int send_with_own_descriptor(int fd, const struct buffer *bytes)
-{
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
-	struct msghdr message = { .msg_iov = &(struct iovec){ bytes->data, bytes->size },
-				  .msg_iovlen = 1,
-				  .msg_control = control,
-				  .msg_controllen = sizeof(control) };
-	struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-
-	header->cmsg_len = CMSG_LEN(sizeof(fd));
-	header->cmsg_level = SOL_SOCKET;
-	header->cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
-	return sendmsg(fd, &message, MSG_NOSIGNAL) == (ssize_t)bytes->size ? 0 : -1;
-}
-
 int farewell_deposit(const struct farewell *farewell, const char *path)
 {
 	struct gdb gdb = { .fd = wire_connect(path) };
@@ -55,7 +37,8 @@ int farewell_deposit(const struct farewell *farewell, const char *path)
 
 	buffer_puts(&gdb.output, END_OF_ANY_PACKET);
 	compose(farewell, &gdb);
-	if (gdb.fd < 0 || gdb.output.failed || send_with_own_descriptor(gdb.fd, &gdb.output))
+	if (gdb.fd < 0 || gdb.output.failed ||
+	    wire_send_descriptor(gdb.fd, gdb.output.data, gdb.output.size, gdb.fd))
 		result = error_errno("cannot make a second connection to QEMU's gdbstub");
 	gdb_close(&gdb);
 	return result;

@@ -44,14 +44,6 @@ static json_object *ask(struct qemu *qemu, unsigned int cpu, const char *command
 	return monitor_query(&qemu->monitor, "human-monitor-command", arguments);
 }
 
-/* The hexadecimal number behind `label`, or 0. */
-static uint64_t number_after(json_object *answer, const char *label)
-{
-	const char *found = strstr(json_object_get_string(answer), label);
-
-	return found ? strtoull(found + strlen(label), NULL, 16) : 0;
-}
-
 static int glance_at(struct qemu *qemu, unsigned int cpu, struct vcpu_registers *out)
 {
 	AUTO_REPLY *dump = ask(qemu, cpu, "info registers");
@@ -59,18 +51,18 @@ static int glance_at(struct qemu *qemu, unsigned int cpu, struct vcpu_registers 
 	if (!dump)
 		return -1;
 	if (qemu->machine.arch->id == ARCH_X86_64)
-		*out = (struct vcpu_registers){ .pc = number_after(dump, "RIP="),
-						.page_root = number_after(dump, "CR3="),
-						.page_control = number_after(dump, "CR4="),
-						.system_control = number_after(dump, "CR0="),
-						.user = number_after(dump, "CPL=") == 3 };
+		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, "RIP="),
+						.page_root = reply_hex_after(dump, "CR3="),
+						.page_control = reply_hex_after(dump, "CR4="),
+						.system_control = reply_hex_after(dump, "CR0="),
+						.user = reply_hex_after(dump, "CPL=") == 3 };
 	else if (qemu->machine.arch->id == ARCH_RISCV64)
-		*out = (struct vcpu_registers){ .pc = number_after(dump, " pc "),
-						.vectors = number_after(dump, " stvec "),
-						.page_root = number_after(dump, " satp ") };
+		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, " pc "),
+						.vectors = reply_hex_after(dump, " stvec "),
+						.page_root = reply_hex_after(dump, " satp ") };
 	else
-		*out = (struct vcpu_registers){ .pc = number_after(dump, "PC="),
-						.link = number_after(dump, "X30=") };
+		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, "PC="),
+						.link = reply_hex_after(dump, "X30=") };
 	return 0;
 }
 
@@ -142,7 +134,7 @@ static bool infer_tables(struct qemu *qemu, unsigned int cpu, const struct vcpu_
 
 	AUTO_REPLY *answer = ask(qemu, cpu, command);
 
-	search.code = GPA(answer ? number_after(answer, "gpa: ") : 0);
+	search.code = GPA(reply_hex_after(answer, "gpa: "));
 	guess.pc = registers->pc;
 	guess.link = registers->link;
 	if (!search.code.value ||

@@ -15,6 +15,7 @@
 #include "vmm/machine/qemu/batch.h"
 #include "vmm/machine/qemu/proc.h"
 #include "vmm/machine/qemu/registers.h"
+#include "vmm/machine/qemu/seat.h"
 #include "vmm/machine/qemu/wire.h"
 
 /* A stop ends when vmm is found stopped at one of these looks, or has been silent for too long. */
@@ -50,6 +51,7 @@ struct keeping {
 	struct gdb gdb;
 	struct register_map registers;
 	struct buffer input;
+	struct usher usher;
 
 	bool stopped;
 	bool stub_answers; /* until then, a connection may have no stub behind it */
@@ -184,6 +186,9 @@ static int set_layout(struct guest_ram *ram, const struct buffer *pieces)
 static int act(struct keeping *keeping, const struct keeper_request *request)
 {
 	switch (request->action) {
+	case KEEPER_RESERVE:
+		usher_reserve(&keeping->usher, true);
+		return 0;
 	case KEEPER_CONNECT:
 		return connect_to_stub(keeping, &request->farewell);
 	case KEEPER_STOP:
@@ -193,6 +198,7 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 		return check_unbroken(keeping);
 	case KEEPER_GO:
 		keeping->farewell.resume = request->resume;
+		usher_reserve(&keeping->usher, false);
 		return release_guest(keeping);
 	case KEEPER_SLICE:
 		return run_slice(keeping, request->duration);
@@ -228,14 +234,17 @@ static bool await_input(struct keeping *keeping, size_t size)
 
 	while (keeping->input.size < size) {
 		bool watching = keeping->stopped && !keeping->unlimited;
+		uint64_t usher_due = usher_step(&keeping->usher);
+		uint64_t look_due = watching ? now_ns() + LOOK_INTERVAL : WIRE_FOREVER;
 
-		if (wire_wait(keeping->channel, POLLIN,
-			      watching ? now_ns() + LOOK_INTERVAL : WIRE_FOREVER)) {
+		if (wire_wait(keeping->channel, POLLIN, MIN(look_due, usher_due))) {
 			if (wire_take(keeping->channel, &keeping->input) < 0)
 				return false;
 			heard = now_ns();
 			continue;
 		}
+		if (!watching)
+			continue;
 		if (awaits_qemu(keeping))
 			heard = now_ns();
 		if (proc_state(keeping->vmm) == 'T' || now_ns() - heard > SILENCE_LIMIT)
@@ -276,6 +285,7 @@ static void leave(struct keeping *keeping)
 		return;
 	}
 	release_guest(keeping);
+	usher_leave(&keeping->usher);
 	unlinkat(setup->folder, KEEPER_SOCKET, 0);
 	unlinkat(setup->folder_parent, setup->folder_name, AT_REMOVEDIR);
 }
@@ -290,6 +300,7 @@ static void keep(const struct keeper_setup *setup, pid_t vmm, int channel)
 		.launched = setup->stub >= 0,
 		.gdb = { .fd = setup->stub, .patience = KEEPER_PATIENCE },
 		.registers.target = target_of(setup->arch),
+		.usher = { .handover = setup->handover, .connection = -1, .qemu = setup->qemu },
 	};
 
 	/* The monitor is vmm's. */
@@ -312,7 +323,7 @@ int keeper_start(struct keeper *keeper, const struct keeper_setup *setup)
 
 	int kept[] = { pair[1],		setup->ram->process,  setup->stub,
 		       setup->folder,	setup->folder_parent, setup->note,
-		       setup->locks[0], setup->locks[1] };
+		       setup->locks[0], setup->locks[1],      setup->handover };
 	pid_t pid = child_fork(KEEPER_NAME, kept, ARRAY_SIZE(kept));
 
 	if (!pid)

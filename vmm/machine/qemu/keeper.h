@@ -2,7 +2,7 @@
  * The keeper is a small process that alone speaks to the gdbstub. QEMU leaves a guest stopped when
  * its debugger stalls; the keeper watches vmm and outlasts it, finishes the batch that it has
  * received, and lets an attached guest run on. A launched one it kills. For the death of the keeper
- * itself, see farewell.h.
+ * itself, see farewell.h. It is also the usher of seat.h.
  */
 #pragma once
 
@@ -29,9 +29,11 @@ struct keeper_setup {
 	const char *folder_name; /* the keeper removes the folder when it ends */
 	int locks[2]; /* kept open until the guest is safe */
 	int note;
+	int handover; /* of a shared QMP socket's seat */
 };
 
 enum keeper_action {
+	KEEPER_RESERVE, /* the monitor, until GO */
 	KEEPER_CONNECT, /* to an attached guest's socket, before the stub is put on it */
 	KEEPER_STOP,
 	KEEPER_LIMIT, /* only changes `unlimited` */

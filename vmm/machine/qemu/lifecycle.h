@@ -3,7 +3,18 @@
 
 #include "vmm/machine/qemu/monitor.h"
 
+/* Whether we hear the events, which go to whichever client has a shared socket. */
+enum hearing {
+	HEARING_ALL,
+	HEARING_NOTHING,
+	HEARING_AGAIN, /* but we do not know what we have missed */
+	HEARING_ASKED, /* for that */
+};
+
 struct lifecycle {
+	enum hearing hearing;
+	uint64_t heard_until; /* unless HEARING_ALL */
+	uint64_t doubts; /* the times that the guest looked reset after we had heard nothing */
 	uint64_t resets;
 	uint64_t stops;
 	uint64_t shutdown_time; /* 0 until the guest ends, and again after a reset */
@@ -27,6 +38,9 @@ void lifecycle_listen(void *context, const char *event, json_object *data);
 
 /* Asks how things stand. Fails with ERROR_BUSY while QEMU saves, loads or hands over the guest. */
 int lifecycle_refresh(struct lifecycle *lifecycle, struct monitor *monitor);
+
+/* Asks for what no event tells, or has not told us. The answers come as events. */
+void lifecycle_poll(struct lifecycle *lifecycle, struct monitor *monitor);
 
 /* The first look, which does not count a migration that is over. */
 int lifecycle_learn_migration(struct lifecycle *lifecycle, struct monitor *monitor);

@@ -1,5 +1,6 @@
 #include "vmm/machine/qemu/monitor.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -11,6 +12,7 @@
 #include "vmm/machine/qemu/wire.h"
 
 #define PATIENCE_SECONDS 60
+#define QUEUE_RETRY (10 * NS_PER_MS)
 #define LINE_LIMIT (16 << 20)
 
 json_object *reply_member(json_object *object, const char *key)
@@ -48,12 +50,18 @@ size_t reply_length(json_object *array)
 	return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }
 
+uint64_t reply_hex_after(json_object *text, const char *label)
+{
+	const char *found = strstr(json_object_get_string(text) ?: "", label);
+
+	return found ? strtoull(found + strlen(label), NULL, 16) : 0;
+}
+
 static void announce(struct monitor *monitor, json_object *message)
 {
 	const char *event = reply_text(message, "event");
 	const char *posted = reply_text(message, "id");
 
-	monitor->greeted |= reply_member(message, "QMP") != NULL;
 	if (monitor->listener && *event)
 		monitor->listener(monitor->context, event, reply_member(message, "data"));
 	else if (monitor->listener && *posted)
@@ -77,24 +85,85 @@ static bool next_message(struct buffer *input, json_object **message)
 	return true;
 }
 
+static void keep_for_listener(struct monitor *monitor, json_object *message)
+{
+	if (vector_push(&monitor->undelivered, message))
+		json_object_put(message);
+}
+
+static void take_greeting(struct monitor *monitor)
+{
+	static const char hello[] = "{\"execute\":\"qmp_capabilities\"}\n";
+
+	monitor->greeted = true;
+	if (monitor->seat)
+		wire_send(monitor->fd, hello, strlen(hello), 0);
+	if (monitor->hangups)
+		keep_for_listener(monitor, json_tokener_parse("{\"event\":\"" MONITOR_BACK "\"}"));
+}
+
+/* On a shared socket, only a QEMU that will not greet us again has ended. */
+static void take_hangup(struct monitor *monitor)
+{
+	if (!monitor->seat || !monitor->greeted) {
+		monitor->closed = true;
+		return;
+	}
+	file_close(&monitor->fd);
+	monitor->input.size = 0;
+	monitor->greeted = false;
+	monitor->hangups++;
+	keep_for_listener(monitor, json_tokener_parse("{\"event\":\"" MONITOR_AWAY "\"}"));
+}
+
+/* Says whether there is a connection to read from. */
+static bool stay_connected(struct monitor *monitor)
+{
+	if (!monitor->closed && monitor->seat && monitor->fd < 0) {
+		monitor->fd = seat_queue(monitor->seat);
+		if (monitor->fd < 0 && errno == EAGAIN)
+			return false;
+		monitor->closed = monitor->fd < 0;
+	}
+	return !monitor->closed;
+}
+
 /* Takes in what has arrived. Returns the reply to the last request if that is among it. */
 static json_object *take_messages(struct monitor *monitor)
 {
 	json_object *reply = NULL, *message;
-	ssize_t got;
 
-	do {
-		got = monitor->closed ? 0 : wire_take(monitor->fd, &monitor->input);
-		monitor->closed |= got < 0 || monitor->input.size > LINE_LIMIT;
+	for (ssize_t got = 1; got && stay_connected(monitor);) {
+		got = wire_take(monitor->fd, &monitor->input);
+		monitor->closed |= monitor->input.size > LINE_LIMIT;
 		while (next_message(&monitor->input, &message)) {
+			if (reply_member(message, "QMP"))
+				take_greeting(monitor);
 			if (!reply && monitor->last_id &&
 			    reply_number(message, "id") == monitor->last_id)
 				reply = message;
-			else if (vector_push(&monitor->undelivered, message))
-				json_object_put(message);
+			else
+				keep_for_listener(monitor, message);
 		}
-	} while (got > 0);
+		if (got < 0)
+			take_hangup(monitor);
+	}
 	return reply;
+}
+
+/* False at the deadline. */
+static bool await_input(const struct monitor *monitor, uint64_t deadline)
+{
+	if (monitor->fd >= 0)
+		return wire_wait(monitor->fd, POLLIN, deadline);
+	sleep_ns(QUEUE_RETRY);
+	return now_ns() < deadline;
+}
+
+static void send_request(struct monitor *monitor, const char *request, uint64_t deadline)
+{
+	if (monitor->greeted || !monitor->seat)
+		wire_send(monitor->fd, request, strlen(request), deadline);
 }
 
 /* Ends each turn at the socket. The listener must not use the monitor. */
@@ -114,7 +183,7 @@ void monitor_drain(struct monitor *monitor, uint64_t deadline)
 {
 	pthread_mutex_lock(&monitor->lock);
 	if (deadline && !monitor->closed && !monitor->undelivered.count)
-		wire_wait(monitor->fd, POLLIN, deadline);
+		await_input(monitor, deadline);
 	json_object_put(take_messages(monitor));
 	deliver_and_unlock(monitor);
 }
@@ -126,19 +195,39 @@ bool monitor_await_greeting(struct monitor *monitor, uint64_t deadline)
 	return monitor->greeted;
 }
 
-static json_object *exchange_directly(struct monitor *monitor, const char *request)
+/* Returns NULL also if the connection has changed, and then `request` has not been carried out. */
+static json_object *exchange_once(struct monitor *monitor, const char *request, bool *changed)
 {
 	uint64_t deadline = now_ns() + PATIENCE_SECONDS * NS_PER_SECOND;
+	uint64_t hangups = monitor->hangups;
+	bool queued = monitor->seat && !monitor->greeted;
 	json_object *reply = NULL;
 
-	wire_send(monitor->fd, request, strlen(request), deadline);
-	while (!reply && !monitor->closed && wire_wait(monitor->fd, POLLIN, deadline))
+	*changed = false;
+	send_request(monitor, request, deadline);
+	while (!reply && !*changed && !monitor->closed && await_input(monitor, deadline)) {
 		reply = take_messages(monitor);
-	if (!reply && monitor->closed)
-		error_of(ERROR_GUEST_GONE, "QEMU has closed its monitor");
-	else if (!reply)
-		error_set("QEMU's monitor did not answer within %d s", PATIENCE_SECONDS);
+		*changed = monitor->hangups != hangups || (queued && monitor->greeted);
+	}
 	return reply;
+}
+
+static json_object *exchange_directly(struct monitor *monitor, const char *request)
+{
+	json_object *reply = NULL;
+
+	for (bool changed = true; !reply && changed;)
+		reply = exchange_once(monitor, request, &changed);
+	if (reply)
+		return reply;
+	if (monitor->closed)
+		error_of(ERROR_GUEST_GONE, "QEMU has closed its monitor");
+	else if (monitor->seat && !monitor->greeted)
+		error_set("another client has kept QEMU's monitor for %d s: end that one",
+			  PATIENCE_SECONDS);
+	else
+		error_set("QEMU's monitor did not answer within %d s", PATIENCE_SECONDS);
+	return NULL;
 }
 
 static json_object *exchange_by_relay(struct monitor *monitor, const char *request)
@@ -199,21 +288,38 @@ char *monitor_human(struct monitor *monitor, const char *format, ...)
 	return result ? duplicate(json_object_get_string(result)) : NULL;
 }
 
-void monitor_post(struct monitor *monitor, const char *command)
+static void post(struct monitor *monitor, const char *command, const char *arguments,
+		 const char *id)
 {
 	char request[256];
 
-	snprintf(request, sizeof(request), "{\"execute\":\"%s\",\"id\":\"%s\"}\n", command,
-		 command);
+	snprintf(request, sizeof(request), "{\"execute\":\"%s\",\"arguments\":%s,\"id\":\"%s\"}\n",
+		 command, arguments, id);
 	pthread_mutex_lock(&monitor->lock);
-	wire_send(monitor->fd, request, strlen(request), 0);
+	send_request(monitor, request, 0);
 	pthread_mutex_unlock(&monitor->lock);
+}
+
+void monitor_post(struct monitor *monitor, const char *command)
+{
+	post(monitor, command, "{}", command);
+}
+
+void monitor_post_human(struct monitor *monitor, const char *command)
+{
+	char arguments[96];
+
+	snprintf(arguments, sizeof(arguments), "{\"command-line\":\"%s\"}", command);
+	post(monitor, "human-monitor-command", arguments, command);
 }
 
 void monitor_close(struct monitor *monitor)
 {
 	/* First, so that a relay that is writing an event does not wait for us. */
 	file_close(&monitor->fd);
+	if (monitor->seat)
+		seat_close(monitor->seat);
+	free(monitor->seat);
 	if (monitor->relay)
 		monitor->relay->close(monitor->relay);
 	buffer_free(&monitor->input);

@@ -9,6 +9,11 @@
 #include <stdatomic.h>
 
 #include "vmm/base/buffer.h"
+#include "vmm/machine/qemu/seat.h"
+
+/* Events of our own, on a shared socket. QEMU's between these two are lost. */
+#define MONITOR_AWAY "exotrace-away"
+#define MONITOR_BACK "exotrace-back"
 
 struct monitor_relay {
 	/* Returns the reply's text, to be freed. */
@@ -19,15 +24,18 @@ struct monitor_relay {
 struct monitor {
 	int fd; /* gives one message on each line; with a relay, only events */
 	struct monitor_relay *relay;
+	struct seat
+		*seat; /* the monitor's, if others use the socket too: then `fd` comes and goes */
 	/* `data` may be NULL. */
 	void (*listener)(void *context, const char *event, json_object *data);
 	void *context;
 
-	pthread_mutex_t lock; /* for the socket, and the next three */
+	pthread_mutex_t lock; /* for the socket, and the next five */
 	struct buffer input;
 	int64_t last_id;
 	VECTOR(json_object *) undelivered;
-	bool greeted;
+	bool greeted; /* on the present connection */
+	uint64_t hangups;
 	atomic_bool closed;
 };
 
@@ -41,8 +49,12 @@ int monitor_command(struct monitor *monitor, const char *command, const char *ar
 /* Runs a command of the human monitor, and returns its output, to be freed. */
 char *monitor_human(struct monitor *monitor, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Does not wait: the result arrives as an event with the command's name. Not with a relay. */
+/*
+ * These do not wait: the result arrives as an event that is named like the command, unless
+ * MONITOR_AWAY comes first. Not with a relay.
+ */
 void monitor_post(struct monitor *monitor, const char *command);
+void monitor_post_human(struct monitor *monitor, const char *command);
 
 /* Delivers the events that have arrived, or that first arrive by the deadline. */
 void monitor_drain(struct monitor *monitor, uint64_t deadline);
@@ -54,6 +66,9 @@ const char *reply_text(json_object *object, const char *key);
 int64_t reply_number(json_object *object, const char *key);
 bool reply_flag(json_object *object, const char *key);
 size_t reply_length(json_object *array);
+
+/* The hexadecimal number behind `label` in what the human monitor has said, or 0. */
+uint64_t reply_hex_after(json_object *text, const char *label);
 
 static inline void reply_release(json_object **object)
 {

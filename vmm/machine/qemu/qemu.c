@@ -102,6 +102,7 @@ struct keeper_setup qemu_keeper_setup(struct qemu *qemu)
 		.folder_parent = -1,
 		.locks = { -1, -1 },
 		.note = -1,
+		.handover = qemu->monitor.seat ? qemu->monitor.seat->handover[1] : -1,
 	};
 }
 

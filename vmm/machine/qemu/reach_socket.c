@@ -4,9 +4,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/qemu/claim.h"
 #include "vmm/machine/qemu/reach.h"
-#include "vmm/machine/qemu/wire.h"
 
 #define PATIENCE (10 * NS_PER_SECOND)
 #define LOOK_INTERVAL (100 * NS_PER_MS)
@@ -72,8 +70,8 @@ static int explain_refusal(const char *path)
 		return error_set(
 			"'%s' is not a socket: --qmp wants the path from QEMU's -qmp unix:PATH",
 			path);
-	errno = reason;
-	return error_errno("no QEMU listens on '%s'", path);
+	return error_of(reason == ENOENT || reason == ECONNREFUSED ? ERROR_NOT_FOUND : ERROR_FAILED,
+			"no QEMU listens on '%s': %s", path, strerror(reason));
 }
 
 /* QEMU serves one client at a time. The next few wait in silence, and any more are turned away. */
@@ -81,7 +79,7 @@ static int await_turn(struct monitor *monitor, const char *path)
 {
 	for (uint64_t deadline = now_ns() + PATIENCE; now_ns() < deadline;) {
 		if (monitor->fd < 0)
-			monitor->fd = wire_connect(path);
+			monitor->fd = seat_queue(monitor->seat);
 		if (monitor->fd < 0 && errno != EAGAIN)
 			return explain_refusal(path);
 		if (monitor->fd < 0)
@@ -92,12 +90,10 @@ static int await_turn(struct monitor *monitor, const char *path)
 			return error_set(
 				"'%s' does not speak QMP: start QEMU with -qmp, not -monitor",
 				path);
-		if (claim_check_socket(path))
-			return -1;
 	}
 	return error_of(
 		ERROR_BUSY,
-		"no QMP greeting on '%s': QEMU serves one client on each -qmp socket, so give it a second one; for a libvirt guest use --domain",
+		"no QMP greeting on '%s': another client keeps it, so give QEMU a second -qmp socket; for a libvirt guest use --domain",
 		path);
 }
 
@@ -106,9 +102,14 @@ int reach_by_socket(struct monitor *monitor, const char *path, pid_t *peer)
 	struct ucred credentials = { 0 };
 	socklen_t size = sizeof(credentials);
 
+	monitor->seat = allocate(1, sizeof(*monitor->seat));
+	if (!monitor->seat)
+		return -1;
+	if (seat_open(monitor->seat, path))
+		return explain_refusal(path);
 	if (await_turn(monitor, path))
 		return -1;
 	getsockopt(monitor->fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size);
 	*peer = credentials.pid;
-	return monitor_command(monitor, "qmp_capabilities", NULL);
+	return 0;
 }

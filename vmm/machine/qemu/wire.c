@@ -74,6 +74,43 @@ bool wire_receive(int fd, void *bytes, size_t size, uint64_t deadline)
 	return true;
 }
 
+union rights {
+	struct cmsghdr header;
+	char room[CMSG_SPACE(sizeof(int))];
+};
+
+static struct msghdr message_of(struct iovec *bytes, union rights *rights)
+{
+	return (struct msghdr){ .msg_iov = bytes,
+				.msg_iovlen = 1,
+				.msg_control = rights,
+				.msg_controllen = sizeof(*rights) };
+}
+
+int wire_send_descriptor(int fd, const void *bytes, size_t size, int passed)
+{
+	union rights rights = { .room = { 0 } };
+	struct msghdr message = message_of(&(struct iovec){ (void *)bytes, size }, &rights);
+
+	rights.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(passed)),
+					  .cmsg_level = SOL_SOCKET,
+					  .cmsg_type = SCM_RIGHTS };
+	memcpy(CMSG_DATA(&rights.header), &passed, sizeof(passed));
+	return sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)size ? 0 : -1;
+}
+
+int wire_take_descriptor(int fd)
+{
+	union rights rights;
+	char byte;
+	struct msghdr message = message_of(&(struct iovec){ &byte, 1 }, &rights);
+	int passed = -1;
+
+	if (recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) > 0 && CMSG_FIRSTHDR(&message))
+		memcpy(&passed, CMSG_DATA(&rights.header), sizeof(passed));
+	return passed;
+}
+
 int wire_pair(int pair[2])
 {
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))

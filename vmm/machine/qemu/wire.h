@@ -17,6 +17,12 @@ ssize_t wire_take(int fd, struct buffer *to);
 bool wire_send(int fd, const void *bytes, size_t size, uint64_t deadline);
 bool wire_receive(int fd, void *bytes, size_t size, uint64_t deadline);
 
+/* Sends all the bytes at once, with a copy of `passed`, or fails with only errno set. */
+int wire_send_descriptor(int fd, const void *bytes, size_t size, int passed);
+
+/* The descriptor that came with the next byte, without waiting; or -1. */
+int wire_take_descriptor(int fd);
+
 int wire_pair(int pair[2]);
 
 /* Connects without waiting, to a path of any length. Returns -1 with only errno set. */
