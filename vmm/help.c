@@ -18,6 +18,7 @@ const char options_help[] =
 	"  --backend auto|kvm|qemu  --console stdio|none|FILE  -- QEMU-ARGUMENTS\n"
 	"Or attach to a running one, which never stops because vmm does:\n"
 	"  --qmp SOCKET  or  --domain NAME [--connect URI]\n"
+	"  --wait                      for it to boot, and again whenever it has stopped\n"
 	"\n"
 	"Each --trace starts a tracer, and these flags after it belong to it:\n"
 	"  --trace P[,P...]            globs; ext4:* is a module, tp:sched_* tracepoints;\n"

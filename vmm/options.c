@@ -215,6 +215,7 @@ static const struct flag known_flags[] = {
 	{ "--qmp", 0, FLAG_TEXT, AT(machine.qmp) },
 	{ "--domain", 0, FLAG_OTHER, .take = take_domain },
 	{ "--connect", 0, FLAG_TEXT, AT(machine.connect) },
+	{ "--wait", 0, FLAG_SWITCH, AT(wait) },
 	{ "--btf", 0, FLAG_TEXT, AT(btf) },
 
 	{ "-o", REPEATS, FLAG_OTHER, .take = take_output },
@@ -406,4 +407,9 @@ bool options_follow_reboots(const struct options *options)
 	if (options->on_reboot)
 		return options->on_reboot == ON_REBOOT_CONTINUE;
 	return !options->machine.kernel;
+}
+
+bool options_follow_stops(const struct options *options)
+{
+	return options->wait && options_follow_reboots(options);
 }

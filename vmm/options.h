@@ -45,6 +45,7 @@ struct options {
 
 	const char *socket;
 	bool paused;
+	bool wait;
 	uint64_t duration;
 	uint64_t timeout;
 	uint64_t ring_size;
@@ -81,5 +82,8 @@ bool options_inspect(const struct options *options);
 bool options_judge_log(const struct options *options);
 
 bool options_follow_reboots(const struct options *options);
+
+/* Does the run go on when an attached guest stops, and wait for its next start? */
+bool options_follow_stops(const struct options *options);
 
 extern const char options_help[];

@@ -27,6 +27,10 @@ static int check_guest(const struct options *options)
 	if (machine->kernel && options->cleanup)
 		return error_of(ERROR_USAGE,
 				"--cleanup is for a running guest: give --qmp or --domain");
+	if (options->wait && !machine->qmp && !machine->domain)
+		return error_of(
+			ERROR_USAGE,
+			"--wait is for a guest that someone else starts: give --qmp or --domain");
 	if (!machine->kernel && options->console && strcmp(options->console, "none") != 0)
 		return error_of(ERROR_USAGE,
 				"--console is for a guest that is launched with --kernel");
@@ -45,6 +49,7 @@ static const char *lasting_flag(const struct options *options)
 	} flags[] = {
 		{ "--trace", options->tracers.list.count },
 		{ "--socket", options->socket },
+		{ "--wait", options->wait },
 		{ "--duration", options->duration },
 		{ "--flight", options->flight },
 		{ "--interval", options->interval },

@@ -38,7 +38,8 @@ bool run_should_end(struct run *run)
 	if (options->duration && run->armed_at && now - run->armed_at >= options->duration)
 		run_end(run, "duration", STATUS_DONE);
 	if (!run->reason && options->timeout && now - run->began_at >= options->timeout) {
-		log_line("timeout: the guest is still running after %g s",
+		log_line("timeout: the guest is %s after %g s",
+			 options->wait && !run->target.kernel ? "not up" : "still running",
 			 (double)options->timeout / NS_PER_SECOND);
 		run_end(run, "timeout", STATUS_TIMEOUT);
 	}
@@ -73,19 +74,20 @@ void run_report(struct run *run, struct kernel *kernel)
 static int open_machine(struct run *run)
 {
 	const struct options *options = run->options;
-	struct machine_config config = options->machine;
+	struct machine_config *config = &run->config;
 	AUTO_FREE char *socket = options->socket ? realpath(options->socket, NULL) : NULL;
-	AUTO_BUFFER holder = { 0 };
 	struct machine_status status;
 
-	if (run_open_console(run, &config))
+	*config = options->machine;
+	if (run_open_console(run, config))
 		return -1;
 	if (socket)
-		buffer_printf(&holder, "socket %s", socket);
-	config.holder = socket ? buffer_text(&holder) : NULL;
-	config.boots_once = !options_follow_reboots(options);
-	config.read_only = !is_launched(run) && options_inspect(options);
-	run->target.machine = machine_open(&config);
+		buffer_printf(&run->introduction, "socket %s", socket);
+	config->holder = socket ? buffer_text(&run->introduction) : NULL;
+	config->boots_once = !options_follow_reboots(options);
+	config->read_only = !is_launched(run) && options_inspect(options);
+	run->waiting = (struct waiting){ .target = &run->target, .config = config };
+	run->target.machine = options->wait ? machine_absent() : machine_open(config);
 	if (!run->target.machine)
 		return -1;
 	run_claim_console(run);
@@ -143,6 +145,12 @@ static bool needs_kernel(const struct options *options)
 /* Returns whether there is a kernel to work with. Otherwise the run has ended. */
 static bool find_kernel(struct run *run)
 {
+	if (run->options->wait) {
+		bool found = run_await_kernel(run);
+
+		run->waited_ns = run->waiting.reason[0] ? now_ns() - run->began_at : 0;
+		return found;
+	}
 	run->activity = "looking for the guest's kernel";
 	if (!engine_find_kernel(run->target.engine))
 		return true;
@@ -251,6 +259,7 @@ static void finish(struct run *run)
 	machine_close(target->machine);
 	server_close(run->server, in_a_hurry);
 	run_free_events(run);
+	buffer_free(&run->introduction);
 	watch_patterns_free(&run->fail_on_log);
 	watch_patterns_free(&run->ignore_log);
 	if (run->console >= 0)

@@ -3,6 +3,7 @@
 
 #include "vmm/control/server.h"
 #include "vmm/options.h"
+#include "vmm/waiting.h"
 #include "vmm/watch.h"
 
 enum {
@@ -27,12 +28,16 @@ struct run {
 	const struct options *options;
 	struct server_target target; /* the machine, the engine, the outputs and the kernel */
 	struct server *server;
+	struct machine_config config;
+	struct buffer introduction; /* the configuration's `holder` */
+	struct waiting waiting;
 	int console; /* a file that we opened, or -1 */
 	bool shows_notices; /* an output puts them where the user looks */
 	bool terminal_is_taken; /* by the console or an output, so a progress line would disturb */
 
 	uint64_t began_at;
 	uint64_t armed_at;
+	uint64_t waited_ns; /* for the first kernel, if it was not there at once */
 	uint64_t progress_at; /* when these jobs are next due */
 	uint64_t aside_at;
 	const char *activity; /* what a long wait of the engine is for */
@@ -112,6 +117,9 @@ void run_retire_kernel(struct run *run);
 void run_take_last_look(void *context);
 
 /* run_loop.c */
+
+/* For --wait. Returns whether there is a kernel now. Otherwise the run has ended. */
+bool run_await_kernel(struct run *run);
 
 /* Arms the command line's tracers and serves the guest and the clients until the run ends. */
 void run_trace(struct run *run);

@@ -206,17 +206,36 @@ static void follow_reboot(struct run *run)
 		run_end_in_error(run);
 }
 
+/* A guest that runs on out of our reach keeps our patches, which the exit status has to tell. */
+static bool outlast(struct run *run, const struct machine_status *status)
+{
+	bool powered_off = status->state == MACHINE_POWERED_OFF;
+	char message[256];
+
+	if (!options_follow_stops(run->options) || (status->out_of_reach && run->target.kernel) ||
+	    (!powered_off && status->state != MACHINE_LOST))
+		return false;
+	flush_engine(run);
+	snprintf(message, sizeof(message), "%s; waiting for its next start",
+		 powered_off ? "the guest has powered off" : status->reason);
+	run_send_notice(run, powered_off ? "poweroff" : "lost", message);
+	waiting_let_go(&run->waiting);
+	return true;
+}
+
 bool run_check_machine(struct run *run)
 {
 	struct machine_status status;
 
 	machine_status(run->target.machine, &status);
-	if (status.state == MACHINE_ALIVE && !status.migrating)
+	if (status.state == MACHINE_ABSENT && !run->reason && waiting_reopen(&run->waiting))
+		run_end_in_error(run);
+	if (status.state == MACHINE_ABSENT || (status.state == MACHINE_ALIVE && !status.migrating))
 		return run->reason;
 	if (status.state != MACHINE_LOST && status.state != MACHINE_ALIVE)
 		run_check_log(run);
-	if (run->reason)
-		return true;
+	if (run->reason || outlast(run, &status))
+		return run->reason;
 	if (status.state == MACHINE_POWERED_OFF) {
 		run_end(run, "poweroff", exec_verdict(run));
 	} else if (status.state == MACHINE_REBOOTING) {

@@ -16,6 +16,7 @@
 #define LONGEST_WAIT_NS (50 * NS_PER_MS)
 #define CLIENT_WAIT_NS NS_PER_MS
 #define ASIDE_PERIOD_NS (20 * NS_PER_MS)
+#define METRICS_PERIOD_NS (15 * NS_PER_SECOND) /* without --interval */
 
 /* Says whether a periodic job is due, and if so sets its next time. */
 static bool is_due(uint64_t *next, uint64_t period)
@@ -88,9 +89,15 @@ static void send_to_outputs(void *outputs, const struct event *event)
 	outputs_send(outputs, event);
 }
 
+static void send_to_metrics(void *outputs, const struct event *event)
+{
+	outputs_send_to_metrics(outputs, event);
+}
+
 static int write_aggregates(struct run *run)
 {
-	struct event_sink sink = { send_to_outputs, run->target.outputs };
+	struct event_sink sink = { run->options->interval ? send_to_outputs : send_to_metrics,
+				   run->target.outputs };
 	size_t count;
 	const struct tracer_info *const *tracers = engine_tracers(run->target.engine, &count);
 	AUTO_FREE unsigned int *ids = allocate(count, sizeof(*ids));
@@ -98,6 +105,7 @@ static int write_aggregates(struct run *run)
 	if (!ids)
 		return -1;
 	outputs_tracers(run->target.outputs, tracers, count);
+	outputs_send_to_metrics(run->target.outputs, NULL);
 	for (size_t i = 0; i < count; i++)
 		ids[i] = tracers[i]->aggregates ? tracers[i]->id : 0;
 	for (size_t i = 0; i < count; i++)
@@ -110,6 +118,10 @@ static int write_aggregates(struct run *run)
 /* outputs_close() will say what went wrong. A reader that has had enough is no failure. */
 static void flush_outputs(struct run *run)
 {
+	const struct engine *engine = run->target.engine;
+
+	outputs_guest(run->target.outputs,
+		      !run->target.panicked && (!engine || engine_has_kernel(engine)));
 	if (!outputs_flush(run->target.outputs))
 		return;
 	if (outputs_reader_left(run->target.outputs))
@@ -118,15 +130,34 @@ static void flush_outputs(struct run *run)
 		run_end(run, "error", STATUS_FAILED);
 }
 
+bool run_await_kernel(struct run *run)
+{
+	run->activity = "waiting for the guest";
+	while (!run_interrupted(run)) {
+		if (waiting_look_for_kernel(&run->waiting)) {
+			run_end_in_error(run);
+			break;
+		}
+		if (engine_has_kernel(run->target.engine))
+			return true;
+		if (run->waiting.reason[0])
+			flush_outputs(run);
+		signals_suspend_if_asked();
+		run_wait(run, LONGEST_WAIT_NS);
+	}
+	return false;
+}
+
 /* An engine that fails has often just lost its guest, and then that is the news. */
 static void fail_in_engine(struct run *run)
 {
 	AUTO_FREE char *text = duplicate(error_text());
 	enum error_kind kind = error_kind();
+	bool ended = options_follow_stops(run->options) && waiting_machine_has_ended(&run->waiting);
 	struct machine_status status;
 
 	machine_status(run->target.machine, &status);
-	if (run_check_machine(run) || status.state == MACHINE_REBOOTING)
+	if (run_check_machine(run) || status.state == MACHINE_REBOOTING || ended)
 		return;
 	run_check_log(run);
 	error_of(kind, "%s", text ? text : "out of memory");
@@ -148,6 +179,21 @@ static void announce(const struct run *run)
 			 kernel_release(target->kernel), target->machine->arch->name);
 }
 
+/* With --wait, a guest that goes in the middle of this gets the tracer when it is back. */
+static const struct tracer_info *attach(struct run *run, const struct spec *spec)
+{
+	for (;;) {
+		const struct tracer_info *tracer = engine_attach(run->target.engine, spec);
+
+		if (tracer || !options_follow_stops(run->options))
+			return tracer;
+		if (waiting_machine_has_ended(&run->waiting))
+			waiting_let_go(&run->waiting);
+		if (engine_has_kernel(run->target.engine) || !run_await_kernel(run))
+			return NULL;
+	}
+}
+
 static int arm(struct run *run)
 {
 	const struct flags_tracers *tracers = &run->options->tracers;
@@ -155,8 +201,7 @@ static int arm(struct run *run)
 	run->activity = "arming the tracers";
 	run->arming = true;
 	for (size_t i = 0; i < tracers->list.count; i++) {
-		const struct tracer_info *tracer =
-			engine_attach(run->target.engine, &tracers->list.items[i]);
+		const struct tracer_info *tracer = attach(run, &tracers->list.items[i]);
 
 		if (!tracer || vector_push(&run->armed, tracer)) {
 			run->arming = false;
@@ -164,6 +209,7 @@ static int arm(struct run *run)
 		}
 	}
 	run->arming = false;
+	engine_count_absence(run->target.engine, run->waited_ns);
 	return 0;
 }
 
@@ -190,9 +236,17 @@ struct schedule {
 	uint64_t interval;
 };
 
+/* A metrics file never stands still in a run that goes on. */
+static uint64_t interval_of(const struct run *run)
+{
+	if (run->options->interval || !outputs_have_metrics(run->target.outputs))
+		return run->options->interval;
+	return METRICS_PERIOD_NS;
+}
+
 static void do_periodic_jobs(struct run *run, struct schedule *next, bool idle)
 {
-	uint64_t interval = run->options->interval;
+	uint64_t interval = interval_of(run);
 
 	if (is_due(&next->log, run->options->flight ? FLIGHT_LOG_PERIOD_NS : LOG_PERIOD_NS))
 		run_check_log(run);
@@ -230,7 +284,7 @@ static void step(struct run *run, struct schedule *next)
 
 static void loop(struct run *run)
 {
-	struct schedule next = { .interval = run->armed_at + run->options->interval };
+	struct schedule next = { .interval = run->armed_at + interval_of(run) };
 
 	run->activity = "waiting for the guest";
 	while (!run_should_end(run))

@@ -15,6 +15,8 @@ GAPS = [
     ("missed_returns", 3, "3 without their return", "[missed_returns]",
      "exotrace_missed_returns_total", 3),
     ("muted_ns", 2_500_000_000, "muted for 2.5", "[muted]", "exotrace_muted_seconds_total", 2.5),
+    ("absent_ns", 7_500_000_000, "without a guest for 7.5", "[absent]",
+     "exotrace_absent_seconds_total", 7.5),
     ("unmatched", 2, "2 unmatched", "[unmatched]", "exotrace_unmatched_total", 2),
     ("unfit", 4, "4 unfit", "[unfit]", "exotrace_unfit_total", 4),
     ("damaged", 1, "1 damaged", "[damaged]", "exotrace_damaged_total", 1),

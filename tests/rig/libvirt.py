@@ -68,7 +68,7 @@ class LibvirtGuest(Guest):
 
     name = "web1"
 
-    def __init__(self, kernel):
+    def __init__(self, kernel, start=True):
         super().__init__(kernel, 0)
         self.daemon = Libvirtd(kernel.arch)
         folder = self.daemon.folder
@@ -83,14 +83,21 @@ class LibvirtGuest(Guest):
             append=escape(f"console={console} {append}")))
         try:
             self.daemon.virsh("define", folder / "domain.xml")
-            self.daemon.virsh("start", "--paused", self.name)
-            self.process = Process("socat", "-d", "-d", "-", f"UNIX-CONNECT:{folder}/console")
-            self.process.err.expect("starting data transfer")
-            self.virsh("resume")
-            self.out("echo 1 >/sys/devices/system/cpu/cpu1/online")
+            if start:
+                self.start()
         except RigError:
             self.close()
             raise
+
+    def start(self):
+        """Also after the domain has stopped."""
+        self.virsh("start", "--paused")
+        self.process = Process("socat", "-d", "-d", "-",
+                               f"UNIX-CONNECT:{self.daemon.folder}/console")
+        self.process.err.expect("starting data transfer")
+        self.virsh("resume")
+        self.wait_for_shell()
+        self.out("echo 1 >/sys/devices/system/cpu/cpu1/online")
 
     def virsh(self, command, *arguments):
         return self.daemon.virsh(command, self.name, *arguments)

@@ -56,6 +56,11 @@ int array_reserve_bytes(void *items_pointer, size_t *capacity, size_t wanted, si
 	return 0;
 }
 
+uint64_t retry_period_ns(uint64_t since)
+{
+	return MIN(MAX((now_ns() - since) / 32, 50 * NS_PER_MS), 5 * NS_PER_SECOND);
+}
+
 bool output_wants_color(int descriptor)
 {
 	const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");

@@ -39,6 +39,10 @@ static inline void free_pointer_at(void *variable)
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration);
 
+/* How long to leave between two looks for what has been awaited since then: 50 ms, rising to 5 s.
+ */
+uint64_t retry_period_ns(uint64_t since);
+
 /* Should text for this descriptor have colour? */
 bool output_wants_color(int descriptor);
 

@@ -107,8 +107,9 @@ struct kernel *invocation_kernel(const struct invocation *call)
 	struct kernel *kernel = engine_kernel(call->target->engine);
 
 	if (!kernel)
-		error_of(ERROR_BUSY,
-			 "the guest is between two kernels; try again when it has booted");
+		error_of(
+			ERROR_BUSY,
+			"the guest is stopped, or between two kernels; try again when it has booted");
 	return kernel;
 }
 

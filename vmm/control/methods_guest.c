@@ -12,11 +12,13 @@ static const char *state_of(const struct server_target *target)
 {
 	struct machine_status status;
 
+	machine_status(target->machine, &status);
+	if (status.state == MACHINE_ABSENT)
+		return "absent";
 	if (!target->kernel)
 		return "booting";
 	if (target->panicked)
 		return "panicked";
-	machine_status(target->machine, &status);
 	return status.held || engine_at_gate(target->engine) ? "paused" : "running";
 }
 
@@ -24,6 +26,7 @@ int method_status(struct invocation *call)
 {
 	const struct server_target *target = call->target;
 	const struct machine *machine = target->machine;
+	const char *arch = machine->arch ? machine->arch->name : "unknown";
 	bool json = call->style == STYLE_JSON;
 
 	if (json)
@@ -31,12 +34,12 @@ int method_status(struct invocation *call)
 			&call->result,
 			"{\"protocol\":%d,\"state\":\"%s\",\"arch\":\"%s\",\"backend\":\"%s\","
 			"\"launched\":%s,\"cpus\":%u,\"kernel\":",
-			SERVER_PROTOCOL, state_of(target), machine->arch->name, machine->backend,
+			SERVER_PROTOCOL, state_of(target), arch, machine->backend,
 			machine->launched ? "true" : "false", machine->cpus);
 	else
 		buffer_printf(&call->result,
 			      "state    %s\narch     %s\nbackend  %s, %s\ncpus     %u\nkernel   ",
-			      state_of(target), machine->arch->name, machine->backend,
+			      state_of(target), arch, machine->backend,
 			      machine->launched ? "launched" : "attached", machine->cpus);
 	if (target->kernel)
 		invocation_string(call, kernel_release(target->kernel));

@@ -59,6 +59,7 @@ enum machine_state {
 	MACHINE_REBOOTING, /* a launched guest asked for it and waits for machine_restart() */
 	MACHINE_QUIT, /* the user typed the console's escape */
 	MACHINE_LOST, /* QEMU went away or a vCPU failed; `reason` says how */
+	MACHINE_ABSENT, /* machine_absent(), and no other */
 };
 
 /* A launched guest's memory and registers stay readable after it has powered off or rebooted. */
@@ -148,6 +149,9 @@ struct machine_ops {
  * it is paused once, and machine_resume() starts it.
  */
 struct machine *machine_open(const struct machine_config *config);
+
+/* Stands in for a guest that is not there. It has no `arch`, vCPUs or RAM, and cannot be paused. */
+struct machine *machine_absent(void);
 
 /* Ends a launched guest. An attached one is left running, or stopped, as its owner had it. */
 void machine_close(struct machine *machine);

@@ -4,6 +4,7 @@
 #include "vmm/output/file.h"
 #include "vmm/output/output.h"
 #include "vmm/output/record.h"
+#include "vmm/output/undertaker.h"
 
 /* Small enough to stay in the cache, large enough to hide the system call. */
 #define WRITE_AT (128 << 10)
@@ -27,6 +28,10 @@ struct format {
 	void (*release)(void *state, bool everything);
 	/* Takes a tracer's present counters. */
 	void (*update)(void *state, const struct tracer_info *tracer);
+	/* Takes whether there is a guest to trace, even before EVENT_START. */
+	void (*guest)(void *state, bool up);
+	/* With `guest`: how the file ends with a guest, and without. */
+	struct file_endings endings_of_file;
 	/* Writes the file from its first byte. After `last`, only `destroy` is called. */
 	void (*write_whole)(void *state, bool last);
 	/* About how many bytes that would be. Without this, the file is always kept fresh. */

@@ -14,6 +14,10 @@
 #define FIRST_TIME_BUCKET 8
 #define LAST_TIME_BUCKET 37
 
+/* exotrace_guest_up comes last, where the undertaker and the systemd unit find it. */
+#define ENDING_UP "} 1\n# EOF\n"
+#define ENDING_DOWN "} 0\n# EOF\n"
+
 struct series {
 	__int128 sum;
 	uint64_t count;
@@ -31,6 +35,7 @@ struct metrics {
 	struct output_file *file;
 	const struct spec_list *labels;
 	struct map tracers; /* an id, to its struct metered */
+	bool guest_up;
 };
 
 struct row_context {
@@ -66,11 +71,16 @@ static void emit_label(struct buffer *out, const char *key, const char *value)
 	emit_label_value(out, &text);
 }
 
+static void emit_run_labels(struct buffer *out, const struct spec_list *labels)
+{
+	for (size_t i = 0; i < labels->count; i++)
+		if (label_wins(labels, i))
+			emit_label(out, labels->items[i], strchr(labels->items[i], '=') + 1);
+}
+
 static void begin_metering(const struct metrics *metrics, struct metered *metered,
 			   const struct tracer_info *tracer)
 {
-	const struct spec_list *labels = metrics->labels;
-
 	metered->aggregates = tracer->aggregates;
 	metered->histogram = tracer->spec.hist;
 	metered->time = tracer_measures_time(tracer);
@@ -80,10 +90,7 @@ static void begin_metering(const struct metrics *metrics, struct metered *metere
 	buffer_printf(&metered->labels, "tracer=\"%u\"", tracer->id);
 	if (tracer->spec.name)
 		emit_label(&metered->labels, "name", tracer->spec.name);
-	for (size_t i = 0; i < labels->count; i++)
-		if (label_wins(labels, i))
-			emit_label(&metered->labels, labels->items[i],
-				   strchr(labels->items[i], '=') + 1);
+	emit_run_labels(&metered->labels, metrics->labels);
 }
 
 static struct metered *meter(struct metrics *metrics, const struct tracer_info *tracer)
@@ -199,6 +206,14 @@ static void take_aggregate(struct metrics *metrics, const struct event *event)
 	buffer_free(&rows.text);
 }
 
+static void take_guest(void *state, bool up)
+{
+	struct metrics *metrics = state;
+
+	metrics->file->stale |= up != metrics->guest_up;
+	metrics->guest_up = up;
+}
+
 static void send_record(void *state, const struct record *record)
 {
 	const struct event *event = record->event;
@@ -207,6 +222,8 @@ static void send_record(void *state, const struct record *record)
 		take_aggregate(state, event);
 	else if (event->type == EVENT_SUMMARY)
 		update(state, event->tracer);
+	else if (event->type == EVENT_START || event->type == EVENT_END)
+		take_guest(state, event->type == EVENT_START);
 	for (size_t i = 0; event->type == EVENT_START && i < event->tracer_count; i++)
 		update(state, event->tracers[i]);
 }
@@ -362,6 +379,19 @@ static void emit_gaps(const struct metrics *metrics, const struct gap_kind *kind
 	}
 }
 
+static void end_with_guest_up(const struct metrics *metrics)
+{
+	struct buffer *out = &metrics->file->pending;
+	AUTO_BUFFER labels = { 0 };
+
+	emit_run_labels(&labels, metrics->labels);
+	buffer_consume(&labels, labels.size ? strlen(",") : 0);
+	out->failed |= labels.failed;
+	begin_family(out, "exotrace_guest_up", "gauge", "1 while vmm traces a running kernel.");
+	begin_sample(out, "exotrace_guest_up", "", labels.data, labels.size);
+	buffer_puts(out, metrics->guest_up ? ENDING_UP : ENDING_DOWN);
+}
+
 static void write_whole(void *state, bool last)
 {
 	const struct metrics *metrics = state;
@@ -375,7 +405,7 @@ static void write_whole(void *state, bool last)
 	}
 	for_each_gap_kind(kind)
 		emit_gaps(metrics, kind);
-	buffer_puts(&file->pending, "# EOF\n");
+	end_with_guest_up(metrics);
 }
 
 static void *create(struct output_file *file, const struct output_options *options)
@@ -411,5 +441,7 @@ const struct format format_openmetrics = {
 	.destroy = destroy,
 	.send = send_record,
 	.update = update,
+	.guest = take_guest,
+	.endings_of_file = { ENDING_UP, ENDING_DOWN },
 	.write_whole = write_whole,
 };

@@ -27,6 +27,7 @@ struct output {
 	const struct format *format;
 	void *state; /* NULL before the start */
 	struct output_file file;
+	struct undertaker undertaker;
 	uint64_t written_at;
 	uint64_t written_size;
 	struct output *next;
@@ -171,6 +172,11 @@ static int check_destination(const struct outputs *outputs, const struct output 
 	return 0;
 }
 
+static bool is_metrics_file(const struct output *output)
+{
+	return output->format->guest && output->file.real_path;
+}
+
 int outputs_add(struct outputs *outputs, const char *path, const char *name)
 {
 	const struct format *format = format_find(path, name);
@@ -182,7 +188,10 @@ int outputs_add(struct outputs *outputs, const char *path, const char *name)
 		return -1;
 	}
 	output->format = format;
-	if (check_destination(outputs, output)) {
+	if (check_destination(outputs, output) ||
+	    (is_metrics_file(output) &&
+	     undertaker_start(&output->undertaker, output->file.real_path,
+			      &format->endings_of_file))) {
 		file_finish(&output->file);
 		free(output);
 		return -1;
@@ -193,16 +202,53 @@ int outputs_add(struct outputs *outputs, const char *path, const char *name)
 	return 0;
 }
 
+static void start_output(const struct outputs *outputs, struct output *output)
+{
+	if (output->state || output->file.failure)
+		return;
+	/* A file that is written whole keeps its old contents until it is replaced. */
+	file_claim(&output->file, !output->format->write_whole || !output->file.real_path);
+	undertaker_engage(&output->undertaker);
+	output->file.stale = true;
+	output->state = output->format->create(&output->file, &outputs->options);
+	if (!output->state)
+		file_fail(&output->file, "write", ENOMEM);
+}
+
 static void start(struct outputs *outputs)
 {
 	outputs->started = true;
+	for (struct output *output = outputs->first; output; output = output->next)
+		start_output(outputs, output);
+}
+
+void outputs_guest(struct outputs *outputs, bool up)
+{
 	for (struct output *output = outputs->first; output; output = output->next) {
-		/* A file that is written whole keeps its old contents until it is replaced. */
-		file_claim(&output->file, !output->format->write_whole || !output->file.real_path);
+		if (!is_metrics_file(output))
+			continue;
+		start_output(outputs, output);
+		if (output->state)
+			output->format->guest(output->state, up);
+	}
+}
+
+bool outputs_have_metrics(const struct outputs *outputs)
+{
+	for (const struct output *output = outputs->first; output; output = output->next)
+		if (is_metrics_file(output))
+			return true;
+	return false;
+}
+
+void outputs_send_to_metrics(struct outputs *outputs, const struct event *event)
+{
+	for (struct output *output = outputs->first; output; output = output->next) {
+		if (!is_metrics_file(output) || !output->state)
+			continue;
 		output->file.stale = true;
-		output->state = output->format->create(&output->file, &outputs->options);
-		if (!output->state)
-			file_fail(&output->file, "write", ENOMEM);
+		if (event)
+			deliver(output, &(struct record){ .event = event });
 	}
 }
 
@@ -335,6 +381,7 @@ static int finish(struct output *output)
 
 	int result = file_finish(&output->file);
 
+	undertaker_end(&output->undertaker);
 	free(output);
 	return result;
 }

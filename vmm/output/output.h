@@ -4,7 +4,8 @@
  *
  *	outputs_create, outputs_add..., outputs_send (EVENT_START first), outputs_close.
  *
- * No file is changed before EVENT_START, so a run that fails to start destroys nothing.
+ * No file is changed before EVENT_START, so a run that fails to start destroys nothing. The one
+ * exception is outputs_guest().
  */
 #pragma once
 
@@ -43,6 +44,18 @@ int outputs_flush(struct outputs *outputs);
 /* Gives the metrics the tracers' present counters and muted state, and names new tracers. */
 void outputs_tracers(struct outputs *outputs, const struct tracer_info *const *tracers,
 		     size_t count);
+
+/*
+ * Tells the metrics whether a guest is being traced, which EVENT_START and EVENT_END do too. Before
+ * EVENT_START, it makes the next flush replace a metrics file with one that says only that.
+ */
+void outputs_guest(struct outputs *outputs, bool up);
+
+/* Is a metrics file among the outputs? */
+bool outputs_have_metrics(const struct outputs *outputs);
+
+/* Sends an aggregate to those files alone. With NULL, only has them written afresh. */
+void outputs_send_to_metrics(struct outputs *outputs, const struct event *event);
 
 /*
  * Writes the flight recorder's events and forgets them. Returns their number, or -1; without a

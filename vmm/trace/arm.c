@@ -319,7 +319,10 @@ static void account_tracer(const struct engine *engine, struct tracer *tracer, u
 	}
 	if (tracer->muted_since)
 		info->counters.muted_ns += now - tracer->muted_since;
-	info->muted = muted && !engine_at_gate(engine);
+	if (tracer->absent_since)
+		info->counters.absent_ns += now - tracer->absent_since;
+	tracer->absent_since = engine->awaits_guest ? now : 0;
+	info->muted = muted && !engine_at_gate(engine) && !engine->awaits_guest;
 	info->sites = sites;
 	tracer->muted_since = info->muted ? now : 0;
 }

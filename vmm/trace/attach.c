@@ -117,8 +117,9 @@ int sites_refresh(struct engine *engine)
 	struct table *table = &engine->guest.table;
 
 	if (engine->phase != PHASE_RUNNING)
-		return error_of(ERROR_BUSY,
-				"the guest is restarting; try again when it has a kernel");
+		return error_of(
+			ERROR_BUSY,
+			"the guest is stopped or restarting; try again when it has a kernel");
 	if (boot_wait_for_ftrace(engine) || read_sites(engine))
 		return -1;
 	if (!has_fresh_sites(table))
@@ -169,6 +170,10 @@ void tracer_settle_counters(struct tracer *tracer)
 	if (tracer->muted_since) {
 		counters->muted_ns += now - tracer->muted_since;
 		tracer->muted_since = now;
+	}
+	if (tracer->absent_since) {
+		counters->absent_ns += now - tracer->absent_since;
+		tracer->absent_since = now;
 	}
 	counters->complete &= !gaps_exist(counters);
 }

@@ -46,6 +46,8 @@ static void adopt(struct engine *engine, struct kernel *kernel)
 	engine->guest.rings.context = engine;
 	engine->guest.rings.damaged = engine_report_ring_damage;
 	engine->phase = PHASE_RUNNING;
+	engine->had_kernel = true;
+	engine->awaits_guest = false;
 }
 
 static int wait_a_little(struct engine *engine, uint64_t deadline)
@@ -116,6 +118,7 @@ void boot_leave_kernel(struct engine *engine)
 	if (engine->phase != PHASE_RUNNING)
 		return;
 	engine->phase = PHASE_LEAVING;
+	engine->searching_since = now_ns();
 	hypercalls_close(engine);
 }
 
@@ -166,7 +169,22 @@ static int welcome(struct engine *engine)
 		engine_notice(engine, "reboot",
 			      "the guest now runs Linux %s, and any tracers are armed again",
 			      kernel_release(engine->guest.kernel));
+	arm_account(engine);
 	return engine_release(engine);
+}
+
+/* During a kexec, a vCPU that was stopped still leads to the old kernel. */
+static struct kernel *open_live_kernel(const struct engine *engine)
+{
+	struct kernel *kernel = kernel_open(engine->machine, engine->options.btf);
+
+	if (!kernel || (is_scheduling(kernel) && !boot_state_is(kernel, "SYSTEM_RESTART") &&
+			!boot_state_is(kernel, "SYSTEM_POWER_OFF") &&
+			!boot_state_is(kernel, "SYSTEM_HALT") && is_running(kernel, false)))
+		return kernel;
+	kernel_close(kernel);
+	error_of(ERROR_NOT_FOUND, "the guest's kernel has not started yet, or has shut down");
+	return NULL;
 }
 
 static int search(struct engine *engine)
@@ -174,45 +192,86 @@ static int search(struct engine *engine)
 	if (engine->machine->launched && engine->machine->pauses)
 		return engine_find_kernel(engine) ?: welcome(engine);
 
-	struct kernel *kernel = kernel_open(engine->machine, engine->options.btf);
+	struct kernel *kernel = open_live_kernel(engine);
+	bool is_first = !engine->had_kernel;
 
-	if (!kernel && !may_come_later() && !engine->guest.damage_told) {
+	if (kernel) {
+		adopt(engine, kernel);
+		return is_first ? 0 : welcome(engine);
+	}
+	if (is_first)
+		return -1;
+	if (!may_come_later() && !engine->guest.damage_told) {
 		engine->guest.damage_told = true;
 		engine_notice(engine, "reboot", "the guest's new kernel cannot be read: %s",
 			      error_text());
 	}
-	/* During a kexec, a vCPU that was stopped still leads to the old kernel. */
-	if (!kernel || !is_scheduling(kernel) || boot_state_is(kernel, "SYSTEM_RESTART") ||
-	    !is_running(kernel, false)) {
-		kernel_close(kernel);
-		return 0;
-	}
-	adopt(engine, kernel);
-	return welcome(engine);
+	return 0;
 }
 
+static void retire_kernel(struct engine *engine)
+{
+	struct event event = { .type = EVENT_RETIRE, .ts = engine_now(engine), .depth = -1 };
+
+	engine_send(engine, &event);
+	boot_forget_kernel(engine);
+	arm_account(engine);
+}
+
+/* Each look pauses the guest, which may stay in its firmware for good. */
 int boot_follow(struct engine *engine, const struct machine_status *status)
 {
-	if (status->state != MACHINE_ALIVE || now_ns() - engine->searched_at < SEARCH_PERIOD_NS)
+	if (status->state != MACHINE_ALIVE ||
+	    now_ns() - engine->searched_at < retry_period_ns(engine->searching_since))
 		return 0;
 	if (engine->phase == PHASE_LEAVING) {
-		struct event event = { .type = EVENT_RETIRE,
-				       .ts = engine_now(engine),
-				       .depth = -1 };
-
 		engine->searched_at = now_ns();
 		if (status->resets == engine->resets && engine->guest.left_in_order &&
 		    boot_kernel_still_runs(engine))
 			return 0;
 		engine_notice(engine, "restarting",
 			      "the guest has restarted; looking for its new kernel");
-		engine_send(engine, &event);
-		boot_forget_kernel(engine);
-		arm_account(engine);
+		engine->searching_since = now_ns();
+		retire_kernel(engine);
 	}
 
 	int result = search(engine);
 
 	engine->searched_at = now_ns();
 	return result;
+}
+
+bool engine_has_kernel(const struct engine *engine)
+{
+	return engine->phase == PHASE_RUNNING;
+}
+
+int engine_look_for_kernel(struct engine *engine)
+{
+	struct machine_status status;
+
+	machine_status(engine->machine, &status);
+	return engine_has_kernel(engine) ? 0 : boot_follow(engine, &status);
+}
+
+void engine_change_machine(struct engine *engine, struct machine *machine)
+{
+	engine->awaits_guest = true;
+	if (engine->guest.kernel)
+		retire_kernel(engine);
+	arm_account(engine);
+	machine->before_resume = engine->machine->before_resume;
+	machine->context = engine;
+	engine->machine->before_resume = NULL;
+	engine->machine = machine;
+	engine->searching_since = now_ns();
+	engine->stepped_at = 0;
+}
+
+void engine_count_absence(struct engine *engine, uint64_t duration)
+{
+	for_each_tracer(tracer, engine) {
+		tracer->info.counters.absent_ns += duration;
+		tracer_settle_counters(tracer);
+	}
 }

@@ -69,6 +69,8 @@ struct engine {
 	struct guest guest;
 	uint64_t resets;
 	bool released;
+	bool had_kernel;
+	bool awaits_guest; /* from engine_change_machine() until there is a kernel again */
 
 	/*
 	 * Doorbell threads hold it to read. The main thread holds it to change the bindings, or the
@@ -93,6 +95,7 @@ struct engine {
 	uint64_t collected_at;
 	uint64_t nudged_at;
 	uint64_t searched_at;
+	uint64_t searching_since;
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare

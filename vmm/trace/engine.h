@@ -39,6 +39,22 @@ void engine_destroy(struct engine *engine);
  */
 int engine_find_kernel(struct engine *engine);
 
+/*
+ * Leaves an attached machine that has ended, which the caller closes afterwards, or a
+ * machine_absent(). The tracers stay, and count the time until the next kernel as `absent_ns`.
+ */
+void engine_change_machine(struct engine *engine, struct machine *machine);
+
+/*
+ * In place of engine_find_kernel(), without waiting: call it until engine_has_kernel(). It looks
+ * less often as time passes. Until the first kernel is found, each look that fails sets the error.
+ */
+int engine_look_for_kernel(struct engine *engine);
+bool engine_has_kernel(const struct engine *engine);
+
+/* Adds to every tracer's `absent_ns`. */
+void engine_count_absence(struct engine *engine, uint64_t duration);
+
 /* Lets the guest go on from the gate. Does nothing if it is not there. */
 int engine_release(struct engine *engine);
 bool engine_at_gate(const struct engine *engine);

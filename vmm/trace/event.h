@@ -18,6 +18,7 @@ struct tracer_counters {
 	uint64_t missed_returns;
 	uint64_t in_flight;
 	uint64_t muted_ns;
+	uint64_t absent_ns;
 	uint64_t unmatched; /* patterns that have matched nothing, and were reported */
 	uint64_t unfit;
 	uint64_t damaged;

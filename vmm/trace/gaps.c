@@ -9,6 +9,8 @@ const struct gap_kind gap_kinds[] = {
 	  "exotrace_missed_returns_total", "Calls whose return was not traced.", false },
 	{ COUNTER(muted_ns), "muted for", "[muted]", "exotrace_muted_seconds_total",
 	  "Time for which some of a tracer's sites were off.", true },
+	{ COUNTER(absent_ns), "without a guest for", "[absent]", "exotrace_absent_seconds_total",
+	  "Time for which the guest was stopped, or had not booted yet.", true },
 	{ COUNTER(unmatched), "unmatched among its patterns", "[unmatched]",
 	  "exotrace_unmatched_total", "Patterns that have matched nothing.", false },
 	{ COUNTER(unfit), "unfit among its functions", "[unfit]", "exotrace_unfit_total",

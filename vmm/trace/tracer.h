@@ -59,6 +59,7 @@ struct tracer {
 	uint64_t full_at; /* when it reached its limit, on the host's clock */
 	uint64_t armed_at; /* the CPU counter's value before which no call is its own */
 	uint64_t muted_since;
+	uint64_t absent_since;
 	uint64_t lost_returns; /* that are still counted as in flight */
 	uint64_t undecided; /* calls in flight of which nothing has been sent */
 	uint64_t unreported; /* lost calls on the CPU whose counters are being read */

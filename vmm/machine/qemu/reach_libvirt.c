@@ -1,12 +1,10 @@
 /* QMP relayed by libvirt, which keeps a domain's own monitor socket to itself. */
 #include "vmm/base/error.h"
+#include "vmm/machine/qemu/libvirt.h"
 #include "vmm/machine/qemu/reach.h"
 
-#if __has_include(<libvirt/libvirt-qemu.h>) && !defined(EXOTRACE_WITHOUT_LIBVIRT)
+#ifdef HAVE_LIBVIRT
 
-#include <dlfcn.h>
-#include <libvirt/libvirt-qemu.h>
-#include <libvirt/virterror.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 
@@ -15,37 +13,6 @@
 #include "vmm/machine/qemu/wire.h"
 
 #define MOST_ID_DIGITS 9
-
-// clang-format off
-#define EACH_FUNCTION(each)                             \
-	each(virConnectClose)                           \
-	each(virConnectDomainQemuMonitorEventDeregister) \
-	each(virConnectDomainQemuMonitorEventRegister)  \
-	each(virConnectGetURI)                          \
-	each(virConnectOpen)                            \
-	each(virConnectRegisterCloseCallback)           \
-	each(virConnectUnregisterCloseCallback)         \
-	each(virDomainFree)                             \
-	each(virDomainIsActive)                         \
-	each(virDomainLookupByID)                       \
-	each(virDomainLookupByName)                     \
-	each(virDomainLookupByUUIDString)               \
-	each(virDomainQemuMonitorCommand)               \
-	each(virEventAddTimeout)                        \
-	each(virEventRegisterDefaultImpl)               \
-	each(virEventRemoveTimeout)                     \
-	each(virEventRunDefaultImpl)                    \
-	each(virGetLastErrorCode)                       \
-	each(virGetLastErrorMessage)                    \
-	each(virSetErrorFunc)
-// clang-format on
-
-#define DECLARE(name) typeof(name) *(name);
-#define DESCRIBE(name) { #name, (void **)&api.name },
-
-static struct {
-	EACH_FUNCTION(DECLARE)
-} api;
 
 struct libvirt {
 	struct monitor_relay relay;
@@ -57,47 +24,22 @@ struct libvirt {
 	atomic_bool closing;
 };
 
-static void stay_quiet(void *context, virErrorPtr error)
-{
-}
-
-/* The library is never unloaded: it keeps threads. */
-static int load_library(void)
-{
-	const struct {
-		const char *name;
-		void **address;
-	} functions[] = { EACH_FUNCTION(DESCRIBE) };
-	void *library = dlopen("libvirt-qemu.so.0", RTLD_NOW);
-
-	for (size_t i = 0; i < ARRAY_SIZE(functions); i++) {
-		if (!library || !(*functions[i].address = dlsym(library, functions[i].name)))
-			return error_of(ERROR_UNSUPPORTED,
-					"--domain needs libvirt (Debian's libvirt0): %s",
-					dlerror());
-	}
-	api.virSetErrorFunc(NULL, stay_quiet);
-	if (api.virEventRegisterDefaultImpl())
-		return error_set("cannot start libvirt: %s", api.virGetLastErrorMessage());
-	return 0;
-}
-
 static char *execute(struct monitor_relay *relay, const char *request)
 {
 	struct libvirt *libvirt = container_of(relay, struct libvirt, relay);
 	char *reply = NULL;
 
-	if (!api.virDomainQemuMonitorCommand(libvirt->domain, request, &reply, 0))
+	if (!libvirt_api.virDomainQemuMonitorCommand(libvirt->domain, request, &reply, 0))
 		return reply;
 
-	int code = api.virGetLastErrorCode();
+	int code = libvirt_api.virGetLastErrorCode();
 
 	if (code == VIR_ERR_OPERATION_DENIED || code == VIR_ERR_ACCESS_DENIED)
 		error_of(ERROR_DENIED, "libvirt: %s: run vmm as root",
-			 api.virGetLastErrorMessage());
+			 libvirt_api.virGetLastErrorMessage());
 	else
-		error_set("libvirt: %s", api.virGetLastErrorMessage());
-	if (api.virDomainIsActive(libvirt->domain) != 1)
+		error_set("libvirt: %s", libvirt_api.virGetLastErrorMessage());
+	if (libvirt_api.virDomainIsActive(libvirt->domain) != 1)
 		error_of(ERROR_GUEST_GONE, "%s", error_text());
 	return NULL;
 }
@@ -122,7 +64,7 @@ static void *run_events(void *argument)
 {
 	struct libvirt *libvirt = argument;
 
-	while (!libvirt->closing && !api.virEventRunDefaultImpl())
+	while (!libvirt->closing && !libvirt_api.virEventRunDefaultImpl())
 		;
 	return NULL;
 }
@@ -136,96 +78,62 @@ static void close_relay(struct monitor_relay *relay)
 	struct libvirt *libvirt = container_of(relay, struct libvirt, relay);
 
 	if (libvirt->subscription >= 0)
-		api.virConnectDomainQemuMonitorEventDeregister(libvirt->connection,
-							       libvirt->subscription);
+		libvirt_api.virConnectDomainQemuMonitorEventDeregister(libvirt->connection,
+								       libvirt->subscription);
 	if (libvirt->domain)
-		api.virDomainFree(libvirt->domain);
+		libvirt_api.virDomainFree(libvirt->domain);
 	if (libvirt->connection) {
-		api.virConnectUnregisterCloseCallback(libvirt->connection, pass_on_closing);
-		api.virConnectClose(libvirt->connection);
+		libvirt_api.virConnectUnregisterCloseCallback(libvirt->connection, pass_on_closing);
+		libvirt_api.virConnectClose(libvirt->connection);
 	}
 	if (libvirt->thread) {
 		libvirt->closing = true;
 
-		int waker = api.virEventAddTimeout(0, do_nothing, NULL, NULL);
+		int waker = libvirt_api.virEventAddTimeout(0, do_nothing, NULL, NULL);
 
 		pthread_join(libvirt->thread, NULL);
-		api.virEventRemoveTimeout(waker);
+		libvirt_api.virEventRemoveTimeout(waker);
 	}
 	file_close(&libvirt->events);
 	free(libvirt);
-}
-
-/* A URI with a host, as in qemu+ssh://host/system, leads to memory that is not on this machine. */
-static bool is_remote(const char *uri)
-{
-	const char *rest = uri ? strstr(uri, "://") : NULL;
-
-	return rest && rest[strlen("://")] != '/';
-}
-
-static int refuse_remote(const char *uri)
-{
-	return error_of(
-		ERROR_UNSUPPORTED,
-		"'%s' names a host: run vmm on the domain's own host, with a URI such as qemu:///system",
-		uri);
-}
-
-static int connect_to(struct libvirt *libvirt, const char *uri)
-{
-	if (is_remote(uri))
-		return refuse_remote(uri);
-	libvirt->connection = api.virConnectOpen(uri);
-	if (libvirt->connection)
-		return 0;
-
-	const char *why = api.virGetLastErrorMessage();
-
-	if (strstr(why, "ermission denied") || strstr(why, "authentication"))
-		return error_of(ERROR_DENIED, "cannot connect to libvirt: %s: run vmm as root",
-				why);
-	return error_set("cannot connect to libvirt: %s", why);
 }
 
 /* A name may be all digits too, and then it is the name that counts. */
 static virDomainPtr look_up(virConnectPtr connection, const char *name)
 {
 	size_t digits = strspn(name, "0123456789");
-	virDomainPtr domain = api.virDomainLookupByName(connection, name);
+	virDomainPtr domain = libvirt_api.virDomainLookupByName(connection, name);
 
 	if (domain)
 		return domain;
 	if (digits && digits <= MOST_ID_DIGITS && !name[digits])
-		return api.virDomainLookupByID(connection, atoi(name));
-	return api.virDomainLookupByUUIDString(connection, name);
+		return libvirt_api.virDomainLookupByID(connection, atoi(name));
+	return libvirt_api.virDomainLookupByUUIDString(connection, name);
 }
 
 static int find_domain(struct libvirt *libvirt, const char *name)
 {
-	AUTO_FREE char *uri = api.virConnectGetURI(libvirt->connection);
+	AUTO_FREE char *uri = libvirt_api.virConnectGetURI(libvirt->connection);
 
-	if (is_remote(uri))
-		return refuse_remote(uri);
 	libvirt->domain = look_up(libvirt->connection, name);
 	if (!libvirt->domain)
 		return error_of(ERROR_NOT_FOUND,
 				"%s has no domain '%s': see `virsh list`, or choose with --connect",
 				uri ?: "libvirt", name);
-	if (api.virDomainIsActive(libvirt->domain) != 1)
+	if (libvirt_api.virDomainIsActive(libvirt->domain) != 1)
 		return error_of(ERROR_NOT_FOUND, "the domain '%s' is not running", name);
 	return 0;
 }
 
 static int subscribe(struct libvirt *libvirt)
 {
-	libvirt->subscription = api.virConnectDomainQemuMonitorEventRegister(
+	libvirt->subscription = libvirt_api.virConnectDomainQemuMonitorEventRegister(
 		libvirt->connection, libvirt->domain, NULL, pass_on_event, libvirt, NULL, 0);
 	if (libvirt->subscription < 0 ||
-	    api.virConnectRegisterCloseCallback(libvirt->connection, pass_on_closing, libvirt,
-						NULL))
+	    libvirt_api.virConnectRegisterCloseCallback(libvirt->connection, pass_on_closing,
+							libvirt, NULL))
 		return error_set("cannot follow the domain's events: %s",
-				 api.virGetLastErrorMessage());
+				 libvirt_api.virGetLastErrorMessage());
 	return 0;
 }
 
@@ -233,7 +141,7 @@ int reach_by_libvirt(struct monitor *monitor, const char *uri, const char *domai
 {
 	int pair[2];
 
-	if (load_library() || wire_pair(pair))
+	if (libvirt_load() || wire_pair(pair))
 		return -1;
 
 	struct libvirt *libvirt = allocate(1, sizeof(*libvirt));
@@ -247,8 +155,10 @@ int reach_by_libvirt(struct monitor *monitor, const char *uri, const char *domai
 				     .subscription = -1,
 				     .events = pair[1] };
 	monitor->relay = &libvirt->relay;
-	if (child_thread(&libvirt->thread, "libvirt", run_events, libvirt) ||
-	    connect_to(libvirt, uri) || find_domain(libvirt, domain))
+	if (child_thread(&libvirt->thread, "libvirt", run_events, libvirt))
+		return -1;
+	libvirt->connection = libvirt_connect(uri, false);
+	if (!libvirt->connection || find_domain(libvirt, domain))
 		return -1;
 	return subscribe(libvirt);
 }
@@ -257,9 +167,7 @@ int reach_by_libvirt(struct monitor *monitor, const char *uri, const char *domai
 
 int reach_by_libvirt(struct monitor *monitor, const char *uri, const char *domain)
 {
-	return error_of(
-		ERROR_UNSUPPORTED,
-		"this vmm was built without libvirt: install libvirt-dev and build it again");
+	return libvirt_load();
 }
 
 #endif
