@@ -81,6 +81,7 @@ def test_a_socket_comes_late_and_its_qemu_is_killed_and_comes_again(kernel, tmp_
     [summary] = rig.of_type(events, "summary")
     assert rig.of_type(events, "count")[-1]["count"] == summary["hits"] == 37
     assert summary["absent_ns"] >= (absent + 1) * 1e9 and not summary["complete"]
+    assert summary["damaged"] == 0
     assert len(rig.of_type(events, "kernel")) == 1 and events[-1]["reason"] == "signal"
     assert sample(metrics, "exotrace_absent_seconds_total") == [summary["absent_ns"] / 1e9]
 
@@ -108,7 +109,17 @@ def test_a_domain_is_started_late_and_stopped_and_started(kernel, tmp_path):
         assert formats.metric(formats.metrics(metrics), "exotrace_guest_up", domain="web1") == [0]
         assert vmm.stop(signal.SIGTERM) == 0
     assert len(rig.of_type(vmm.events(), "count")) == 1
+    assert rig.of_type(vmm.events(), "summary")[0]["damaged"] == 0
     assert descriptors[0] == descriptors[1]
+
+
+@rig.on_kernels("arm64-trixie", long=["riscv64-trixie", "x86_64-trixie"])
+def test_the_last_calls_before_a_power_off_are_counted(kernel):
+    with rig.PlainGuest(kernel, cpus=1) as guest, guest.attach(*COUNT) as vmm:
+        guest.send("workload calls --count 9; poweroff -f")
+        assert vmm.wait() == 0
+        [summary] = rig.of_type(vmm.events(), "summary")
+    assert (summary["hits"], summary["complete"]) == (9, True)
 
 
 def test_a_wait_ends_at_a_signal_or_the_timeout_and_spares_the_trace_files(tmp_path):

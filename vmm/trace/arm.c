@@ -11,10 +11,9 @@ static const struct {
 	const char *function;
 	enum site_hook hook;
 } hooks[] = {
-	{ "do_init_module", HOOK_MODULE },
-	{ "machine_restart", HOOK_LEAVING },
-	{ "machine_shutdown", HOOK_LEAVING },
-	{ "machine_crash_shutdown", HOOK_LEAVING },
+	{ "do_init_module", HOOK_MODULE },     { "machine_restart", HOOK_LEAVING },
+	{ "machine_shutdown", HOOK_LEAVING },  { "machine_crash_shutdown", HOOK_LEAVING },
+	{ "machine_power_off", HOOK_LEAVING },
 };
 
 struct arming {

@@ -46,6 +46,7 @@ struct guest {
 	bool serving; /* one of the guest's requests */
 	bool module_waits; /* before its init, for its sites to be armed */
 	bool left_in_order; /* it told us before it went */
+	bool read_to_the_end; /* it powers off or its memory is gone, and the tracers know all */
 	bool resting; /* it is stopped, and gets no writes from our steps */
 	bool damage_told;
 	bool untraceable; /* it came after a reboot, when the tracers were there already */

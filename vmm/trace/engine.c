@@ -94,9 +94,27 @@ void engine_report_damage(struct engine *engine, const char *what)
 	engine->guest.damage_told = true;
 }
 
+/*
+ * A QEMU that ends loses its memory a moment before its machine says so. That is neither damage nor
+ * a reboot, but what the guest had counted since our last look is missing.
+ */
+static bool memory_has_gone(struct engine *engine)
+{
+	struct machine *machine = engine->machine;
+	uint8_t byte;
+
+	if (!machine->ram_count || !machine_read(machine, machine->ram[0].start, &byte, 1))
+		return false;
+	if (!engine->guest.read_to_the_end && engine->collected_at)
+		engine_count_absence(engine, now_ns() - engine->collected_at);
+	engine->guest.read_to_the_end = true;
+	return true;
+}
+
 void engine_report_ring_damage(void *engine, unsigned int cpu)
 {
-	engine_report_damage(engine, "ring");
+	if (!memory_has_gone(engine))
+		engine_report_damage(engine, "ring");
 }
 
 void engine_catch_up(struct engine *engine)
@@ -150,8 +168,11 @@ static bool check_kernel(struct engine *engine, struct machine_status *status)
 	machine_status(engine->machine, status);
 	if (engine->phase != PHASE_RUNNING)
 		return false;
-	if (kernel_has_gone(engine, status))
+	if (kernel_has_gone(engine, status)) {
+		if (memory_has_gone(engine))
+			return false;
 		boot_leave_kernel(engine);
+	}
 	if (!status->unwatched) {
 		engine->stepped_at = now_ns();
 		engine->doubts = status->doubts;
@@ -356,6 +377,8 @@ int engine_step(struct engine *engine, bool deliver, struct engine_progress *out
 		if (!result && engine_is_tracing(engine))
 			result = trace_step(engine, &status, deliver, out);
 	}
+	if (result && memory_has_gone(engine))
+		return 0;
 	if (result && error_kind() != ERROR_GUEST_GONE)
 		return -1;
 	if (result)

@@ -67,13 +67,12 @@ static int answer_leaving(struct engine *engine)
 {
 	struct guest *guest = &engine->guest;
 
-	/*
-	 * Some kernels take the way to a restart to power off too, and that needs nothing from us.
-	 */
-	if (boot_state_is(guest->kernel, "SYSTEM_POWER_OFF") ||
-	    boot_state_is(guest->kernel, "SYSTEM_HALT"))
-		return region_store(&guest->runtime.shared, REQUEST(leaving), 0);
+	/* An attached guest's memory goes with its QEMU, so this is the last chance to read it. */
 	engine_catch_up(engine);
+	guest->read_to_the_end = boot_state_is(guest->kernel, "SYSTEM_POWER_OFF") ||
+				 boot_state_is(guest->kernel, "SYSTEM_HALT");
+	if (guest->read_to_the_end)
+		return region_store(&guest->runtime.shared, REQUEST(leaving), 0);
 	if (engine->options.leaving)
 		engine->options.leaving(engine->options.context);
 	guest->left_in_order = true;
