@@ -2,10 +2,15 @@
 
 VERSION := 0.1.0
 BUILD ?= build
-CLANG ?= clang-19
 PKG_CONFIG ?= pkg-config
 HOST_ARCH ?= $(patsubst aarch64,arm64,$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
 GUEST_ARCHES := arm64 riscv64 x86_64
+
+# The guests' code needs LLVM. It is looked for at its first use, since `make test` installs it.
+find_llvm = $(eval $(1) := $(or $(shell tools/find-llvm $(2)),$(error Install your \
+	distribution's clang and lld (on Debian, run tools/setup), or give $(1)=PROGRAM)))$($(1))
+CLANG ?= $(call find_llvm,CLANG,clang)
+LLD ?= $(call find_llvm,LLD,ld.lld)
 
 CFLAGS ?= -O2 -g
 PROJECT_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -Wno-unused-parameter -pthread -I. \

@@ -1,12 +1,11 @@
 # The code that runs inside the guest: two flat images per CPU, embedded by vmm/probe/runtime/code.c.
 
-LLD ?= ld.lld-19
 GUEST_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -Wno-unused-parameter -I. -Os -ffreestanding \
 	-fno-builtin -fno-stack-protector -fno-jump-tables -fno-omit-frame-pointer \
 	-fno-asynchronous-unwind-tables -fno-strict-aliasing
 GUEST_CFLAGS_arm64 := --target=aarch64-none-elf -mcmodel=tiny -ffixed-x18 -mgeneral-regs-only \
 	-mbranch-protection=bti -mno-outline -mno-outline-atomics
-GUEST_CFLAGS_riscv64 := --target=riscv64-none-elf -march=rv64ima_zicsr -mabi=lp64 -mno-relax \
+GUEST_CFLAGS_riscv64 := --target=riscv64-none-elf -march=rv64ima -mabi=lp64 -mno-relax \
 	-mcmodel=medany
 GUEST_CFLAGS_x86_64 := --target=x86_64-none-elf -fpie -mno-red-zone -mgeneral-regs-only \
 	-mstack-alignment=8 -fcf-protection=branch -mfunction-return=thunk-extern
@@ -17,10 +16,10 @@ GUEST_IMAGES := $(foreach arch,$(GUEST_ARCHES),$(addprefix $(BUILD)/guest/$(arch
 define guest_rules
 $(BUILD)/guest/$(1)/%.o: guest/$(1)/%.S $(GUEST_HEADERS)
 	@mkdir -p $$(@D)
-	$(CLANG) $(GUEST_CFLAGS) $(GUEST_CFLAGS_$(1)) -c $$< -o $$@
+	$$(CLANG) $(GUEST_CFLAGS) $(GUEST_CFLAGS_$(1)) -c $$< -o $$@
 $(BUILD)/guest/$(1)/%.o: guest/common/%.c guest/$(1)/cpu.h $(GUEST_HEADERS)
 	@mkdir -p $$(@D)
-	$(CLANG) $(GUEST_CFLAGS) $(GUEST_CFLAGS_$(1)) -Iguest/$(1) -c $$< -o $$@
+	$$(CLANG) $(GUEST_CFLAGS) $(GUEST_CFLAGS_$(1)) -Iguest/$(1) -c $$< -o $$@
 $(BUILD)/guest/$(1)/resident: $(addprefix $(BUILD)/guest/$(1)/,doors.o call.o service.o)
 $(BUILD)/guest/$(1)/runtime: \
 	$(addprefix $(BUILD)/guest/$(1)/,steps.o call.o action.o request.o record.o)
