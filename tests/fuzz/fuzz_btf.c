@@ -2,7 +2,13 @@
 #include <bpf/btf.h>
 
 #include "tests/support/toy_kernel.h"
-#include "vmm/linux/internal.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/prototype.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/types.h"
+#include "vmm/linux/unwind_orc.h"
+#include "vmm/linux/unwinder.h"
 
 static void use_type(const struct kernel *kernel, struct type type)
 {
@@ -24,18 +30,19 @@ static void use_type(const struct kernel *kernel, struct type type)
 static void use(struct toy *toy)
 {
 	struct toy_memory *memory = toy->memory;
-	struct kernel kernel = { .machine = &toy->machine };
+	struct kernel kernel = { .space.machine = &toy->machine };
 
-	kernel.types = types_parse(memory->btf, toy->btf_size, NULL);
-	if (!kernel.types)
+	kernel.types.core = types_parse(memory->btf, toy->btf_size, NULL);
+	if (!kernel.types.core)
 		return;
 	/* The types before these are all arrays of bytes. */
-	for (uint32_t id = btf__type_cnt(kernel.types->btf), n = 0; id-- && n < 40; n++)
-		use_type(&kernel, (struct type){ kernel.types->btf, id });
-	task_fields_find(&kernel);
-	unwind_prepare(&kernel);
-	free(kernel.orc.core.copy);
-	types_free(kernel.types);
+	for (uint32_t id = btf__type_cnt(kernel.types.core->btf), n = 0; id-- && n < 40; n++)
+		use_type(&kernel, (struct type){ kernel.types.core->btf, id });
+	free(task_fields_find(&kernel));
+	frame_layout_free(frame_layout_find(&kernel));
+	orc_find(&kernel, &kernel.orc);
+	orc_free(kernel.orc);
+	types_free(kernel.types.core);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -3,8 +3,16 @@
 
 #include "tests/support/toy_kernel.h"
 #include "tests/support/whole_reads.h"
-#include "vmm/linux/internal.h"
+#include "vmm/linux/context.h"
+#include "vmm/linux/identity.h"
+#include "vmm/linux/modules.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/prototype.h"
+#include "vmm/linux/sites.h"
 #include "vmm/linux/stacks.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/tasks.h"
+#include "vmm/linux/tracepoints.h"
 
 static struct kernel *kernel;
 
@@ -31,7 +39,7 @@ static void use(struct toy *toy)
 	gva_t task;
 
 	modules_refresh(kernel);
-	for (size_t i = kernel->symbols.list.count; i < symbol_count(kernel); i++) {
+	for (size_t i = kernel->symbols.core.list.count; i < symbol_count(kernel); i++) {
 		symbol_get(kernel, i, &symbol);
 		symbol_at(kernel, symbol.address, &symbol);
 	}
@@ -57,7 +65,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		kernel = kernel_open(&toy->machine, NULL);
 	}
 	/* As if the module had been loaded anew. */
-	module_list_free(&kernel->modules);
+	modules_destroy(kernel->modules);
+	kernel->modules = modules_create();
+	kernel->symbols.module_count = kernel->symbols.region_count = 0;
+	kernel->types.module_count = 0;
 	if (size % 4)
 		toy_damage(toy, &toy->memory->lists, sizeof(toy->memory->lists), data, size, use);
 	else

@@ -2,14 +2,16 @@
 #include <assert.h>
 
 #include "tests/support/toy_kernel.h"
-#include "vmm/linux/internal.h"
+#include "vmm/linux/locate.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/symbols.h"
 
 static void use(struct toy *toy)
 {
-	struct kernel kernel = { .machine = &toy->machine };
+	struct kernel kernel = { .space.machine = &toy->machine };
 	struct symbol symbol, found;
 
-	if (locate_kernel(&kernel, &toy->registers, 1))
+	if (locate_kernel(&kernel.space, &kernel.symbols, &toy->registers, 1))
 		return;
 	for (size_t i = 0; i < symbol_count(&kernel); i += 37) {
 		symbol_get(&kernel, i, &symbol);
@@ -17,7 +19,7 @@ static void use(struct toy *toy)
 		if (symbol_at(&kernel, symbol.address + 1, &found))
 			assert(found.address >= symbol.address);
 	}
-	symbol_table_free(&kernel.symbols);
+	symbol_table_free(&kernel.symbols.core);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

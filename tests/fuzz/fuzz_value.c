@@ -6,7 +6,8 @@
 
 #include "tests/support/model.h"
 #include "tests/support/printing.h"
-#include "vmm/linux/internal.h"
+#include "vmm/base/numbers.h"
+#include "vmm/linux/btf.h"
 
 #define MAX_CHANGES 16
 #define TYPES_PER_INPUT 4

@@ -4,8 +4,11 @@
  * star where that word points to it.
  */
 #include <bpf/btf.h>
+#include <stdio.h>
 
-#include "vmm/linux/internal.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/prototype.h"
 
 static void print_function(const struct kernel *kernel, struct type function)
 {
@@ -24,7 +27,7 @@ int main(int count, char **arguments)
 {
 	struct machine machine = { .arch = count == 3 ? arch_find(arguments[1]) : NULL };
 	struct btf *btf = machine.arch ? btf__parse(arguments[2], NULL) : NULL;
-	const struct kernel kernel = { .machine = &machine };
+	const struct kernel kernel = { .space.machine = &machine };
 
 	if (!btf) {
 		fputs("usage: places ARCH FILE-WITH-BTF\n", stderr);

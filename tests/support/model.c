@@ -1,8 +1,17 @@
 #include "tests/support/model.h"
 
+#include <stdio.h>
 #include <sys/mman.h>
 
-#include "vmm/linux/internal.h"
+#include "vmm/base/error.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/generated.h"
+#include "vmm/linux/modules.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/unwinder.h"
 
 /* One large page of x86-64, behind three tables at its start. */
 #define RAM_SIZE (2 * MIB)
@@ -133,14 +142,15 @@ static void build_memory(void)
 	tables[1][0] = 2 * sizeof(*tables) | ENTRY_PRESENT;
 	tables[2][RAM_ADDRESS / RAM_SIZE] = ENTRY_PRESENT | ENTRY_LARGE;
 	machine.arch = &arch_x86_64;
-	kernel.machine = &machine;
-	kernel.tables = (struct page_tables){ .page_shift = 12, .address_bits = 48 };
-	kernel.settled = true;
+	kernel.space.machine = &machine;
+	kernel.space.tables = (struct page_tables){ .page_shift = 12, .address_bits = 48 };
+	kernel.space.state = SPACE_SETTLED;
 }
 
 static void add_symbol(gva_t address, const char *name, char type)
 {
-	require(!vector_push(&kernel.symbols.list, (struct symbol_entry){ address, name, type }),
+	require(!vector_push(&kernel.symbols.core.list,
+			     (struct symbol_entry){ address, name, type }),
 		name);
 }
 
@@ -150,25 +160,27 @@ static void build_symbols(void)
 	unsigned long *jiffies = take(sizeof(*jiffies));
 
 	*jiffies = MODEL_JIFFIES;
-	kernel.text = (struct range){ text, TEXT_SIZE };
-	kernel.image = (struct range){ text, TEXT_SIZE + 2 * sizeof(*jiffies) };
-	kernel.lists_data = true;
+	kernel.space.text = (struct range){ text, TEXT_SIZE };
+	kernel.space.image = (struct range){ text, TEXT_SIZE + 2 * sizeof(*jiffies) };
+	kernel.symbols.lists_data = true;
 	for (size_t i = 0; i < ARRAY_SIZE(function_names); i++)
 		add_symbol(text + i * MODEL_FUNCTION_SIZE, function_names[i], 'T');
 	add_symbol(text + TEXT_SIZE, "jiffies", 'D');
 	add_symbol(text + TEXT_SIZE + sizeof(*jiffies), "untyped_variable", 'D');
-	require(!symbol_table_index(&kernel.symbols), "symbols");
+	require(!symbol_table_index(&kernel.symbols.core), "symbols");
 }
 
 static void build_task(void)
 {
+	static struct task_fields fields;
 	struct mm_struct *mm = take(sizeof(*mm));
 
 	task = take(sizeof(*task));
 	*task = (struct task_struct){ MODEL_TID, MODEL_COMM, model_in_kernel(mm) };
 	mm->pgd = model_in_kernel(ram);
-	kernel.task.mm = field_find(&kernel, "task_struct", "mm");
-	kernel.task.pgd = field_find(&kernel, "mm_struct", "pgd");
+	kernel.task = &fields;
+	kernel.task->mm = field_find(&kernel, "task_struct", "mm");
+	kernel.task->pgd = field_find(&kernel, "mm_struct", "pgd");
 }
 
 struct kernel *model_kernel(void)
@@ -181,12 +193,16 @@ struct kernel *model_kernel(void)
 	AUTO_FREE void *copy = allocate(1, size);
 
 	require(copy, "memory");
-	kernel.types = types_parse(memcpy(copy, btf, size), size, NULL);
-	require(kernel.types, "types");
+	kernel.types.core = types_parse(memcpy(copy, btf, size), size, NULL);
+	require(kernel.types.core, "types");
 	snprintf(kernel.release, sizeof(kernel.release), "1.0-model");
 	build_memory();
 	build_symbols();
 	build_task();
+	kernel.modules = modules_create();
+	kernel.generated = generated_create();
+	kernel.frames = frame_layout_find(&kernel);
+	require(kernel.modules && kernel.generated && kernel.frames, "memory");
 	return &kernel;
 }
 

@@ -2,7 +2,7 @@
 #include <bpf/btf.h>
 
 #include "tests/support/evaluate.h"
-#include "vmm/linux/internal.h"
+#include "vmm/linux/parts.h"
 #include "vmm/output/render.h"
 
 static struct btf *btf;
@@ -48,7 +48,7 @@ static void declare(const struct arch *arch, int result, int first, int second)
 	btf__add_func_param(btf, "a", first);
 	btf__add_func_param(btf, "b", second);
 	free((void *)function.prototype);
-	function.prototype = prototype_build(&(struct kernel){ .machine = &machine },
+	function.prototype = prototype_build(&(struct kernel){ .space.machine = &machine },
 					     (struct type){ btf, id }, 0);
 	call = model_call("model_leaf");
 	call.function = &function;

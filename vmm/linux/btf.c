@@ -1,15 +1,16 @@
-/* Loads BTF, from the guest or from a file, and checks it so that its users need not. */
-#include <bpf/btf.h>
+#include "vmm/linux/btf.h"
+
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "vmm/linux/internal.h"
+#include "vmm/base/error.h"
+#include "vmm/base/numbers.h"
 
 #define BTF_MAX_SIZE (64 * MIB)
 #define BTF_MAX_NAME 4096
-#define MAX_FALSE_HEADERS 16
 
 void types_free(struct types *types)
 {
@@ -128,8 +129,7 @@ static struct btf *parse_split(const void *raw, size_t size, struct btf *base)
 	return btf;
 }
 
-/* The size of the BTF that starts with this header, or 0 if it is none. */
-static uint64_t header_total(const struct btf_header *header)
+uint64_t types_raw_size(const struct btf_header *header)
 {
 	uint64_t types_end = (uint64_t)header->type_off + header->type_len;
 	uint64_t total = (uint64_t)header->hdr_len + header->str_off + header->str_len;
@@ -148,100 +148,32 @@ struct types *types_parse(void *raw, size_t size, const struct types *base)
 
 	libbpf_set_print(NULL);
 	memcpy(&header, raw, MIN(size, sizeof(header)));
-	if (!header_total(&header) || header_total(&header) > size) {
+	if (!types_raw_size(&header) || types_raw_size(&header) > size) {
 		error_set("its header is damaged");
 		return NULL;
 	}
 	/* Later fields describe sections that we do without, and make some libbpfs refuse. */
 	memset((char *)raw + sizeof(header), 0, header.hdr_len - sizeof(header));
-	size = header_total(&header);
+	size = types_raw_size(&header);
 	return types_adopt(base ? parse_split(raw, size, base->btf) : btf__new(raw, size), base);
 }
 
-static uint64_t image_btf_size(const struct kernel *kernel, gva_t address)
+struct types *types_parse_file(const char *path)
 {
-	struct btf_header header;
-
-	return image_read(kernel, address, &header, sizeof(header)) || !header.type_len ?
-		       0 :
-		       header_total(&header);
-}
-
-static gva_t image_btf_find(const struct kernel *kernel)
-{
-	static const uint8_t magic[] = { BTF_MAGIC & 0xff, BTF_MAGIC >> 8, BTF_VERSION, 0 };
-	gva_t end = kernel->image.start + kernel->image.size;
-	gva_t at = core_symbol(kernel, "__start_BTF");
-
-	if (at || kernel->lists_data)
-		return at;
-	at = kernel->text.start + kernel->text.size;
-	for (size_t i = 0; i < MAX_FALSE_HEADERS && range_has(kernel->image, at); i++) {
-		at = image_search(kernel, (struct range){ at, end - at }, magic, sizeof(magic));
-		if (!at || image_btf_size(kernel, at) > MIB / 4)
-			return at;
-		at++;
-	}
-	return 0;
-}
-
-static struct types *image_types_read(const struct kernel *kernel)
-{
-	gva_t address = image_btf_find(kernel);
-	uint64_t size = address ? image_btf_size(kernel, address) : 0;
-
-	if (!size) {
-		error_of(
-			ERROR_UNSUPPORTED,
-			"the guest kernel carries no BTF: build it with CONFIG_DEBUG_INFO_BTF=y, or give its types with --btf FILE");
-		return NULL;
-	}
-
-	AUTO_FREE void *raw = allocate(1, size);
-
-	if (!raw || image_read(kernel, address, raw, size))
-		return NULL;
-
-	struct types *types = types_parse(raw, size, NULL);
-
-	if (!types)
-		error_of(ERROR_UNSUPPORTED,
-			 "cannot use the guest kernel's BTF: %s; give its types with --btf FILE",
-			 error_text());
-	return types;
-}
-
-static int load_from_file(struct kernel *kernel, const char *path)
-{
-	if (access(path, R_OK))
-		return error_errno("cannot read --btf %s", path);
 	libbpf_set_print(NULL);
-	kernel->types = types_adopt(btf__parse(path, NULL), NULL);
-	if (!kernel->types)
-		return error_set(
-			"--btf %s is neither raw BTF nor an ELF file with a .BTF section; `pahole -J vmlinux` adds one",
-			path);
-
-	kernel->types_file = duplicate(path);
-	if (!kernel->types_file)
-		return -1;
-
-	struct types *own = image_types_read(kernel);
-	int result = types_check_image(kernel, own);
-	uint32_t size = 0;
-
-	types_free(own);
-	if (result)
-		return -1;
-	btf__raw_data(kernel->types->btf, &size);
-	kernel->types_are_foreign = size != image_btf_size(kernel, image_btf_find(kernel));
-	return 0;
+	return types_adopt(btf__parse(path, NULL), NULL);
 }
 
-int types_load_core(struct kernel *kernel, const char *path)
+uint32_t types_lookup(const struct types *types, const char *name, unsigned int kind, size_t index)
 {
-	if (path)
-		return load_from_file(kernel, path);
-	kernel->types = image_types_read(kernel);
-	return kernel->types ? 0 : -1;
+	name_index_for_each(item, &types->index, name)
+	{
+		struct type type = { types->btf, types->first_id + item };
+		const struct btf_type *record = type_record(type);
+
+		if (btf_kind(record) == kind &&
+		    !strcmp(type_string(type, record->name_off), name) && !index--)
+			return type.id;
+	}
+	return 0;
 }

@@ -1,10 +1,17 @@
-/* Do the types from a file describe the guest's kernel? BTF itself does not say which it is of. */
-#include <bpf/btf.h>
+#include "vmm/linux/btf_check.h"
+
 #include <elf.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
-#include "vmm/linux/internal.h"
+#include "vmm/base/error.h"
+#include "vmm/linux/btf_compare.h"
+#include "vmm/linux/btf_sizes.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/sites.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
 #include "vmm/machine/file.h"
 
 #define MAX_NOTES 4096
@@ -14,14 +21,33 @@
 /* A pahole that leaves out the functions which it is unsure of leaves out more than this. */
 #define SKIPPED_FUNCTIONS_PER_THOUSAND 1
 
+struct types_file {
+	bool has_build_id; /* the guest's, and so is surely of this build */
+	char path[];
+};
+
+struct types_file *types_file_open(const char *path)
+{
+	struct types_file *file = allocate(1, sizeof(*file) + strlen(path) + 1);
+
+	if (file)
+		memcpy(file->path, path, strlen(path) + 1);
+	return file;
+}
+
+void types_file_close(struct types_file *file)
+{
+	free(file);
+}
+
 /* Is there a symbol of this name, or a clone of it? */
 static bool guest_has_function(const struct kernel *kernel, const char *name)
 {
 	size_t length = strlen(name);
 
-	name_index_for_each(item, &kernel->symbols.index, name)
+	name_index_for_each(item, &kernel->symbols.core.index, name)
 	{
-		const char *listed = kernel->symbols.list.items[item].name;
+		const char *listed = kernel->symbols.core.list.items[item].name;
 
 		if (!strncmp(listed, name, length) && (!listed[length] || listed[length] == '.'))
 			return true;
@@ -43,7 +69,7 @@ static bool is_second_description(const struct kernel *kernel, const char *name)
 
 static int check_functions(const struct kernel *kernel)
 {
-	const struct btf *btf = kernel->types->btf;
+	const struct btf *btf = kernel->types.core->btf;
 	const char *example = NULL;
 	size_t functions = 0;
 	size_t missing = 0;
@@ -60,7 +86,8 @@ static int check_functions(const struct kernel *kernel)
 			missing++;
 		}
 	}
-	if (missing * 1000 > (kernel->lists_data ? 0 : functions * EXIT_FUNCTIONS_PER_THOUSAND))
+	if (missing * 1000 >
+	    (kernel->symbols.lists_data ? 0 : functions * EXIT_FUNCTIONS_PER_THOUSAND))
 		return error_set("the guest lacks %zu of its %zu functions, such as %.80s", missing,
 				 functions, example);
 	return 0;
@@ -73,7 +100,7 @@ static bool is_described(const struct kernel *kernel, gva_t function, bool *is_g
 
 	for (size_t i = 0; i < MAX_ALIASES && symbol_alias(kernel, function, i, &symbol); i++) {
 		if (strchr(symbol.name, '.') ||
-		    types_lookup(kernel->types, symbol.name, BTF_KIND_FUNC, 0))
+		    types_lookup(kernel->types.core, symbol.name, BTF_KIND_FUNC, 0))
 			return true;
 		*is_global |= symbol.type == 'T';
 	}
@@ -81,7 +108,7 @@ static bool is_described(const struct kernel *kernel, gva_t function, bool *is_g
 }
 
 /* A file that describes next to all callsites was made to describe each one. */
-static int check_sites(struct kernel *kernel)
+static int check_sites(const struct kernel *kernel)
 {
 	struct ftrace_sites sites = { 0 };
 	size_t count = sites_read(kernel, &sites) ? 0 : sites.list.count;
@@ -107,7 +134,7 @@ static int check_sites(struct kernel *kernel)
 
 static const char *variable_name(const struct kernel *kernel, const struct btf_var_secinfo *place)
 {
-	struct type variable = { kernel->types->btf, place->type };
+	struct type variable = { kernel->types.core->btf, place->type };
 
 	return type_string(variable, type_record(variable)->name_off);
 }
@@ -126,7 +153,7 @@ static bool has_symbol_at(const struct kernel *kernel, const char *name, uint32_
 /* They lie one behind the other, so nearly any change of a struct among them moves some. */
 static int check_per_cpu_variables(const struct kernel *kernel)
 {
-	const struct types *types = kernel->types;
+	const struct types *types = kernel->types.core;
 	const struct btf_type *section = type_record((struct type){
 		types->btf, types_lookup(types, ".data..percpu", BTF_KIND_DATASEC, 0) });
 	bool has_start = false;
@@ -182,7 +209,8 @@ static bool read_at(int fd, uint64_t offset, void *to, size_t size)
 }
 
 /* The kernel's image holds its notes, and among them the same one. */
-static int check_notes(struct kernel *kernel, const uint8_t *notes, size_t size)
+static int check_notes(struct types_file *file, const struct kernel *kernel, const uint8_t *notes,
+		       size_t size)
 {
 	Elf64_Nhdr note;
 
@@ -192,16 +220,16 @@ static int check_notes(struct kernel *kernel, const uint8_t *notes, size_t size)
 		if (length > size - at || note.n_type != NT_GNU_BUILD_ID || note.n_namesz != 4 ||
 		    memcmp(notes + at + sizeof(note), ELF_NOTE_GNU, 4) != 0)
 			continue;
-		if (!image_search(kernel, kernel->image, notes + at, length))
+		if (!image_search(&kernel->space, kernel->space.image, notes + at, length))
 			return error_set("its build ID is another");
-		kernel->types_file_has_build_id = true;
+		file->has_build_id = true;
 	}
 	return 0;
 }
 
-static int check_build_id(struct kernel *kernel)
+static int check_build_id(struct types_file *file, const struct kernel *kernel)
 {
-	AUTO_CLOSE fd = open(kernel->types_file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	AUTO_CLOSE fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	uint8_t notes[MAX_NOTES];
 	Elf64_Shdr section;
 	Elf64_Ehdr header;
@@ -215,17 +243,17 @@ static int check_build_id(struct kernel *kernel)
 		size_t size = MIN(section.sh_size, sizeof(notes));
 
 		if (section.sh_type == SHT_NOTE && read_at(fd, section.sh_offset, notes, size) &&
-		    check_notes(kernel, notes, size))
+		    check_notes(file, kernel, notes, size))
 			return -1;
 	}
 	return 0;
 }
 
-static int refuse(const struct kernel *kernel)
+static int refuse(const struct types_file *file, const struct kernel *kernel)
 {
 	return error_set(
 		"--btf %s does not describe the guest's kernel %s: %s; give the BTF of this very build",
-		kernel->types_file, kernel->release, error_text());
+		file->path, kernel->release, error_text());
 }
 
 /*
@@ -240,19 +268,20 @@ static int check_likeness(const struct kernel *kernel)
 	return sizes_check_slabs(kernel);
 }
 
-int types_check_image(struct kernel *kernel, const struct types *own)
+int types_file_check_image(struct types_file *file, const struct kernel *kernel,
+			   const struct types *own)
 {
-	if (check_build_id(kernel) || check_init_task(kernel) ||
-	    (!kernel->types_file_has_build_id && check_likeness(kernel)) ||
-	    (own && types_compare(kernel->types, own)))
-		return refuse(kernel);
+	if (check_build_id(file, kernel) || check_init_task(kernel) ||
+	    (!file->has_build_id && check_likeness(kernel)) ||
+	    (own && types_compare(kernel->types.core, own)))
+		return refuse(file, kernel);
 	return 0;
 }
 
 /* By now a kernel that lists no variables has shown more of them, and a young one has its slabs. */
-int types_check_running(struct kernel *kernel)
+int types_file_check_settled(const struct types_file *file, const struct kernel *kernel)
 {
-	if (!kernel->types_file_has_build_id && (check_likeness(kernel) || check_sites(kernel)))
-		return refuse(kernel);
+	if (!file->has_build_id && (check_likeness(kernel) || check_sites(kernel)))
+		return refuse(file, kernel);
 	return 0;
 }

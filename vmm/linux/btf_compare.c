@@ -1,7 +1,6 @@
-/* Compares types from a file with the guest's own, by their names. */
-#include <bpf/btf.h>
+#include "vmm/linux/btf_compare.h"
 
-#include "vmm/linux/internal.h"
+#include "vmm/base/error.h"
 
 #define MAX_VISITS 4096
 #define MAX_DEPTH 16

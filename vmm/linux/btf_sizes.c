@@ -1,5 +1,10 @@
-/* The sizes that types from a file give to structs, against what the guest tells of them. */
-#include "vmm/linux/internal.h"
+#include "vmm/linux/btf_sizes.h"
+
+#include <inttypes.h>
+
+#include "vmm/base/error.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
 
 #define MAX_SLAB_CACHES 4096
 

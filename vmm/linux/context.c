@@ -1,66 +1,18 @@
-/* Where the kernel keeps the current task, the CPU's number, the preempt count and its stacks. */
-#include "vmm/linux/internal.h"
+#include "vmm/linux/context.h"
+
+#include <inttypes.h>
+
+#include "vmm/base/error.h"
+#include "vmm/linux/function_scan.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/types.h"
 
 #define MAX_CPUS 8192
 #define MIN_STACK_SIZE (8U << 10)
 #define MAX_STACK_SIZE (1U << 20)
-
-static struct field task_field(const struct kernel *kernel, const char *path, const char *older)
-{
-	struct field field = field_find(kernel, "task_struct", path);
-
-	return field.size || !older ? field : field_find(kernel, "task_struct", older);
-}
-
-static uint64_t task_span(const struct task_fields *task)
-{
-	const struct field fields[] = { task->tid,	  task->pid,	task->comm,
-					task->stack,	  task->flags,	task->state,
-					task->exit_state, task->on_cpu, task->cpu,
-					task->parent,	  task->cred,	task->start_time };
-	uint64_t span = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		span = MAX(span, (uint64_t)fields[i].offset + fields[i].size);
-	return span;
-}
-
-int task_fields_find(struct kernel *kernel)
-{
-	struct task_fields *fields = &kernel->task;
-
-	*fields = (struct task_fields){
-		.tid = task_field(kernel, "pid", NULL),
-		.pid = task_field(kernel, "tgid", NULL),
-		.comm = task_field(kernel, "comm", NULL),
-		.stack = task_field(kernel, "stack", NULL),
-		.flags = task_field(kernel, "flags", NULL),
-		.state = task_field(kernel, "__state", "state"),
-		.exit_state = task_field(kernel, "exit_state", NULL),
-		.on_cpu = task_field(kernel, "on_cpu", NULL),
-		.cpu = task_field(kernel, "cpu", "thread_info.cpu"),
-		.parent = task_field(kernel, "real_parent", NULL),
-		.cred = task_field(kernel, "real_cred", NULL),
-		.mm = task_field(kernel, "mm", NULL),
-		.tasks = task_field(kernel, "tasks", NULL),
-		.signal = task_field(kernel, "signal", NULL),
-		.thread_node = task_field(kernel, "thread_node", NULL),
-		.start_time = task_field(kernel, "start_time", NULL),
-		.canary = task_field(kernel, "stack_canary", NULL),
-		.kthread = task_field(kernel, "worker_private", "set_child_tid"),
-		.voluntary_switches = task_field(kernel, "nvcsw", NULL),
-		.forced_switches = task_field(kernel, "nivcsw", NULL),
-		.uid = field_find(kernel, "cred", "euid"),
-		.pgd = field_find(kernel, "mm_struct", "pgd"),
-		.thread_head = field_find(kernel, "signal_struct", "thread_head"),
-	};
-	fields->span = task_span(fields);
-	if (fields->span > TASK_MAX_SPAN || !fields->tid.size || !fields->pid.size ||
-	    fields->comm.size < TASK_COMM_SIZE || !fields->stack.size || !fields->tasks.size ||
-	    !fields->mm.size || !fields->pgd.size)
-		return error_of(ERROR_UNSUPPORTED, "the guest's task_struct is in no known form");
-	return 0;
-}
 
 bool per_cpu_find(const struct kernel *kernel, const char *name, const char *hot_name,
 		  uint64_t *out)
@@ -115,7 +67,7 @@ static uint64_t interrupt_stack_size(const struct kernel *kernel)
 {
 	uint64_t size = struct_size(kernel, "irq_stack");
 
-	return is_stack_size(size) ? size : kernel->stack_size;
+	return is_stack_size(size) ? size : kernel->task->stack_size;
 }
 
 static int context_not_found(const char *what)
@@ -132,19 +84,19 @@ int task_layout_read(const struct kernel *kernel, struct task_layout *out)
 		task_field(kernel, "thread_info.preempt.count", "thread_info.preempt_count");
 
 	*out = (struct task_layout){
-		.stack_size = kernel->stack_size,
+		.stack_size = kernel->task->stack_size,
 		.interrupt_stack_size = interrupt_stack_size(kernel),
-		.tid = kernel->task.tid.offset,
-		.pid = kernel->task.pid.offset,
-		.comm = kernel->task.comm.offset,
-		.stack = kernel->task.stack.offset,
-		.cpu = kernel->task.cpu.offset,
+		.tid = kernel->task->tid.offset,
+		.pid = kernel->task->pid.offset,
+		.comm = kernel->task->comm.offset,
+		.stack = kernel->task->stack.offset,
+		.cpu = kernel->task->cpu.offset,
 		.preempt_count = count.offset,
 	};
 	if (!out->stack_size)
 		return context_not_found("the size of a stack");
 	if (kernel_arch(kernel)->id != ARCH_X86_64)
-		return count.size && kernel->task.cpu.size ?
+		return count.size && kernel->task->cpu.size ?
 			       0 :
 			       context_not_found("the CPU's number and the preempt count");
 	if (!per_cpu_find(kernel, "current_task", "current_task", &out->current) ||

@@ -2,7 +2,9 @@
 #include <bpf/btf.h>
 #include <ctype.h>
 
-#include "vmm/linux/internal.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/prototype.h"
+#include "vmm/linux/types.h"
 
 #define MAX_DEPTH 32
 #define MAX_STEPS 1024 /* hostile BTF can describe a declaration of any length */

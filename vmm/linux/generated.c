@@ -1,8 +1,10 @@
 #include "vmm/linux/generated.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
-#include "vmm/linux/internal.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
 
 #define OUR_PREFIX "exotrace"
 #define FTRACE_TRAMPOLINE "ftrace_trampoline"
@@ -178,8 +180,8 @@ bool generated_is_ours(const char *name)
 
 static bool may_be_generated(const struct kernel *kernel, gva_t address)
 {
-	return kernel->generated && address_is_kernel(address) &&
-	       !range_has(kernel->image, address) && !module_region_at(kernel, address);
+	return address_is_kernel(address) && !range_has(kernel->space.image, address) &&
+	       !symbol_set_region(&kernel->symbols, address);
 }
 
 static struct sighting look_at(const struct kernel *kernel, gva_t address)

@@ -30,3 +30,7 @@ static inline bool symbol_of_caller(const struct kernel *kernel, gva_t address, 
 	return symbol_of_return(kernel, address, out) ||
 	       generated_symbol_of_return(kernel, address, ts, out);
 }
+
+/* The kernel's part. */
+struct generated *generated_create(void);
+void generated_destroy(struct generated *generated);

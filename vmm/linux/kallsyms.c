@@ -6,7 +6,11 @@
  *
  * The offsets that give the addresses lie either before all that or behind it.
  */
-#include "vmm/linux/internal.h"
+#include "vmm/linux/kallsyms.h"
+
+#include <inttypes.h>
+
+#include "vmm/base/error.h"
 
 #define TOKENS 256
 #define TOKEN_TABLE_MAX 8192
@@ -63,13 +67,13 @@ static bool tokens_match_index(struct tokens *tokens, gva_t base, size_t index_a
 	return true;
 }
 
-static bool tokens_read(const struct kernel *kernel, gva_t digits, struct tokens *tokens)
+static bool tokens_read(const struct space *space, gva_t digits, struct tokens *tokens)
 {
 	const size_t last = sizeof(tokens->bytes) - sizeof(uint16_t) * TOKENS - 8;
 	gva_t base = digits - TOKEN_TABLE_MAX;
 	size_t at = TOKEN_TABLE_MAX;
 
-	if (image_read(kernel, base, tokens->bytes, sizeof(tokens->bytes)))
+	if (image_read(space, base, tokens->bytes, sizeof(tokens->bytes)))
 		return false;
 	for (size_t i = '0'; i < TOKENS && at < last; i++)
 		at += strnlen(tokens->bytes + at, last - at) + 1;
@@ -218,7 +222,7 @@ static int names_expand(const struct window *window, const struct tokens *tokens
 }
 
 /* A `base` of 0 means that each offset counts from its own address. */
-static bool addresses_decode(const struct kernel *kernel, gva_t at, gva_t base,
+static bool addresses_decode(const struct space *space, gva_t at, gva_t base,
 			     struct symbol_table *table)
 {
 	size_t count = table->list.count;
@@ -226,7 +230,7 @@ static bool addresses_decode(const struct kernel *kernel, gva_t at, gva_t base,
 	const struct symbol_entry *text = symbol_table_find(table, "_stext");
 	gva_t previous = 0;
 
-	if (!text || !offsets || image_read(kernel, at, offsets, count * sizeof(*offsets)))
+	if (!text || !offsets || image_read(space, at, offsets, count * sizeof(*offsets)))
 		return false;
 
 	/* Where per-CPU symbols are small numbers, those are as they stand and the rest negated. */
@@ -246,34 +250,33 @@ static bool addresses_decode(const struct kernel *kernel, gva_t at, gva_t base,
 	return at - text->address < IMAGE_MAX_SIZE;
 }
 
-static bool addresses_decode_based(const struct kernel *kernel, gva_t at,
-				   struct symbol_table *table)
+static bool addresses_decode_based(const struct space *space, gva_t at, struct symbol_table *table)
 {
 	gva_t base;
 
-	return !image_read(kernel, align_up(at + 4 * table->list.count, 8), &base, sizeof(base)) &&
-	       at - base < IMAGE_MAX_SIZE && addresses_decode(kernel, at, base, table);
+	return !image_read(space, align_up(at + 4 * table->list.count, 8), &base, sizeof(base)) &&
+	       at - base < IMAGE_MAX_SIZE && addresses_decode(space, at, base, table);
 }
 
-static int addresses_read(const struct kernel *kernel, gva_t start, gva_t end,
+static int addresses_read(const struct space *space, gva_t start, gva_t end,
 			  struct symbol_table *table)
 {
 	gva_t before = start - 8 - align_up(4 * table->list.count, 8);
 
-	if (addresses_decode_based(kernel, before, table) ||
-	    addresses_decode_based(kernel, align_up(end, 8), table) ||
-	    addresses_decode(kernel, align_up(end, 4), 0, table))
+	if (addresses_decode_based(space, before, table) ||
+	    addresses_decode_based(space, align_up(end, 8), table) ||
+	    addresses_decode(space, align_up(end, 4), 0, table))
 		return 0;
 	return error_of(ERROR_UNSUPPORTED, "its addresses are in no known form");
 }
 
 /* The part of `size` bytes before `end` that is in RAM: an image may lie at its very start. */
-static size_t readable_before(const struct kernel *kernel, gva_t end, size_t size)
+static size_t readable_before(const struct space *space, gva_t end, size_t size)
 {
-	uint64_t physical = end - kernel->image_offset;
+	uint64_t physical = end - space->image_offset;
 
-	for (size_t i = 0; i < kernel->machine->ram_count; i++) {
-		const struct machine_ram *ram = &kernel->machine->ram[i];
+	for (size_t i = 0; i < space->machine->ram_count; i++) {
+		const struct machine_ram *ram = &space->machine->ram[i];
 
 		if (physical - ram->start.value < ram->size)
 			return align_down(MIN(size, physical - ram->start.value), 4);
@@ -281,23 +284,23 @@ static size_t readable_before(const struct kernel *kernel, gva_t end, size_t siz
 	return 0;
 }
 
-int kallsyms_read(const struct kernel *kernel, gva_t digits, struct symbol_table *out)
+int kallsyms_read(const struct space *space, gva_t digits, struct symbol_table *out)
 {
 	struct tokens tokens;
 
-	if (!tokens_read(kernel, digits, &tokens))
+	if (!tokens_read(space, digits, &tokens))
 		return error_of(ERROR_NOT_FOUND, "no token table at 0x%" PRIx64, digits);
 	for (size_t wanted = FIRST_WINDOW; wanted <= LAST_WINDOW; wanted *= 2) {
-		size_t size = readable_before(kernel, tokens.start, wanted);
+		size_t size = readable_before(space, tokens.start, wanted);
 		gva_t start = tokens.start - size;
 		AUTO_FREE uint8_t *bytes = allocate(1, size + 1);
 		struct window window = { .bytes = bytes, .size = size };
 
-		if (!bytes || image_read(kernel, start, bytes, size))
+		if (!bytes || image_read(space, start, bytes, size))
 			return -1;
 		if (window_parse(&window)) {
 			if (!names_expand(&window, &tokens, out) &&
-			    !addresses_read(kernel, start + window.count_at, tokens.end, out))
+			    !addresses_read(space, start + window.count_at, tokens.end, out))
 				return 0;
 			symbol_table_free(out);
 			return -1;

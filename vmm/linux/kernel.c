@@ -1,46 +1,41 @@
-/* Opening a kernel, and telling whether the guest still runs it. */
-#include "vmm/linux/internal.h"
+/* Finds a kernel, and puts its parts together, each on those before it. */
+#include "vmm/linux/kernel.h"
+
+#include <stdio.h>
+
+#include "vmm/base/error.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/btf_check.h"
+#include "vmm/linux/context.h"
+#include "vmm/linux/core_types.h"
+#include "vmm/linux/exports.h"
+#include "vmm/linux/generated.h"
+#include "vmm/linux/locate.h"
+#include "vmm/linux/modules.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/printk.h"
+#include "vmm/linux/recover.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/tracepoints.h"
+#include "vmm/linux/types.h"
+#include "vmm/linux/unwind_orc.h"
+#include "vmm/linux/unwinder.h"
 
 #define STACK_END_MAGIC 0x57ac6e9d
 #define MOST_GLANCES 5
 #define UTS_FIELD_SIZE 65UL
 #define UTS_MAX_OFFSET 128
 
-struct machine *kernel_machine(const struct kernel *kernel)
-{
-	return kernel->machine;
-}
-
-const struct arch *kernel_arch(const struct kernel *kernel)
-{
-	return kernel->machine->arch;
-}
-
 const char *kernel_release(const struct kernel *kernel)
 {
 	return kernel->release;
 }
 
-uint64_t kernel_page_size(const struct kernel *kernel)
-{
-	return 1ULL << kernel->tables.page_shift;
-}
-
 void kernel_set_lock(struct kernel *kernel, struct lock *lock)
 {
 	kernel->lock = lock;
-}
-
-void kernel_change_begin(struct kernel *kernel)
-{
-	if (kernel->lock)
-		lock_write(kernel->lock);
-}
-
-void kernel_change_end(struct kernel *kernel)
-{
-	if (kernel->lock)
-		unlock_write(kernel->lock);
 }
 
 /* Without types, so that a message about wrong ones can name the release. */
@@ -55,37 +50,22 @@ static void release_read(struct kernel *kernel)
 		 system ? system + 2 * UTS_FIELD_SIZE : "unknown");
 }
 
-/* kthreadd is the second task to be made, and never ends. False before it is there. */
-static bool identity_read(const struct kernel *kernel, struct boot_identity *out)
-{
-	gva_t head = kernel->init_task + kernel->task.tasks.offset;
-	gva_t second = kernel_number(kernel, kernel_number(kernel, head, 8), 8);
-
-	if (!second || second == head)
-		return false;
-	out->task = second - kernel->task.tasks.offset;
-	out->start_time = field_read(kernel, out->task, kernel->task.start_time);
-	out->canary = field_read(kernel, out->task, kernel->task.canary);
-	return true;
-}
-
 int kernel_settle(struct kernel *kernel)
 {
 	struct page_tables tables;
 
-	if (kernel->settled)
+	if (kernel->space.state == SPACE_SETTLED)
 		return 0;
-	if (tables_of_kernel(kernel, &tables))
+	if (space_own_tables(&kernel->space, &tables))
 		return -1;
-	if (!tables_map_image(kernel, &tables, kernel->text.start))
+	if (!tables_map_image(&kernel->space, &tables, kernel->space.text.start))
 		return error_of(ERROR_BUSY, "the guest kernel has not set up its page tables yet");
 	kernel_change_begin(kernel);
-	kernel->tables = tables;
-	kernel->settled = true;
-	if (!identity_read(kernel, &kernel->identity))
-		kernel->identity = (struct boot_identity){ 0 };
+	kernel->space.tables = tables;
+	kernel->space.state = SPACE_SETTLED;
+	identity_remember(kernel);
 	kernel_change_end(kernel);
-	return kernel->types_file ? types_check_running(kernel) : 0;
+	return kernel->types_file ? types_file_check_settled(kernel->types_file, kernel) : 0;
 }
 
 /*
@@ -94,31 +74,53 @@ int kernel_settle(struct kernel *kernel)
  */
 static bool has_started(const struct kernel *kernel)
 {
-	gva_t stack = field_read(kernel, kernel->init_task, kernel->task.stack);
+	gva_t stack = field_read(kernel, kernel->task->init_task, kernel->task->stack);
 
 	return kernel_number(kernel, stack, 8) == STACK_END_MAGIC;
 }
 
+/* Without a symbol for the top table, init_mm leads to it, once the task's fields are known. */
+static void name_own_tables(struct kernel *kernel)
+{
+	struct space *space = &kernel->space;
+	gva_t init_mm = core_symbol(kernel, "init_mm");
+
+	space->own_root =
+		core_symbol(kernel, "init_top_pgt") ?: core_symbol(kernel, "swapper_pg_dir");
+	if (init_mm && kernel->task)
+		space->own_root_pointer = init_mm + kernel->task->pgd.offset;
+}
+
+static int load_symbols_and_types(struct kernel *kernel, const char *btf_path)
+{
+	bool lists_data = kernel->symbols.lists_data;
+
+	if (!lists_data && exports_read(&kernel->space, &kernel->symbols))
+		return -1;
+	name_own_tables(kernel);
+	release_read(kernel);
+	if (core_types_load(kernel, btf_path) || !(kernel->task = task_fields_find(kernel)) ||
+	    (!lists_data && recover_init_mm(kernel)))
+		return -1;
+	name_own_tables(kernel);
+	return lists_data ? 0 : recover_variables(kernel);
+}
+
 static int kernel_load(struct kernel *kernel, const char *btf_path)
 {
-	struct boot_identity identity;
 	struct page_tables tables;
 
-	if (!kernel->lists_data && exports_read(kernel))
+	if (load_symbols_and_types(kernel, btf_path) || !(kernel->modules = modules_create()) ||
+	    !(kernel->generated = generated_create()) ||
+	    !(kernel->tracepoints = tracepoints_create()) ||
+	    !(kernel->frames = frame_layout_find(kernel)) || orc_find(kernel, &kernel->orc))
 		return -1;
-	kernel->init_task = core_symbol(kernel, "init_task");
-	release_read(kernel);
-	if (types_load_core(kernel, btf_path) || task_fields_find(kernel))
-		return -1;
-	if (!kernel->lists_data && variables_recover(kernel))
-		return -1;
-	kernel->stack_size = task_stack_size(kernel);
-	unwind_prepare(kernel);
-	if (identity_read(kernel, &identity))
+	kernel->task->stack_size = task_stack_size(kernel);
+	if (identity_is_readable(kernel))
 		return kernel_settle(kernel);
 	if (!has_started(kernel))
 		return error_of(ERROR_NOT_FOUND, "the guest kernel has only begun to boot");
-	return tables_of_kernel(kernel, &tables);
+	return space_own_tables(&kernel->space, &tables);
 }
 
 static int registers_read(struct machine *machine, struct vcpu_registers *out)
@@ -132,18 +134,6 @@ static int registers_read(struct machine *machine, struct vcpu_registers *out)
 	return machine_resume(machine) ? -1 : result;
 }
 
-static bool vcpu_maps_image(const struct kernel *kernel, const struct vcpu_registers *registers)
-{
-	struct page_tables candidates[PAGING_MAX_CANDIDATES];
-	size_t count = kernel_arch(kernel)->paging->candidates(registers, candidates);
-
-	for (size_t i = 0; i < count; i++) {
-		if (tables_map_image(kernel, &candidates[i], kernel->text.start))
-			return true;
-	}
-	return false;
-}
-
 /* Looks for the kernel through the first `count` of `leads`. */
 static struct kernel *open_through(struct machine *machine, const struct vcpu_registers *all,
 				   const struct vcpu_registers *leads, size_t count,
@@ -153,15 +143,12 @@ static struct kernel *open_through(struct machine *machine, const struct vcpu_re
 
 	if (!kernel)
 		return NULL;
-	kernel->machine = machine;
-	kernel->first_registers = allocate(EXO_MAX_CPUS, sizeof(*all));
-	kernel->generated = generated_create();
-	if (!kernel->first_registers || !kernel->generated || locate_kernel(kernel, leads, count) ||
-	    kernel_load(kernel, btf_path)) {
+	kernel->space.machine = machine;
+	if (locate_kernel(&kernel->space, &kernel->symbols, leads, count) ||
+	    !(kernel->identity = identity_create(machine, all)) || kernel_load(kernel, btf_path)) {
 		kernel_close(kernel);
 		return NULL;
 	}
-	memcpy(kernel->first_registers, all, machine->cpus * sizeof(*all));
 	return kernel;
 }
 
@@ -175,19 +162,20 @@ static bool has_ended(const struct kernel *kernel)
 }
 
 /* After a crash or kexec, one vCPU may run the next kernel while the others stay in the last. */
-static struct kernel *successor_open(const struct kernel *kernel, const char *btf_path)
+static struct kernel *successor_open(const struct kernel *kernel,
+				     const struct vcpu_registers *registers, const char *btf_path)
 {
-	struct machine *machine = kernel->machine;
+	struct machine *machine = kernel->space.machine;
 	AUTO_FREE struct vcpu_registers *leads = allocate(EXO_MAX_CPUS, sizeof(*leads));
 	size_t count = 0;
 
 	for (unsigned int cpu = 0; leads && cpu < machine->cpus; cpu++) {
-		if (!vcpu_maps_image(kernel, &kernel->first_registers[cpu]))
-			leads[count++] = kernel->first_registers[cpu];
+		if (!vcpu_maps_image(kernel, &registers[cpu]))
+			leads[count++] = registers[cpu];
 	}
 	if (!count || !has_ended(kernel))
 		return NULL;
-	return open_through(machine, kernel->first_registers, leads, count, btf_path);
+	return open_through(machine, registers, leads, count, btf_path);
 }
 
 static struct kernel *open_newest(struct machine *machine, const struct vcpu_registers *registers,
@@ -195,7 +183,7 @@ static struct kernel *open_newest(struct machine *machine, const struct vcpu_reg
 {
 	struct kernel *kernel =
 		open_through(machine, registers, registers, machine->cpus, btf_path);
-	struct kernel *successor = kernel ? successor_open(kernel, btf_path) : NULL;
+	struct kernel *successor = kernel ? successor_open(kernel, registers, btf_path) : NULL;
 
 	if (!successor)
 		return kernel;
@@ -204,10 +192,10 @@ static struct kernel *open_newest(struct machine *machine, const struct vcpu_reg
 }
 
 /* A glance may have missed the vCPU that runs the next kernel. */
-static bool may_have_successor(const struct kernel *kernel)
+static bool may_have_successor(const struct kernel *kernel, const struct vcpu_registers *registers)
 {
-	for (unsigned int cpu = 0; cpu < kernel->machine->cpus; cpu++) {
-		if (!vcpu_maps_image(kernel, &kernel->first_registers[cpu]))
+	for (unsigned int cpu = 0; cpu < kernel->space.machine->cpus; cpu++) {
+		if (!vcpu_maps_image(kernel, &registers[cpu]))
 			return has_ended(kernel);
 	}
 	return false;
@@ -223,7 +211,8 @@ struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 	for (int i = 0; i < MOST_GLANCES && !machine_glance(machine, registers); i++) {
 		struct kernel *kernel = open_newest(machine, registers, btf_path);
 
-		if (kernel ? !may_have_successor(kernel) : error_kind() != ERROR_NOT_FOUND)
+		if (kernel ? !may_have_successor(kernel, registers) :
+			     error_kind() != ERROR_NOT_FOUND)
 			return kernel;
 		kernel_close(kernel);
 	}
@@ -231,84 +220,35 @@ struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 						    open_newest(machine, registers, btf_path);
 }
 
+struct kernel *printk_lean_kernel(const struct kernel *kernel)
+{
+	struct kernel *copy = allocate(1, sizeof(*copy));
+
+	if (!copy || !(copy->log = printk_layout_find(kernel))) {
+		free(copy);
+		return NULL;
+	}
+	copy->space = kernel->space;
+	copy->space.state = SPACE_SETTLED;
+	memcpy(copy->release, kernel->release, sizeof(copy->release));
+	return copy;
+}
+
 void kernel_close(struct kernel *kernel)
 {
 	if (!kernel)
 		return;
-	for (size_t i = 0; i < kernel->probe_prototypes.count; i++)
-		free(kernel->probe_prototypes.items[i]);
-	free((void *)kernel->probe_prototypes.items);
-	free(kernel->tracepoints.items);
-	free(kernel->orc.core.copy);
-	free(kernel->hidden_returns.items);
-	module_list_free(&kernel->modules);
-	generated_destroy(kernel->generated);
-	for (size_t i = 0; i < kernel->module_types.count; i++)
-		types_free(kernel->module_types.items[i]);
-	free((void *)kernel->module_types.items);
-	free(kernel->unknown_prototype);
-	types_free(kernel->types);
-	free(kernel->types_file);
-	name_pool_free(&kernel->names);
-	symbol_table_free(&kernel->unlisted);
-	symbol_table_free(&kernel->symbols);
-	free(kernel->first_registers);
 	free(kernel->log);
+	orc_free(kernel->orc);
+	frame_layout_free(kernel->frames);
+	tracepoints_destroy(kernel->tracepoints);
+	generated_destroy(kernel->generated);
+	free(kernel->unknown_prototype);
+	modules_destroy(kernel->modules);
+	identity_destroy(kernel->identity);
+	free(kernel->task);
+	types_file_close(kernel->types_file);
+	types_free(kernel->types.core);
+	symbol_set_free(&kernel->symbols);
 	free(kernel);
-}
-
-enum vote {
-	VOTE_NONE, /* off, in firmware, or left where an earlier kernel or this one parked it */
-	VOTE_OURS,
-	VOTE_OTHER,
-	VOTE_FAILED,
-};
-
-/* A vCPU that this kernel has taken offline stays in its code while a successor boots. */
-static bool vcpu_is_offline(const struct kernel *kernel, const struct vcpu_registers *registers)
-{
-	gva_t mask = core_symbol(kernel, "__cpu_online_mask");
-	uint8_t bits;
-	gva_t task;
-
-	if (!kernel->settled || !mask || registers->user || task_of_vcpu(kernel, registers, &task))
-		return false;
-
-	uint64_t cpu = field_read(kernel, task, kernel->task.cpu);
-
-	return !kernel_read(kernel, mask + cpu / 8, &bits, 1) && !(bits >> cpu % 8 & 1);
-}
-
-static enum vote vcpu_vote(const struct kernel *kernel, unsigned int cpu)
-{
-	const struct vcpu_registers *first = &kernel->first_registers[cpu];
-	struct page_tables candidates[PAGING_MAX_CANDIDATES];
-	struct vcpu_registers registers;
-
-	if (machine_registers(kernel->machine, cpu, &registers))
-		return VOTE_FAILED;
-	if (vcpu_maps_image(kernel, &registers))
-		return vcpu_is_offline(kernel, &registers) ? VOTE_NONE : VOTE_OURS;
-	if (!kernel_arch(kernel)->paging->candidates(&registers, candidates) ||
-	    !address_is_kernel(registers.pc) ||
-	    (registers.pc == first->pc && registers.page_root == first->page_root))
-		return VOTE_NONE;
-	return VOTE_OTHER;
-}
-
-int kernel_is_running(const struct kernel *kernel)
-{
-	struct boot_identity identity;
-	bool ours = false;
-
-	for (unsigned int cpu = 0; cpu < kernel->machine->cpus; cpu++) {
-		enum vote vote = vcpu_vote(kernel, cpu);
-
-		if (vote == VOTE_OTHER || vote == VOTE_FAILED)
-			return vote == VOTE_OTHER ? 0 : -1;
-		ours |= vote == VOTE_OURS;
-	}
-	return ours && (!kernel->identity.task ||
-			(identity_read(kernel, &identity) &&
-			 !memcmp(&identity, &kernel->identity, sizeof(identity))));
 }

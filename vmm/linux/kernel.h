@@ -5,9 +5,10 @@
  */
 #pragma once
 
-#include "vmm/machine/machine.h"
+#include "vmm/linux/identity.h"
+#include "vmm/linux/memory.h"
+#include "vmm/linux/user_memory.h"
 
-struct kernel;
 struct lock;
 
 /*
@@ -28,34 +29,10 @@ void kernel_set_lock(struct kernel *kernel, struct lock *lock);
 /* Moves on to the final page tables, for a kernel that was opened early in its boot. */
 int kernel_settle(struct kernel *kernel);
 
-/*
- * With the machine paused: do the vCPUs still run this kernel, and not firmware or a successor?
- * 1 or 0; -1 if their registers cannot be read, as when the pause has been cut short.
- */
-int kernel_is_running(const struct kernel *kernel);
-
-struct machine *kernel_machine(const struct kernel *kernel);
-const struct arch *kernel_arch(const struct kernel *kernel);
 const char *kernel_release(const struct kernel *kernel);
-uint64_t kernel_page_size(const struct kernel *kernel);
 
-struct kernel_mapping {
-	gpa_t address;
-	uint64_t size; /* bytes from there to the end of its page or block */
-	bool executable;
-	bool writable;
-};
-
-/* Walks the kernel's own page tables as they are now. */
-int kernel_translate(const struct kernel *kernel, gva_t address, struct kernel_mapping *out);
-int kernel_read(const struct kernel *kernel, gva_t address, void *to, size_t size);
-
-/* Reads a kernel address, or a user address of `task` (a task_struct; 0 allows none). */
-int kernel_read_as(const struct kernel *kernel, gva_t task, gva_t address, void *to, size_t size);
-
-/* The same for a string. Returns its length; one that fills `size` - 1 bytes may be cut short. */
-int kernel_read_string(const struct kernel *kernel, gva_t task, gva_t address, char *to,
-		       size_t size);
-
-/* Takes a pointer authentication code off a return address. */
-gva_t kernel_strip_pointer(const struct kernel *kernel, gva_t address);
+/*
+ * A copy of a settled kernel without the megabytes of its symbols and types. It serves only for
+ * printk_read(), kernel_release(), kernel_arch() and kernel_close().
+ */
+struct kernel *printk_lean_kernel(const struct kernel *kernel);

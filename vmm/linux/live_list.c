@@ -1,5 +1,10 @@
 #include "vmm/linux/live_list.h"
 
+#include <inttypes.h>
+
+#include "vmm/base/error.h"
+#include "vmm/linux/parts.h"
+
 /* Members are added nearly in the order of their birth, and never this much out of it. */
 #define BIRTH_DISORDER_NS (2 * NS_PER_SECOND)
 
@@ -30,7 +35,7 @@ int reader_read(struct reader *reader, gva_t address, void *to, size_t size)
 			known->physical = mapping.address;
 		}
 		length = MIN(size - done, READER_PAGE - offset);
-		if (machine_read(reader->kernel->machine, gpa_add(known->physical, offset),
+		if (machine_read(reader->kernel->space.machine, gpa_add(known->physical, offset),
 				 (char *)to + done, length))
 			return -1;
 	}

@@ -1,11 +1,10 @@
 /*
  * Walks a list_head of a running guest. The kernel's own readers hold an RCU lock, which keeps a
  * removed member from being freed. We hold nothing, so each step is checked after it is made.
- * Private to vmm/linux.
  */
 #pragma once
 
-#include "vmm/linux/internal.h"
+#include "vmm/linux/structs.h"
 
 #define READER_PAGE 4096
 #define READER_PAGES 64
@@ -57,6 +56,3 @@ int live_walk_next(struct live_walk *walk, gva_t *member);
  * Else this fails, with the caller's error.
  */
 int live_walk_excuse(struct live_walk *walk);
-
-/* tasks.c: task_read(), for many tasks in a row. */
-int task_read_through(struct reader *reader, gva_t address, struct task *out);

@@ -2,7 +2,12 @@
  * Finds the kernel's image. The search starts at code that a vCPU's registers point to and stays
  * within what that vCPU's page tables map, so other copies of a kernel in RAM are never looked at.
  */
-#include "vmm/linux/internal.h"
+#include "vmm/linux/locate.h"
+
+#include <stdio.h>
+
+#include "vmm/base/error.h"
+#include "vmm/linux/kallsyms.h"
 
 #define PROBE_STEP (64U << 10)
 #define LARGEST_HOLE (32 * MIB) /* freed init memory and padding */
@@ -14,7 +19,8 @@
 #define TRAMPOLINE_PAGES 4
 
 struct search {
-	struct kernel *kernel;
+	struct space *space;
+	struct symbol_set *symbols;
 	struct range searched[MAX_SEARCHES];
 	uint64_t offsets[MAX_SEARCHES];
 	size_t count;
@@ -24,16 +30,16 @@ struct search {
 };
 
 /* From `start` to where the tables stop mapping it contiguously, to within PROBE_STEP. */
-static struct range image_extent(const struct kernel *kernel, gva_t start)
+static struct range image_extent(const struct space *space, gva_t start)
 {
 	uint64_t size = 0;
 
 	for (uint64_t at = 0;
 	     at < IMAGE_MAX_SIZE && at - size < LARGEST_HOLE && start + at >= start;) {
 		struct page_mapping mapping;
-		bool mapped = tables_walk(kernel->machine, &kernel->tables, start + at, &mapping);
+		bool mapped = tables_walk(space->machine, &space->tables, start + at, &mapping);
 
-		if (mapped && mapping.address.value != start + at - kernel->image_offset)
+		if (mapped && mapping.address.value != start + at - space->image_offset)
 			break;
 		at = align_up(start + at + MIN(mapping.size, IMAGE_MAX_SIZE), PROBE_STEP) - start;
 		if (mapped)
@@ -42,57 +48,57 @@ static struct range image_extent(const struct kernel *kernel, gva_t start)
 	return (struct range){ start, MIN(size, IMAGE_MAX_SIZE) };
 }
 
-static struct range range_between(const struct kernel *kernel, const char *first, const char *last)
+static struct range range_between(const struct symbol_set *symbols, const char *first,
+				  const char *last)
 {
-	gva_t start = core_symbol(kernel, first);
-	gva_t end = core_symbol(kernel, last);
+	gva_t start = symbol_set_core(symbols, first);
+	gva_t end = symbol_set_core(symbols, last);
 
 	return (struct range){ start, start && end - start < IMAGE_MAX_SIZE ? end - start : 0 };
 }
 
 /* Takes the symbols if they describe the image that they were found in, at these addresses. */
-static bool image_accept(struct kernel *kernel, struct range extent)
+static bool image_accept(struct space *space, struct symbol_set *symbols, struct range extent)
 {
-	gva_t start = core_symbol(kernel, "_text");
-	gva_t end = core_symbol(kernel, "_end");
+	gva_t start = symbol_set_core(symbols, "_text");
+	gva_t end = symbol_set_core(symbols, "_end");
 	struct page_mapping mapping;
 
-	kernel->text = range_between(kernel, "_stext", "_etext");
-	kernel->init_text = range_between(kernel, "_sinittext", "_einittext");
-	kernel->lists_data = core_symbol(kernel, "init_task") != 0;
+	space->text = range_between(symbols, "_stext", "_etext");
+	space->init_text = range_between(symbols, "_sinittext", "_einittext");
+	symbols->lists_data = symbol_set_core(symbols, "init_task") != 0;
 	/* On RISC-V, the code that starts each CPU lies before that. */
-	if (start - core_symbol(kernel, "_start") < MIB)
-		start = core_symbol(kernel, "_start");
-	if (!start || kernel->text.start - start > IMAGE_MAX_SIZE)
-		start = kernel->text.start;
+	if (start - symbol_set_core(symbols, "_start") < MIB)
+		start = symbol_set_core(symbols, "_start");
+	if (!start || space->text.start - start > IMAGE_MAX_SIZE)
+		start = space->text.start;
 	if (!end)
 		end = extent.start + extent.size;
-	kernel->image = (struct range){ start, end - start };
-	return kernel->text.size && kernel->image.size <= IMAGE_MAX_SIZE &&
-	       extent.start + PROBE_STEP * 32ULL - start <
-		       kernel->image.size + PROBE_STEP * 32ULL &&
-	       tables_map_image(kernel, &kernel->tables, kernel->text.start) &&
-	       tables_walk(kernel->machine, &kernel->tables, kernel->text.start, &mapping) &&
+	space->image = (struct range){ start, end - start };
+	return space->text.size && space->image.size <= IMAGE_MAX_SIZE &&
+	       extent.start + PROBE_STEP * 32ULL - start < space->image.size + PROBE_STEP * 32ULL &&
+	       tables_map_image(space, &space->tables, space->text.start) &&
+	       tables_walk(space->machine, &space->tables, space->text.start, &mapping) &&
 	       mapping.executable;
 }
 
 static bool search_extent(struct search *search, struct range extent)
 {
 	static const char banner[] = "Linux version ";
-	struct kernel *kernel = search->kernel;
+	struct space *space = search->space;
 	struct range rest = extent;
 	size_t tables = 0;
 
 	for (size_t i = 0; i < MAX_DIGIT_RUNS && tables < MAX_TOKEN_TABLES; i++) {
-		gva_t digits = image_search(kernel, rest, kallsyms_digits, sizeof(kallsyms_digits));
+		gva_t digits = image_search(space, rest, kallsyms_digits, sizeof(kallsyms_digits));
 
 		if (!digits)
 			break;
 		rest = (struct range){ digits + 1, extent.start + extent.size - digits - 1 };
-		if (!kallsyms_read(kernel, digits, &kernel->symbols)) {
-			if (image_accept(kernel, extent))
+		if (!kallsyms_read(space, digits, &search->symbols->core)) {
+			if (image_accept(space, search->symbols, extent))
 				return true;
-			symbol_table_free(&kernel->symbols);
+			symbol_table_free(&search->symbols->core);
 			tables++;
 		} else if (error_kind() != ERROR_NOT_FOUND) {
 			snprintf(search->not_understood, sizeof(search->not_understood), "%s",
@@ -100,25 +106,25 @@ static bool search_extent(struct search *search, struct range extent)
 			tables++;
 		}
 	}
-	if (!tables && image_search(kernel, extent, banner, strlen(banner)))
+	if (!tables && image_search(space, extent, banner, strlen(banner)))
 		search->saw_linux = true;
 	return false;
 }
 
 static bool search_from(struct search *search, gva_t code)
 {
-	struct kernel *kernel = search->kernel;
+	struct space *space = search->space;
 	struct page_mapping mapping;
 
 	if (search->count == MAX_SEARCHES || !address_is_kernel(code) ||
-	    !tables_walk(kernel->machine, &kernel->tables, code, &mapping) || !mapping.executable)
+	    !tables_walk(space->machine, &space->tables, code, &mapping) || !mapping.executable)
 		return false;
-	kernel->image_offset = code - mapping.address.value;
+	space->image_offset = code - mapping.address.value;
 
-	struct range extent = image_extent(kernel, code);
+	struct range extent = image_extent(space, code);
 
 	for (size_t i = 0; i < search->count; i++) {
-		if (search->offsets[i] == kernel->image_offset &&
+		if (search->offsets[i] == space->image_offset &&
 		    range_has(search->searched[i], code) &&
 		    range_has(search->searched[i], code + extent.size - 1))
 			return false;
@@ -126,21 +132,21 @@ static bool search_from(struct search *search, gva_t code)
 	/* Modules and trampolines are mapped page by page, and are not worth counting. */
 	if (extent.size < MIB)
 		return false;
-	search->offsets[search->count] = kernel->image_offset;
+	search->offsets[search->count] = space->image_offset;
 	search->searched[search->count++] = extent;
 	return search_extent(search, extent);
 }
 
 static bool search_window(struct search *search)
 {
-	const struct kernel *kernel = search->kernel;
-	const struct arch_paging *paging = kernel_arch(kernel)->paging;
+	const struct space *space = search->space;
+	const struct arch_paging *paging = space->machine->arch->paging;
 	uint64_t at = 0;
 
 	for (size_t i = 0; i < MAX_WINDOW_STEPS && at < paging->image_window_size; i++) {
 		struct page_mapping mapping;
 
-		if (tables_walk(kernel->machine, &kernel->tables, paging->image_window + at,
+		if (tables_walk(space->machine, &space->tables, paging->image_window + at,
 				&mapping) &&
 		    mapping.executable)
 			return search_from(search, paging->image_window + at);
@@ -155,16 +161,16 @@ static bool search_window(struct search *search)
  */
 static bool search_trampoline(struct search *search, gva_t vectors)
 {
-	const struct kernel *kernel = search->kernel;
-	uint64_t page = kernel_page_size(kernel);
+	const struct space *space = search->space;
+	uint64_t page = space_page_size(space);
 	AUTO_FREE gva_t *words = allocate(1, page);
 
 	for (int i = -TRAMPOLINE_PAGES; words && i <= TRAMPOLINE_PAGES; i++) {
 		struct page_mapping mapping;
 
-		if (!tables_walk(kernel->machine, &kernel->tables,
+		if (!tables_walk(space->machine, &space->tables,
 				 align_down(vectors, page) + i * page, &mapping) ||
-		    machine_read(kernel->machine, mapping.address, words, page))
+		    machine_read(space->machine, mapping.address, words, page))
 			continue;
 		for (size_t j = 0; j < page / sizeof(*words); j++) {
 			if (words[j] % VECTORS_ALIGNMENT == 0 && search_from(search, words[j]))
@@ -176,7 +182,7 @@ static bool search_trampoline(struct search *search, gva_t vectors)
 
 static bool search_vcpu(struct search *search, const struct vcpu_registers *registers)
 {
-	const struct arch_paging *paging = kernel_arch(search->kernel)->paging;
+	const struct arch_paging *paging = search->space->machine->arch->paging;
 	struct page_tables candidates[PAGING_MAX_CANDIDATES];
 	size_t count = paging->candidates(registers, candidates);
 	bool has_vectors = address_is_kernel(registers->vectors);
@@ -185,7 +191,7 @@ static bool search_vcpu(struct search *search, const struct vcpu_registers *regi
 	if (!has_vectors && !address_is_kernel(registers->pc) && !registers->user)
 		return false;
 	for (size_t i = 0; i < count; i++) {
-		search->kernel->tables = candidates[i];
+		search->space->tables = candidates[i];
 		if (search_from(search, registers->vectors) || search_window(search) ||
 		    search_from(search, registers->pc) || search_from(search, registers->link) ||
 		    (paging->split && has_vectors && search_trampoline(search, registers->vectors)))
@@ -194,9 +200,10 @@ static bool search_vcpu(struct search *search, const struct vcpu_registers *regi
 	return false;
 }
 
-int locate_kernel(struct kernel *kernel, const struct vcpu_registers *registers, size_t count)
+int locate_kernel(struct space *space, struct symbol_set *symbols,
+		  const struct vcpu_registers *registers, size_t count)
 {
-	struct search search = { .kernel = kernel };
+	struct search search = { .space = space, .symbols = symbols };
 
 	for (size_t cpu = 0; cpu < count; cpu++) {
 		if (search_vcpu(&search, &registers[cpu]))

@@ -1,10 +1,16 @@
-/* A module's symbols and types. */
+#include "vmm/linux/module_contents.h"
+
 #include <ctype.h>
 #include <elf.h>
+#include <inttypes.h>
 #include <zlib.h>
 
+#include "vmm/base/error.h"
 #include "vmm/base/log.h"
-#include "vmm/linux/internal.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
 
 #define MAX_STRINGS (64 * MIB)
 #define MAX_BTF_SIZE (32 * MIB)
@@ -100,7 +106,7 @@ int module_symbols_read(struct kernel *kernel, struct module_detail *detail, siz
 		if (symbols[i].st_shndx == SHN_UNDEF || is_label(name) ||
 		    strnlen(name, SYMBOL_MAX_NAME) == SYMBOL_MAX_NAME)
 			continue;
-		name = name_pool_intern(&kernel->names, name);
+		name = name_pool_intern(&kernel->symbols.names, name);
 		if (!name)
 			return -1;
 		found[kept++] = (struct numbered_symbol){
@@ -110,24 +116,32 @@ int module_symbols_read(struct kernel *kernel, struct module_detail *detail, siz
 	return table_fill(&detail->symbols, found, kept);
 }
 
+void type_store_free(struct type_store *store)
+{
+	for (size_t i = 0; i < store->list.count; i++)
+		types_free(store->list.items[i]);
+	free((void *)store->list.items);
+}
+
 /* Types are never freed before the kernel, so a module that comes again gets the same ones. */
-static struct types *types_intern(struct kernel *kernel, void *raw, size_t size)
+static struct types *types_intern(const struct kernel *kernel, struct type_store *store, void *raw,
+				  size_t size)
 {
 	uint64_t digest = crc32(0, raw, size) << 32 | (adler32(1, raw, size) ^ size);
 
-	for (size_t i = 0; i < kernel->module_types.count; i++) {
-		if (kernel->module_types.items[i]->digest == digest)
-			return kernel->module_types.items[i];
+	for (size_t i = 0; i < store->list.count; i++) {
+		if (store->list.items[i]->digest == digest)
+			return store->list.items[i];
 	}
-	if (kernel->module_types.count == MAX_BTF_OBJECTS) {
+	if (store->list.count == MAX_BTF_OBJECTS) {
 		error_set("more than %d different modules have been loaded", MAX_BTF_OBJECTS);
 		return NULL;
 	}
 
-	struct types *types = types_parse(raw, size, kernel->types);
+	struct types *types = types_parse(raw, size, kernel->types.core);
 
-	kernel->module_types_bytes += size;
-	if (!types || vector_push(&kernel->module_types, types)) {
+	store->bytes += size;
+	if (!types || vector_push(&store->list, types)) {
 		types_free(types);
 		return NULL;
 	}
@@ -135,11 +149,11 @@ static struct types *types_intern(struct kernel *kernel, void *raw, size_t size)
 	return types;
 }
 
-static struct types *types_read(struct kernel *kernel, gva_t btf)
+static struct types *types_read(const struct kernel *kernel, struct type_store *store, gva_t btf)
 {
 	uint64_t size = field_read(kernel, btf, field_find(kernel, "btf", "data_size"));
 
-	if (size > MAX_BTF_SIZE || kernel->module_types_bytes > MAX_BTF_TOTAL) {
+	if (size > MAX_BTF_SIZE || store->bytes > MAX_BTF_TOTAL) {
 		error_set("it is too large");
 		return NULL;
 	}
@@ -147,12 +161,15 @@ static struct types *types_read(struct kernel *kernel, gva_t btf)
 	AUTO_FREE void *raw = kernel_copy(
 		kernel, field_read(kernel, btf, field_find(kernel, "btf", "data")), size);
 
-	return raw ? types_intern(kernel, raw, size) : NULL;
+	return raw ? types_intern(kernel, store, raw, size) : NULL;
 }
 
 struct types_walk {
-	struct kernel *kernel;
-	struct module_list *modules;
+	const struct kernel *kernel;
+	struct type_store *store;
+	const struct module *modules;
+	struct module_detail *details;
+	size_t count;
 	struct field list, module, btf;
 };
 
@@ -162,34 +179,38 @@ static int visit_btf(void *context, gva_t node)
 	gva_t entry = node - walk->list.offset;
 	gva_t owner = field_read(walk->kernel, entry, walk->module);
 
-	for (size_t i = 0; i < walk->modules->list.count; i++) {
-		struct module_detail *detail = &walk->modules->details.items[i];
+	for (size_t i = 0; i < walk->count; i++) {
+		struct module_detail *detail = &walk->details[i];
 
-		if (walk->modules->list.items[i].address != owner || detail->types_sought)
+		if (walk->modules[i].address != owner || detail->types_sought)
 			continue;
 		detail->types_sought = true;
-		detail->types =
-			types_read(walk->kernel, field_read(walk->kernel, entry, walk->btf));
+		detail->types = types_read(walk->kernel, walk->store,
+					   field_read(walk->kernel, entry, walk->btf));
 		if (!detail->types)
-			log_debug("no types for module %s: %s", walk->modules->list.items[i].name,
+			log_debug("no types for module %s: %s", walk->modules[i].name,
 				  error_text());
 	}
 	return 0;
 }
 
-void module_types_attach(struct kernel *kernel, struct module_list *modules)
+void module_types_attach(const struct kernel *kernel, struct type_store *store,
+			 const struct module *modules, struct module_detail *details, size_t count)
 {
 	gva_t head = core_symbol(kernel, "btf_modules");
 	bool wanted = false;
 
-	for (size_t i = 0; i < modules->details.count; i++)
-		wanted |= !modules->details.items[i].types_sought;
-	if (!head || !wanted || kernel->types_are_foreign)
+	for (size_t i = 0; i < count; i++)
+		wanted |= !details[i].types_sought;
+	if (!head || !wanted || kernel->types.is_renumbered)
 		return;
 
 	struct types_walk walk = {
 		.kernel = kernel,
+		.store = store,
 		.modules = modules,
+		.details = details,
+		.count = count,
 		.list = field_find(kernel, "btf_module", "list"),
 		.module = field_find(kernel, "btf_module", "module"),
 		.btf = field_find(kernel, "btf_module", "btf"),
@@ -198,7 +219,6 @@ void module_types_attach(struct kernel *kernel, struct module_list *modules)
 	if (list_walk(kernel, head, MAX_BTF_OBJECTS, visit_btf, &walk))
 		return;
 	/* A module that is still coming may yet get its types. */
-	for (size_t i = 0; i < modules->details.count; i++)
-		modules->details.items[i].types_sought |=
-			modules->list.items[i].state == MODULE_LIVE;
+	for (size_t i = 0; i < count; i++)
+		details[i].types_sought |= modules[i].state == MODULE_LIVE;
 }

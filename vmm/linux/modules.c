@@ -1,12 +1,36 @@
 /* Keeps the list of modules in step with the guest's. */
+#include "vmm/linux/modules.h"
+
+#include "vmm/base/error.h"
 #include "vmm/base/log.h"
+#include "vmm/linux/btf.h"
 #include "vmm/linux/live_list.h"
+#include "vmm/linux/module_contents.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/types.h"
 
 #define MAX_MODULES 4096
 #define MAX_STRUCT_SIZE 16384
 #define MAX_NAME 64
 #define MAX_REGION_SIZE (1ULL << 31)
+#define MAX_SYMBOLS (2U << 20)
 #define STATE_UNFORMED 3
+
+struct module_list {
+	VECTOR(struct module) list;
+	VECTOR(struct module_detail) details; /* in the same order */
+	/* What the sets of symbols and types borrow: */
+	struct module_symbols *symbols;
+	struct module_types *types;
+	VECTOR(struct module_region) regions;
+};
+
+struct modules {
+	struct module_list loaded;
+	struct type_store types;
+};
 
 struct region_layout {
 	struct field base, size, text_size;
@@ -112,7 +136,7 @@ static void regions_decode(const struct refresh *refresh, struct module *module,
 
 		if (!address_is_kernel(range.start) || range.size > MAX_REGION_SIZE ||
 		    range.start + range.size < range.start ||
-		    range_has(refresh->kernel->text, range.start))
+		    range_has(refresh->kernel->space.text, range.start))
 			continue;
 		detail->regions[i] = range;
 		module->size += range.size;
@@ -153,7 +177,7 @@ static int visit_module(struct refresh *refresh, gva_t address)
 	if (state >= STATE_UNFORMED || is_listed(&refresh->next, address))
 		return 0;
 	memcpy(name, refresh->copy + layout->name.offset, MIN(layout->name.size, MAX_NAME));
-	module.name = name_pool_intern(&refresh->kernel->names, name);
+	module.name = name_pool_intern(&refresh->kernel->symbols.names, name);
 	module.state = state;
 	/* The kernel holds one reference itself, and does not show it. */
 	if (layout->references.size)
@@ -198,7 +222,7 @@ static int list_read(struct refresh *refresh, gva_t head)
 /* What the last refresh knew of this very module, or NULL. */
 static struct module_detail *detail_known(struct refresh *refresh, size_t index)
 {
-	const struct module_list *old = &refresh->kernel->modules;
+	const struct module_list *old = &refresh->kernel->modules->loaded;
 	const struct module *module = &refresh->next.list.items[index];
 	const struct module_detail *detail = &refresh->next.details.items[index];
 
@@ -220,7 +244,7 @@ static struct module_detail *detail_known(struct refresh *refresh, size_t index)
 
 static void details_fill(struct refresh *refresh)
 {
-	size_t budget = MODULES_MAX_SYMBOLS;
+	size_t budget = MAX_SYMBOLS;
 
 	for (size_t i = 0; i < refresh->next.list.count; i++) {
 		struct module_detail *detail = &refresh->next.details.items[i];
@@ -237,7 +261,9 @@ static void details_fill(struct refresh *refresh)
 				  error_text());
 		budget -= MIN(budget, detail->symbols.list.count);
 	}
-	module_types_attach(refresh->kernel, &refresh->next);
+	module_types_attach(refresh->kernel, &refresh->kernel->modules->types,
+			    refresh->next.list.items, refresh->next.details.items,
+			    refresh->next.list.count);
 }
 
 static int region_compare(const void *a, const void *b)
@@ -262,6 +288,42 @@ static int regions_index(struct module_list *modules)
 	return 0;
 }
 
+/* Takes all the memory that lend() needs, since by then the old list is past saving. */
+static int prepare_lending(struct module_list *modules)
+{
+	modules->symbols = allocate(modules->list.count + 1, sizeof(*modules->symbols));
+	modules->types = allocate(modules->list.count + 1, sizeof(*modules->types));
+	return modules->symbols && modules->types ? regions_index(modules) : -1;
+}
+
+static void lend(struct module_list *modules, struct symbol_set *symbols, struct type_set *types)
+{
+	for (size_t i = 0; i < modules->list.count; i++) {
+		const struct module_detail *detail = &modules->details.items[i];
+		const char *name = modules->list.items[i].name;
+
+		modules->symbols[i] = (struct module_symbols){ name, &detail->symbols };
+		modules->types[i] = (struct module_types){ name, detail->types };
+	}
+	symbols->modules = modules->symbols;
+	symbols->regions = modules->regions.items;
+	symbols->region_count = modules->regions.count;
+	types->modules = modules->types;
+	symbols->module_count = types->module_count = modules->list.count;
+}
+
+static void module_list_free(struct module_list *modules)
+{
+	for (size_t i = 0; i < modules->details.count; i++)
+		symbol_table_free(&modules->details.items[i].symbols);
+	free(modules->list.items);
+	free(modules->details.items);
+	free(modules->symbols);
+	free(modules->types);
+	free(modules->regions.items);
+	*modules = (struct module_list){ 0 };
+}
+
 int modules_refresh(struct kernel *kernel)
 {
 	gva_t head = core_symbol(kernel, "modules");
@@ -274,31 +336,43 @@ int modules_refresh(struct kernel *kernel)
 			ERROR_UNSUPPORTED,
 			"cannot find the guest's modules: build its kernel with CONFIG_KALLSYMS_ALL=y");
 	if (layout_find(kernel, &refresh.layout) || list_read(&refresh, head) ||
-	    regions_index(&refresh.next)) {
+	    prepare_lending(&refresh.next)) {
 		module_list_free(&refresh.next);
 		return error_context("cannot list the guest's modules");
 	}
 	/* Filling the new list takes the symbols out of the old one. */
 	kernel_change_begin(kernel);
 	details_fill(&refresh);
-	module_list_free(&kernel->modules);
-	kernel->modules = refresh.next;
+	lend(&refresh.next, &kernel->symbols, &kernel->types);
+	module_list_free(&kernel->modules->loaded);
+	kernel->modules->loaded = refresh.next;
 	kernel_change_end(kernel);
 	return 0;
 }
 
-void module_list_free(struct module_list *modules)
-{
-	for (size_t i = 0; i < modules->details.count; i++)
-		symbol_table_free(&modules->details.items[i].symbols);
-	free(modules->list.items);
-	free(modules->details.items);
-	free(modules->regions.items);
-	*modules = (struct module_list){ 0 };
-}
-
 const struct module *modules_get(const struct kernel *kernel, size_t *count)
 {
-	*count = kernel->modules.list.count;
-	return kernel->modules.list.items;
+	*count = kernel->modules->loaded.list.count;
+	return kernel->modules->loaded.list.items;
+}
+
+const struct module *module_at(const struct kernel *kernel, gva_t address)
+{
+	const struct module_region *region = symbol_set_region(&kernel->symbols, address);
+
+	return region ? &kernel->modules->loaded.list.items[region->module] : NULL;
+}
+
+struct modules *modules_create(void)
+{
+	return allocate(1, sizeof(struct modules));
+}
+
+void modules_destroy(struct modules *modules)
+{
+	if (!modules)
+		return;
+	module_list_free(&modules->loaded);
+	type_store_free(&modules->types);
+	free(modules);
 }

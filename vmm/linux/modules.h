@@ -29,3 +29,10 @@ int modules_refresh(struct kernel *kernel);
 
 /* As of the last refresh, and valid until the next. */
 const struct module *modules_get(const struct kernel *kernel, size_t *count);
+
+/* Likewise: the module whose memory holds `address`, or NULL. */
+const struct module *module_at(const struct kernel *kernel, gva_t address);
+
+/* The kernel's part. */
+struct modules *modules_create(void);
+void modules_destroy(struct modules *modules);

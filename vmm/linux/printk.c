@@ -4,7 +4,11 @@
  */
 #include "vmm/linux/printk.h"
 
-#include "vmm/linux/internal.h"
+#include "vmm/base/error.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/types.h"
 
 #define MAX_COUNT_BITS 22
 #define MAX_SIZE_BITS 31
@@ -107,28 +111,20 @@ static int ring_open(const struct kernel *kernel, struct printk_ring *out)
 	out->tail = field_read(kernel, ring, out->tail_at);
 	out->head = field_read(kernel, ring, out->head_at);
 	/* After a panic, none will. */
-	out->is_last_look = kernel->machine->pauses && out->panic_cpu &&
+	out->is_last_look = kernel->space.machine->pauses && out->panic_cpu &&
 			    (int32_t)kernel_number(kernel, out->panic_cpu, 4) >= 0;
 	return 0;
 }
 
-struct kernel *printk_lean_kernel(const struct kernel *kernel)
+struct printk_ring *printk_layout_find(const struct kernel *kernel)
 {
-	struct kernel *lean = allocate(1, sizeof(*lean));
+	struct printk_ring *layout = allocate(1, sizeof(*layout));
 
-	if (!lean)
+	if (layout && layout_find(kernel, layout)) {
+		free(layout);
 		return NULL;
-	*lean = (struct kernel){ .machine = kernel->machine,
-				 .tables = kernel->tables,
-				 .settled = true,
-				 .image_offset = kernel->image_offset,
-				 .image = kernel->image,
-				 .log = allocate(1, sizeof(*lean->log)) };
-	memcpy(lean->release, kernel->release, sizeof(lean->release));
-	if (lean->log && !layout_find(kernel, lean->log))
-		return lean;
-	kernel_close(lean);
-	return NULL;
+	}
+	return layout;
 }
 
 static gva_t descriptor_of(const struct printk_ring *ring, uint64_t id)

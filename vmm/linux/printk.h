@@ -31,8 +31,5 @@ enum progress printk_pass_step(const struct kernel *kernel, struct printk_pass *
 			       void (*each)(void *context, const struct printk_record *record),
 			       void *context);
 
-/*
- * A copy of a settled kernel without the megabytes of its symbols and types. It serves only for
- * printk_read(), kernel_release(), kernel_arch() and kernel_close().
- */
-struct kernel *printk_lean_kernel(const struct kernel *kernel);
+/* Malloc'ed: all that reading the log takes from a kernel's symbols and types. */
+struct printk_ring *printk_layout_find(const struct kernel *kernel);

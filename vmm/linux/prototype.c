@@ -1,6 +1,11 @@
+#include "vmm/linux/prototype.h"
+
 #include <bpf/btf.h>
 
-#include "vmm/linux/internal.h"
+#include "arch/convention.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/symbols.h"
 
 #define MAX_PARAMETERS 32
 #define MAX_DEPTH 16
@@ -226,7 +231,7 @@ struct prototype *prototype_build(const struct kernel *kernel, struct type type,
 	return prototype;
 }
 
-const struct prototype *prototype_unknown(struct kernel *kernel)
+static const struct prototype *prototype_unknown(struct kernel *kernel)
 {
 	if (!kernel->unknown_prototype)
 		kernel->unknown_prototype = prototype_build(kernel, (struct type){ 0 }, 0);
@@ -288,11 +293,11 @@ static const struct prototype *prototype_cached(struct kernel *kernel, struct ty
 
 const struct prototype *prototype_of(struct kernel *kernel, gva_t address)
 {
-	const struct module_region *region = module_region_at(kernel, address);
-	const struct module_detail *module =
-		region ? &kernel->modules.details.items[region->module] : NULL;
-	const struct symbol_table *table = module ? &module->symbols : &kernel->symbols;
-	struct types *types = module ? module->types : kernel->types;
+	const struct module_region *region = symbol_set_region(&kernel->symbols, address);
+	const struct symbol_table *table =
+		region ? kernel->symbols.modules[region->module].table : &kernel->symbols.core;
+	struct types *types =
+		region ? kernel->types.modules[region->module].types : kernel->types.core;
 	struct symbol symbol;
 
 	for (size_t i = 0; types && i < MAX_ALIASES && symbol_alias(kernel, address, i, &symbol);

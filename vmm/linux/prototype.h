@@ -52,6 +52,9 @@ struct prototype {
  */
 const struct prototype *prototype_of(struct kernel *kernel, gva_t address);
 
+/* A malloc'ed one from a BTF type, less its first `hidden` parameters, which still take words. */
+struct prototype *prototype_build(const struct kernel *kernel, struct type type, size_t hidden);
+
 /* Appends "ssize_t name(struct file *file, ...)". The prototype must be known. */
 void prototype_declare(struct buffer *out, const struct prototype *prototype, const char *name);
 

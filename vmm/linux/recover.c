@@ -1,10 +1,11 @@
-/*
- * Finds the variables that are neither listed nor exported, in the code of functions that use them.
- * What is found is checked against the variable's type wherever that can tell anything.
- */
-#include "vmm/linux/internal.h"
+#include "vmm/linux/recover.h"
 
-#define MAX_FUNCTION_BYTES 2048
+#include "vmm/linux/function_scan.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/tracepoints.h"
 
 struct recipe {
 	const char *variable;
@@ -15,21 +16,6 @@ struct recipe {
 	gva_t (*check)(const struct kernel *kernel, gva_t candidate);
 	bool last; /* take the last candidate and not the first */
 };
-
-void function_scan(const struct kernel *kernel, const char *name, struct code_facts *out)
-{
-	uint8_t code[MAX_FUNCTION_BYTES];
-	struct symbol symbol;
-
-	out->count = 0;
-	if (!symbol_find(kernel, name, 0, &symbol) || !range_has(kernel->text, symbol.address))
-		return;
-
-	size_t size = MIN(symbol.size, sizeof(code));
-
-	if (!image_read(kernel, symbol.address, code, size))
-		kernel_arch(kernel)->code->scan(code, size, symbol.address, out);
-}
 
 static gva_t pointer_at(const struct kernel *kernel, gva_t address)
 {
@@ -48,11 +34,12 @@ static gva_t check_list(const struct kernel *kernel, gva_t head)
 static gva_t check_init_mm(const struct kernel *kernel, gva_t lock)
 {
 	gva_t mm = lock - field_find(kernel, "mm_struct", "page_table_lock").offset;
-	gva_t root = field_read(kernel, mm, kernel->task.pgd);
+	gva_t root = field_read(kernel, mm, kernel->task->pgd);
 	gva_t code = field_read(kernel, mm, field_find(kernel, "mm_struct", "end_code"));
 
-	return range_has(kernel->image, root) && root % kernel_page_size(kernel) == 0 &&
-			       (!code || code == kernel->text.start + kernel->text.size) ?
+	return range_has(kernel->space.image, root) && root % kernel_page_size(kernel) == 0 &&
+			       (!code ||
+				code == kernel->space.text.start + kernel->space.text.size) ?
 		       mm :
 		       0;
 }
@@ -65,7 +52,7 @@ static gva_t check_log(const struct kernel *kernel, gva_t variable)
 	gva_t data = field_read(kernel, ring,
 				field_find(kernel, "printk_ringbuffer", "text_data_ring.data"));
 
-	return range_has(kernel->image, ring) && bits >= 12 && bits <= 31 &&
+	return range_has(kernel->space.image, ring) && bits >= 12 && bits <= 31 &&
 			       address_is_kernel(data) ?
 		       variable :
 		       0;
@@ -112,9 +99,8 @@ static gva_t check_events(const struct kernel *kernel, gva_t head)
 	return name_is_identifier(name) ? check_list(kernel, head) : 0;
 }
 
-/* Several recipes for one variable are tried in turn. init_mm leads the way to all other memory. */
+/* Several recipes for one variable are tried in turn. */
 static const struct recipe recipes[] = {
-	{ "init_mm", "__pte_alloc_kernel", CODE_ADDRESS, .check = check_init_mm },
 	{ "ftrace_pages_start", "ftrace_rec_iter_start", .use = CODE_LOAD },
 	{ "ftrace_disabled", "ftrace_is_dead", .use = CODE_LOAD },
 	{ "ftrace_lock", "ftrace_module_enable", CODE_ARGUMENT, .callee = "mutex_lock" },
@@ -150,7 +136,8 @@ static gva_t recipe_follow(const struct kernel *kernel, const struct recipe *rec
 		const struct code_fact *fact = &facts.items[recipe->last ? facts.count - 1 - i : i];
 
 		if (fact->use != recipe->use || fact->callee != callee ||
-		    !range_has(kernel->image, fact->value) || range_has(kernel->text, fact->value))
+		    !range_has(kernel->space.image, fact->value) ||
+		    range_has(kernel->space.text, fact->value))
 			continue;
 
 		gva_t address = recipe->check ? recipe->check(kernel, fact->value) : fact->value;
@@ -161,15 +148,28 @@ static gva_t recipe_follow(const struct kernel *kernel, const struct recipe *rec
 	return 0;
 }
 
-int variables_recover(struct kernel *kernel)
+static int recover(struct kernel *kernel, const struct recipe *recipe)
+{
+	gva_t address = core_symbol(kernel, recipe->variable) ? 0 : recipe_follow(kernel, recipe);
+
+	if (!address)
+		return 0;
+	return symbol_set_add_unlisted(&kernel->symbols, recipe->variable, address) ?:
+		       symbol_table_index(&kernel->symbols.unlisted);
+}
+
+int recover_init_mm(struct kernel *kernel)
+{
+	static const struct recipe recipe = { "init_mm", "__pte_alloc_kernel", CODE_ADDRESS,
+					      .check = check_init_mm };
+
+	return recover(kernel, &recipe);
+}
+
+int recover_variables(struct kernel *kernel)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(recipes); i++) {
-		const struct recipe *recipe = &recipes[i];
-		gva_t address =
-			core_symbol(kernel, recipe->variable) ? 0 : recipe_follow(kernel, recipe);
-
-		if (address && (symbol_add_unlisted(kernel, recipe->variable, address) ||
-				symbol_table_index(&kernel->unlisted)))
+		if (recover(kernel, &recipes[i]))
 			return -1;
 	}
 	return 0;

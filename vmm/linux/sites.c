@@ -1,5 +1,12 @@
 /* The callsites, from the records that ftrace keeps of them. */
-#include "vmm/linux/internal.h"
+#include "vmm/linux/sites.h"
+
+#include "arch/convention.h"
+#include "vmm/base/error.h"
+#include "vmm/linux/modules.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
 
 #define MAX_SITES (2U << 20)
 #define MAX_GROUPS 65536
@@ -68,12 +75,11 @@ static int site_add(const struct kernel *kernel, gva_t ip, uint64_t flags, struc
 		.name = symbol.name,
 		.module = symbol.module,
 		.in_use = flags & (RECORD_ENABLED | RECORD_USERS),
-		.init = !range_has(kernel->text, ip),
+		.init = !range_has(kernel->space.text, ip),
 	};
 
 	if (symbol.module) {
-		const struct module *module =
-			&kernel->modules.list.items[module_region_at(kernel, ip)->module];
+		const struct module *module = module_at(kernel, ip);
 
 		site.init = ip - module->text >= module->text_size;
 	}
@@ -122,7 +128,7 @@ static void sites_sort(struct ftrace_sites *sites)
 	sites->list.count = kept;
 }
 
-int sites_read(struct kernel *kernel, struct ftrace_sites *out)
+int sites_read(const struct kernel *kernel, struct ftrace_sites *out)
 {
 	gva_t link = core_symbol(kernel, "ftrace_pages_start");
 	struct record_layout layout;

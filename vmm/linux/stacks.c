@@ -5,6 +5,8 @@
 #include "vmm/linux/stacks.h"
 
 #include "vmm/linux/live_list.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/task_fields.h"
 
 #define ROUNDS_BETWEEN_PAUSES 4
 #define TASKS_PER_PAUSE 4
@@ -65,7 +67,7 @@ static int unwind_on_vcpu(struct stack_survey *survey, const struct vcpu *vcpu, 
 /* The scheduler counts a switch before it takes the task off its CPU. */
 static uint64_t switches_of(struct stack_survey *survey, gva_t task)
 {
-	const struct task_fields *fields = &survey->kernel->task;
+	const struct task_fields *fields = survey->kernel->task;
 
 	return reader_field(&survey->reader, task, fields->voluntary_switches) +
 	       reader_field(&survey->reader, task, fields->forced_switches);
@@ -73,7 +75,7 @@ static uint64_t switches_of(struct stack_survey *survey, gva_t task)
 
 static bool has_rested(struct stack_survey *survey, const struct task *task, uint64_t switches)
 {
-	const struct task_fields *fields = &survey->kernel->task;
+	const struct task_fields *fields = survey->kernel->task;
 
 	return !reader_field(&survey->reader, task->address, fields->on_cpu) &&
 	       switches_of(survey, task->address) == switches &&
@@ -118,7 +120,7 @@ static int unwind_at_rest(struct stack_survey *survey, struct stack *stack)
 
 static const struct vcpu *vcpu_running(const struct stack_survey *survey, gva_t task)
 {
-	for (unsigned int i = 0; i < survey->kernel->machine->cpus; i++) {
+	for (unsigned int i = 0; i < survey->kernel->space.machine->cpus; i++) {
 		if (survey->vcpus[i].task == task)
 			return &survey->vcpus[i];
 	}
@@ -147,7 +149,7 @@ static int read_while_paused(struct stack_survey *survey)
 
 static int vcpus_read(struct stack_survey *survey)
 {
-	struct machine *machine = survey->kernel->machine;
+	struct machine *machine = survey->kernel->space.machine;
 
 	for (unsigned int i = 0; i < machine->cpus; i++) {
 		struct vcpu *vcpu = &survey->vcpus[i];
@@ -162,7 +164,7 @@ static int vcpus_read(struct stack_survey *survey)
 
 static bool is_worth_another_look(const struct stack_survey *survey)
 {
-	struct machine *machine = survey->kernel->machine;
+	struct machine *machine = survey->kernel->space.machine;
 	struct machine_status status;
 
 	if (!unwind_depends_on_timing(survey->kernel))
@@ -178,7 +180,7 @@ static bool is_worth_another_look(const struct stack_survey *survey)
 /* Calls `work` in a pause, unless the stacks of the vCPUs cannot be followed at that moment. */
 static enum progress in_pause(struct stack_survey *survey, int (*work)(struct stack_survey *survey))
 {
-	struct machine *machine = survey->kernel->machine;
+	struct machine *machine = survey->kernel->space.machine;
 
 	if (machine_pause(machine))
 		return PROGRESS_FAILED;
@@ -196,7 +198,7 @@ static enum progress in_pause(struct stack_survey *survey, int (*work)(struct st
 
 static int unwind_vcpus(struct stack_survey *survey)
 {
-	for (unsigned int i = 0; i < survey->kernel->machine->cpus; i++) {
+	for (unsigned int i = 0; i < survey->kernel->space.machine->cpus; i++) {
 		struct stack stack = { 0 };
 
 		if (unwind_on_vcpu(survey, &survey->vcpus[i], &stack) ||

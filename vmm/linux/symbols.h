@@ -17,6 +17,9 @@ struct symbol {
  */
 gva_t symbol_address(const struct kernel *kernel, const char *name);
 
+/* The same of the core kernel alone, so that no module's static variable can stand in. */
+gva_t core_symbol(const struct kernel *kernel, const char *name);
+
 /* The `index`th symbol of that name. Unlike symbol_address(), it can tell an address of 0. */
 bool symbol_find(const struct kernel *kernel, const char *name, size_t index, struct symbol *out);
 

@@ -1,5 +1,9 @@
-/* The names that /proc gives to kernel threads, which can be longer than a task's `comm`. */
-#include "vmm/linux/internal.h"
+#include "vmm/linux/task_names.h"
+
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
 
 #define FLAG_WORKER 0x20
 
@@ -28,7 +32,7 @@ static void append_last_work(const struct kernel *kernel, gva_t worker, char nam
 void kernel_thread_name(const struct kernel *kernel, gva_t task, uint64_t flags,
 			char name[TASK_NAME_SIZE])
 {
-	gva_t thread = field_read(kernel, task, kernel->task.kthread);
+	gva_t thread = field_read(kernel, task, kernel->task->kthread);
 	bool is_worker = flags & FLAG_WORKER;
 
 	/* Before it had this function, /proc began a worker's name with the short one. */

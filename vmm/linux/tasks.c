@@ -1,4 +1,13 @@
+#include "vmm/linux/tasks.h"
+
+#include <inttypes.h>
+
+#include "vmm/base/error.h"
 #include "vmm/linux/live_list.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/task_names.h"
 
 #define MAX_TASKS (1U << 20)
 #define READ_ATTEMPTS 4
@@ -50,7 +59,7 @@ static uint64_t field_behind(struct reader *reader, gva_t task, const void *copy
 
 int task_read_through(struct reader *reader, gva_t address, struct task *out)
 {
-	const struct task_fields *fields = &reader->kernel->task;
+	const struct task_fields *fields = reader->kernel->task;
 	uint8_t copy[TASK_MAX_SPAN];
 
 	if (reader_read(reader, address, copy, fields->span))
@@ -85,7 +94,7 @@ int task_read(const struct kernel *kernel, gva_t address, struct task *out)
 
 static void start_list(struct task_walk *walk, struct live_walk *of, gva_t head, struct field node)
 {
-	const struct task_fields *fields = &walk->reader.kernel->task;
+	const struct task_fields *fields = walk->reader.kernel->task;
 	const struct live_list list = {
 		.head = head,
 		.node = node.offset,
@@ -111,7 +120,7 @@ static int add_thread(struct task_walk *walk, gva_t address)
 /* A leader stays on the list, and keeps the head of its threads, until the last of them ends. */
 static void enter_process(struct task_walk *walk, gva_t leader)
 {
-	const struct task_fields *fields = &walk->reader.kernel->task;
+	const struct task_fields *fields = walk->reader.kernel->task;
 	gva_t signal = reader_field(&walk->reader, leader, fields->signal);
 
 	start_list(walk, &walk->threads, signal + fields->thread_head.offset, fields->thread_node);
@@ -160,8 +169,8 @@ struct task_walk *task_walk_open(const struct kernel *kernel, struct tasks *out)
 	walk->reader.kernel = kernel;
 	walk->out = out;
 	out->list.count = 0;
-	start_list(walk, &walk->processes, kernel->init_task + kernel->task.tasks.offset,
-		   kernel->task.tasks);
+	start_list(walk, &walk->processes, kernel->task->init_task + kernel->task->tasks.offset,
+		   kernel->task->tasks);
 	return walk;
 }
 

@@ -1,10 +1,44 @@
-/* The core kernel's tracepoints, from its table of them. */
-#include <bpf/btf.h>
+#include "vmm/linux/tracepoints.h"
 
-#include "vmm/linux/internal.h"
+#include <bpf/btf.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "vmm/base/error.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
 
 #define MAX_TRACEPOINTS 65536
 #define MAX_NAME 128
+
+struct tracepoints {
+	VECTOR(struct tracepoint) list; /* empty until it is asked for */
+	VECTOR(struct prototype *) prototypes;
+};
+
+struct tracepoints *tracepoints_create(void)
+{
+	return allocate(1, sizeof(struct tracepoints));
+}
+
+static void forget(struct tracepoints *tracepoints)
+{
+	tracepoints->list.count = 0;
+	while (tracepoints->prototypes.count)
+		free(tracepoints->prototypes.items[--tracepoints->prototypes.count]);
+}
+
+void tracepoints_destroy(struct tracepoints *tracepoints)
+{
+	if (!tracepoints)
+		return;
+	forget(tracepoints);
+	free((void *)tracepoints->prototypes.items);
+	free(tracepoints->list.items);
+	free(tracepoints);
+}
 
 size_t tracepoint_entry_size(const struct kernel *kernel)
 {
@@ -24,10 +58,10 @@ static struct type named_target(const struct kernel *kernel, const char *prefix,
 				unsigned int kind)
 {
 	char full[MAX_NAME + 32];
-	struct type type = { kernel->types->btf, 0 };
+	struct type type = { kernel->types.core->btf, 0 };
 
 	snprintf(full, sizeof(full), "%s%s", prefix, name);
-	type.id = types_lookup(kernel->types, full, kind, 0);
+	type.id = types_lookup(kernel->types.core, full, kind, 0);
 	type.id = type_record(type)->type;
 	return type;
 }
@@ -52,7 +86,7 @@ static const struct prototype *probe_prototype(struct kernel *kernel, const char
 {
 	struct prototype *prototype = prototype_build(kernel, probe_type(kernel, name), 1);
 
-	if (!prototype || vector_push(&kernel->probe_prototypes, prototype)) {
+	if (!prototype || vector_push(&kernel->tracepoints->prototypes, prototype)) {
 		free(prototype);
 		return NULL;
 	}
@@ -72,13 +106,13 @@ static int tracepoint_add(struct kernel *kernel, gva_t address, struct field nam
 				 address);
 
 	struct tracepoint tracepoint = {
-		.name = name_pool_intern(&kernel->names, name),
+		.name = name_pool_intern(&kernel->symbols.names, name),
 		.address = address,
 		.prototype = probe_prototype(kernel, name),
 	};
 
 	return tracepoint.name && tracepoint.prototype ?
-		       vector_push(&kernel->tracepoints, tracepoint) :
+		       vector_push(&kernel->tracepoints->list, tracepoint) :
 		       -1;
 }
 
@@ -102,14 +136,12 @@ static int tracepoints_load(struct kernel *kernel)
 
 int tracepoints_read(struct kernel *kernel, const struct tracepoint **out, size_t *count)
 {
-	if (!kernel->tracepoints.count && tracepoints_load(kernel)) {
-		kernel->tracepoints.count = 0;
-		while (kernel->probe_prototypes.count)
-			free(kernel->probe_prototypes.items[--kernel->probe_prototypes.count]);
+	if (!kernel->tracepoints->list.count && tracepoints_load(kernel)) {
+		forget(kernel->tracepoints);
 		return -1;
 	}
-	*out = kernel->tracepoints.items;
-	*count = kernel->tracepoints.count;
+	*out = kernel->tracepoints->list.items;
+	*count = kernel->tracepoints->list.count;
 	return 0;
 }
 
@@ -117,13 +149,13 @@ static void name_system(struct kernel *kernel, gva_t address, gva_t system)
 {
 	char name[MAX_NAME];
 
-	for (size_t i = 0; i < kernel->tracepoints.count; i++) {
-		struct tracepoint *tracepoint = &kernel->tracepoints.items[i];
+	for (size_t i = 0; i < kernel->tracepoints->list.count; i++) {
+		struct tracepoint *tracepoint = &kernel->tracepoints->list.items[i];
 
 		if (tracepoint->address == address &&
 		    kernel_read_string(kernel, 0, system, name, sizeof(name)) > 0 &&
 		    name_is_identifier(name))
-			tracepoint->system = name_pool_intern(&kernel->names, name);
+			tracepoint->system = name_pool_intern(&kernel->symbols.names, name);
 	}
 }
 
@@ -137,8 +169,8 @@ void tracepoints_find_systems(struct kernel *kernel)
 	struct field tracepoint = field_find(kernel, "trace_event_call", "tp");
 	struct field system = field_find(kernel, "trace_event_class", "system");
 
-	for (size_t i = 0; i < kernel->tracepoints.count; i++)
-		if (kernel->tracepoints.items[i].system)
+	for (size_t i = 0; i < kernel->tracepoints->list.count; i++)
+		if (kernel->tracepoints->list.items[i].system)
 			return;
 	if (!head || !link.size || !class.size || !tracepoint.size || !system.size)
 		return;

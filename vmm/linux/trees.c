@@ -1,6 +1,8 @@
 #include "vmm/linux/trees.h"
 
-#include "vmm/linux/internal.h"
+#include "arch/paging.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/types.h"
 
 #define MAX_HEIGHT 16
 

@@ -1,60 +1,35 @@
+#include "vmm/linux/types.h"
+
 #include <bpf/btf.h>
 
-#include "vmm/linux/internal.h"
+#include "vmm/base/error.h"
+#include "vmm/linux/btf.h"
+#include "vmm/linux/parts.h"
 
 #define MAX_DEPTH 32
 #define MAX_MEMBER_VISITS 65536
 
 const struct btf *types_of(const struct kernel *kernel, const char *module)
 {
-	for (size_t i = 0; module && i < kernel->modules.list.count; i++) {
-		const struct types *types = kernel->modules.details.items[i].types;
+	for (size_t i = 0; module && i < kernel->types.module_count; i++) {
+		const struct module_types *own = &kernel->types.modules[i];
 
-		if (types && !strcmp(kernel->modules.list.items[i].name, module))
-			return types->btf;
+		if (own->types && !strcmp(own->module, module))
+			return own->types->btf;
 	}
-	return kernel->types->btf;
-}
-
-const struct btf_type *type_record(struct type type)
-{
-	static const struct btf_type nothing;
-	const struct btf_type *record = type.btf ? btf__type_by_id(type.btf, type.id) : NULL;
-
-	return record ? record : &nothing;
-}
-
-const char *type_string(struct type type, uint32_t offset)
-{
-	const char *text = type.btf ? btf__name_by_offset(type.btf, offset) : NULL;
-
-	return text ? text : "";
-}
-
-uint32_t types_lookup(const struct types *types, const char *name, unsigned int kind, size_t index)
-{
-	name_index_for_each(item, &types->index, name)
-	{
-		struct type type = { types->btf, types->first_id + item };
-		const struct btf_type *record = type_record(type);
-
-		if (btf_kind(record) == kind &&
-		    !strcmp(type_string(type, record->name_off), name) && !index--)
-			return type.id;
-	}
-	return 0;
+	return kernel->types.core->btf;
 }
 
 /* The core's types, then each module's. NULL for a module without any. */
 static const struct types *types_nth(const struct kernel *kernel, size_t index)
 {
-	return index ? kernel->modules.details.items[index - 1].types : kernel->types;
+	return index ? kernel->types.modules[index - 1].types : kernel->types.core;
 }
 
 static bool find_of_kind(const struct kernel *kernel, const char *name, unsigned int kind,
 			 struct type *out)
 {
-	for (size_t i = 0; i <= kernel->modules.details.count; i++) {
+	for (size_t i = 0; i <= kernel->types.module_count; i++) {
 		const struct types *types = types_nth(kernel, i);
 		uint32_t id = types ? types_lookup(types, name, kind, 0) : 0;
 
@@ -89,7 +64,7 @@ bool type_find(const struct kernel *kernel, const char *name, struct type *out)
 	};
 
 	if (!strcmp(name, "void")) {
-		*out = (struct type){ kernel->types->btf, 0 };
+		*out = (struct type){ kernel->types.core->btf, 0 };
 		return true;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(spellings); i++) {
@@ -213,12 +188,6 @@ bool type_member(struct type type, const char *path, struct member *out)
 	return true;
 }
 
-static struct type core_struct(const struct kernel *kernel, const char *name)
-{
-	return (struct type){ kernel->types->btf,
-			      types_lookup(kernel->types, name, BTF_KIND_STRUCT, 0) };
-}
-
 int struct_member(const struct kernel *kernel, const char *name, const char *path,
 		  struct member *out)
 {
@@ -230,25 +199,6 @@ int struct_member(const struct kernel *kernel, const char *name, const char *pat
 		return error_of(ERROR_UNSUPPORTED, "the guest's struct %s has no member %s", name,
 				path);
 	return 0;
-}
-
-struct field field_find(const struct kernel *kernel, const char *name, const char *path)
-{
-	struct member member;
-
-	if (!type_member(core_struct(kernel, name), path, &member))
-		return (struct field){ 0 };
-	return (struct field){ member.offset, member.size };
-}
-
-uint64_t member_read(const struct kernel *kernel, gva_t object, const char *name, const char *path)
-{
-	return field_read(kernel, object, field_find(kernel, name, path));
-}
-
-uint32_t struct_size(const struct kernel *kernel, const char *name)
-{
-	return type_size(core_struct(kernel, name));
 }
 
 bool enumerator_of(struct type type, const char *name, int64_t *value)
@@ -276,7 +226,7 @@ bool enumerator_of(struct type type, const char *name, int64_t *value)
 bool enumerator_find(const struct kernel *kernel, const char *name, int64_t *value,
 		     struct type *type)
 {
-	for (size_t i = 0; i <= kernel->modules.details.count; i++) {
+	for (size_t i = 0; i <= kernel->types.module_count; i++) {
 		const struct types *types = types_nth(kernel, i);
 		uint32_t end = types ? btf__type_cnt(types->btf) : 0;
 

@@ -39,6 +39,8 @@ bool type_member(struct type type, const char *path, struct member *out);
 int struct_member(const struct kernel *kernel, const char *name, const char *path,
 		  struct member *out);
 
+bool enumerator_of(struct type type, const char *name, int64_t *value);
+
 /* The value of an enumerator of any enum; `type` may be NULL. */
 bool enumerator_find(const struct kernel *kernel, const char *name, int64_t *value,
 		     struct type *type);

@@ -1,5 +1,9 @@
-/* Unwinding along the chain of frame records, and from there into the frames of exceptions. */
-#include "vmm/linux/unwinder.h"
+#include "vmm/linux/unwind_chain.h"
+
+#include "arch/convention.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
 
 /* On arm64, the word behind an empty record says what it stands for. */
 #define RECORD_IN_SAVED_REGISTERS 2
@@ -46,7 +50,7 @@ static bool step_by_link(struct unwinder *unwinder, struct frame *frame)
 	/*
 	 * On RISC-V, GCC gives a leaf half a record, with the frame pointer in the other's place.
 	 */
-	if (record.pc - frame->fp < kernel->stack_size)
+	if (record.pc - frame->fp < kernel->task->stack_size)
 		frame->fp = record.pc;
 	*frame = (struct frame){ .pc = link, .sp = frame->sp, .fp = frame->fp };
 	return true;
@@ -56,17 +60,18 @@ static bool step_by_link(struct unwinder *unwinder, struct frame *frame)
 static gva_t saved_around_record(struct unwinder *unwinder, gva_t fp, struct record record)
 {
 	const struct kernel *kernel = unwinder->kernel;
-	gva_t saved = fp - kernel->saved.record.offset;
+	gva_t saved = fp - kernel->frames->saved.record.offset;
 
 	if (!record.fp && !record.pc)
-		return kernel->saved.record.size > sizeof(record) &&
+		return kernel->frames->saved.record.size > sizeof(record) &&
 				       stack_word(unwinder, fp + sizeof(record)) ==
 					       RECORD_IN_SAVED_REGISTERS ?
 			       saved :
 			       0;
-	return stack_field(unwinder, saved, kernel->saved.pc) == record.pc &&
-			       stack_field(unwinder, saved, kernel->saved.fp) == record.fp &&
-			       stack_field(unwinder, saved, kernel->saved.sp) - fp <
+	return stack_field(unwinder, saved, kernel->frames->saved.pc) == record.pc &&
+			       stack_field(unwinder, saved, kernel->frames->saved.fp) ==
+				       record.fp &&
+			       stack_field(unwinder, saved, kernel->frames->saved.sp) - fp <
 				       kernel_page_size(kernel) ?
 		       saved :
 		       0;
@@ -81,9 +86,9 @@ static gva_t saved_find(struct unwinder *unwinder, const struct frame *frame)
 	/* x86's entry code points the frame pointer at them, and marks it. */
 	if (kernel_arch(kernel)->id == ARCH_X86_64)
 		return frame->fp % 8 == 1 ? frame->fp - 1 : 0;
-	if (!frame->interrupted && range_has(kernel->exception_code, frame->pc))
+	if (!frame->interrupted && range_has(kernel->frames->exception_code, frame->pc))
 		return frame->sp;
-	if (kernel->saved.record.size && record_read(unwinder, frame->fp, &record))
+	if (kernel->frames->saved.record.size && record_read(unwinder, frame->fp, &record))
 		return saved_around_record(unwinder, frame->fp, record);
 	return 0;
 }

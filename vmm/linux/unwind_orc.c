@@ -1,11 +1,12 @@
-/*
- * Unwinding by x86's ORC tables. A sorted table of code addresses, each an offset from itself, lies
- * beside a table of rules that say where the caller's stack pointer and frame pointer are.
- */
+#include "vmm/linux/unwind_orc.h"
+
 #include <fnmatch.h>
 
+#include "vmm/linux/modules.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/types.h"
 #include "vmm/linux/unwind.h"
-#include "vmm/linux/unwinder.h"
 
 #define MAX_RULES (4U << 20)
 #define BASE_NUMBERS 16
@@ -46,6 +47,21 @@ struct rule {
 	int sp_offset, bp_offset;
 	enum kind kind;
 	bool interrupts; /* the address that it leads to is not a return address */
+};
+
+struct orc_table {
+	gva_t addresses;
+	gva_t rules;
+	uint64_t count;
+	int32_t *copy; /* of the addresses, or NULL */
+};
+
+struct orc {
+	struct orc_table core;
+	struct field module_addresses, module_rules, module_count;
+	const uint8_t *bases;
+	uint16_t kind_mask, signal_mask, end_mask;
+	unsigned int call_number;
 };
 
 /* The numbers of bases and kinds are macros, which BTF lacks, and both have changed. */
@@ -106,7 +122,7 @@ static uint16_t flag_mask(const struct kernel *kernel, const char *name)
 	return bit < 16 ? 1U << bit : 0;
 }
 
-void orc_find(struct kernel *kernel)
+int orc_find(const struct kernel *kernel, struct orc **out)
 {
 	gva_t addresses = core_symbol(kernel, "__start_orc_unwind_ip");
 	struct orc orc = {
@@ -119,23 +135,35 @@ void orc_find(struct kernel *kernel)
 	};
 	struct raw_rule raw;
 
+	*out = NULL;
 	/* The rule at the top of a function is known, and so shows which numbers are in use. */
 	if (!addresses || struct_size(kernel, "orc_entry") != sizeof(raw) ||
 	    !table_search(kernel, orc.core, core_symbol(kernel, "schedule"), &raw) ||
 	    raw.sp_offset != at_entry.sp_offset)
-		return;
+		return 0;
 	orc.signal_mask = flag_mask(kernel, "signal");
 	orc.end_mask = flag_mask(kernel, "end");
 	orc.kind_mask = 0x700 & ~orc.signal_mask & ~orc.end_mask;
 	orc.call_number = (raw.bits & orc.kind_mask) >> 8;
 	for (size_t i = 0; i < ARRAY_SIZE(base_numberings); i++) {
-		orc.bases = base_numberings[i];
-		if (orc.bases[raw.bits % BASE_NUMBERS] == BASE_SP)
-			kernel->orc = orc;
+		if (base_numberings[i][raw.bits % BASE_NUMBERS] == BASE_SP)
+			orc.bases = base_numberings[i];
 	}
-	if (kernel->orc.core.count)
-		kernel->orc.core.copy =
-			kernel_copy(kernel, addresses, 4 * MIN(orc.core.count, MAX_RULES));
+	if (!orc.bases)
+		return 0;
+	*out = allocate(1, sizeof(orc));
+	if (!*out)
+		return -1;
+	orc.core.copy = kernel_copy(kernel, addresses, 4 * MIN(orc.core.count, MAX_RULES));
+	**out = orc;
+	return 0;
+}
+
+void orc_free(struct orc *orc)
+{
+	if (orc)
+		free(orc->core.copy);
+	free(orc);
 }
 
 static struct rule rule_decode(const struct orc *orc, struct raw_rule raw)
@@ -164,11 +192,11 @@ static unsigned int base_number(const struct orc *orc, enum base base)
 
 bool unwind_rule_for_padding(const struct kernel *kernel, gva_t address, struct padding_rule *out)
 {
-	const struct orc *orc = &kernel->orc;
-	size_t count = rules_up_to(kernel, orc->core, address);
+	const struct orc *orc = kernel->orc;
+	size_t count = orc ? rules_up_to(kernel, orc->core, address) : 0;
 	struct raw_rule raw;
 
-	if (count >= MIN(orc->core.count, MAX_RULES) ||
+	if (!count || count >= MIN(orc->core.count, MAX_RULES) ||
 	    !table_search(kernel, orc->core, address, &raw) ||
 	    rule_decode(orc, raw).kind != KIND_UNDEFINED)
 		return false;
@@ -187,13 +215,13 @@ bool unwind_rule_for_padding(const struct kernel *kernel, gva_t address, struct 
 
 static struct orc_table table_for(const struct kernel *kernel, gva_t pc)
 {
-	const struct module_region *region = module_region_at(kernel, pc);
-	const struct orc *orc = &kernel->orc;
+	const struct module *found = module_at(kernel, pc);
+	const struct orc *orc = kernel->orc;
 
-	if (!region)
-		return range_has(kernel->image, pc) ? orc->core : (struct orc_table){ 0 };
+	if (!found)
+		return range_has(kernel->space.image, pc) ? orc->core : (struct orc_table){ 0 };
 
-	gva_t module = kernel->modules.list.items[region->module].address;
+	gva_t module = found->address;
 
 	return (struct orc_table){ .addresses = field_read(kernel, module, orc->module_addresses),
 				   .rules = field_read(kernel, module, orc->module_rules),
@@ -249,7 +277,7 @@ static struct rule rule_for(struct unwinder *unwinder, const struct frame *frame
 	if (!address_is_code(kernel, pc))
 		return at_entry;
 	if (table_search(kernel, table_for(kernel, pc), pc, &raw))
-		rule = rule_decode(&kernel->orc, raw);
+		rule = rule_decode(kernel->orc, raw);
 	/* Code that is made at run time, as BPF's is, has no rules and keeps a frame pointer. */
 	if (rule.kind == KIND_UNDEFINED && frame->fp - frame->sp < LARGEST_STUB_FRAME)
 		return by_frame_pointer;
@@ -282,7 +310,7 @@ static gva_t caller_sp(struct unwinder *unwinder, const struct frame *frame, str
 
 static bool saved_in_kernel(struct unwinder *unwinder, gva_t saved)
 {
-	return (uint16_t)stack_field(unwinder, saved, unwinder->kernel->saved.status) ==
+	return (uint16_t)stack_field(unwinder, saved, unwinder->kernel->frames->saved.status) ==
 	       KERNEL_CODE_SELECTOR;
 }
 
@@ -290,7 +318,7 @@ static bool saved_in_kernel(struct unwinder *unwinder, gva_t saved)
 static bool frame_from_hardware(struct unwinder *unwinder, const struct frame *frame, gva_t sp,
 				struct frame *out)
 {
-	gva_t saved = sp - unwinder->kernel->saved.pc.offset;
+	gva_t saved = sp - unwinder->kernel->frames->saved.pc.offset;
 
 	/* For one instruction after the entry code has pushed the rest, its rule is out of date. */
 	if (!saved_in_kernel(unwinder, saved))

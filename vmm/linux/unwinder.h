@@ -1,9 +1,26 @@
-/* What the ways of unwinding share. Private to vmm/linux. */
+/* What the ways of unwinding share. */
 #pragma once
 
-#include "vmm/linux/internal.h"
+#include "vmm/linux/space.h"
+#include "vmm/linux/structs.h"
 
 #define UNWINDER_PAGE 4096
+
+/* In struct pt_regs. */
+struct saved_fields {
+	struct field pc, sp, fp, link, status, record;
+};
+
+/* The frames that follow no compiler's rules: those of exceptions, and the tracer's own. */
+struct frame_layout {
+	struct saved_fields saved;
+	struct range exception_code; /* RISC-V: where the handlers of exceptions return to */
+	struct range exception_path; /* RISC-V: that, and the way back out */
+	VECTOR(gva_t) hidden_returns;
+};
+
+struct frame_layout *frame_layout_find(const struct kernel *kernel);
+void frame_layout_free(struct frame_layout *layout);
 
 /* Keeps the page of stack that it last read: a read may cost a system call for each table. */
 struct unwinder {
@@ -29,13 +46,6 @@ struct frame {
 	gva_t saved; /* a struct pt_regs with all the other registers, or 0 */
 	bool interrupted; /* `pc` is about to run, and is not a return address */
 };
-
-/* Each moves to the caller's frame, or to the code that an exception interrupted. */
-bool orc_step(struct unwinder *unwinder, struct frame *frame);
-bool chain_step(struct unwinder *unwinder, struct frame *frame);
-
-/* Leaves `kernel->orc` empty if the kernel has no ORC tables, or none in a known form. */
-void orc_find(struct kernel *kernel);
 
 /* Fills `out` from a struct pt_regs. False if they are those of user code. */
 bool frame_from_saved(struct unwinder *unwinder, gva_t saved, struct frame *out);

@@ -1,9 +1,17 @@
 /* Where the page tables have no page, this works out what a page fault would map. */
 #include "vmm/linux/user_memory.h"
 
-#include "vmm/linux/internal.h"
-#include "vmm/linux/trees.h"
+#include <inttypes.h>
 
+#include "vmm/base/error.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/trees.h"
+#include "vmm/linux/types.h"
+
+#define STRING_CHUNK 256
 #define VM_READ 1
 #define QUEUED_LOCKED 1
 #define QUEUED_PENDING 0x100
@@ -96,7 +104,8 @@ static bool entry_stays_empty(const struct fault *fault)
 	return fault->empty_entry.value && page_array_find(fault, &array) &&
 	       is_unlocked(kernel, descriptor_of_page(&array, fault->empty_entry), lock) &&
 	       is_unlocked(kernel, fault->mm, field_find(kernel, "mm_struct", "page_table_lock")) &&
-	       !machine_read(kernel->machine, fault->empty_entry, &entry, sizeof(entry)) && !entry;
+	       !machine_read(kernel->space.machine, fault->empty_entry, &entry, sizeof(entry)) &&
+	       !entry;
 }
 
 static bool may_have_private_page(const struct fault *fault)
@@ -141,7 +150,7 @@ static bool read_page_cache(const struct fault *fault, void *to, size_t size)
 				(index - first) * page_size + fault->address % page_size);
 
 	/* We hold no reference, so the folio may have been reclaimed meanwhile. */
-	return !machine_read(kernel->machine, address, to, size) &&
+	return !machine_read(kernel->space.machine, address, to, size) &&
 	       folio_holds(kernel, folio, mapping, first);
 }
 
@@ -181,32 +190,77 @@ static int resolve_fault(struct fault *fault, void *to, size_t size)
 
 gva_t user_address_space(const struct kernel *kernel, gva_t task)
 {
-	return task ? field_read(kernel, task, kernel->task.mm) : 0;
+	return task ? field_read(kernel, task, kernel->task->mm) : 0;
 }
 
-int64_t user_read_page(const struct kernel *kernel, gva_t task, gva_t address, void *to,
-		       size_t size)
+/* Reads at most to the end of the page, and returns how many bytes that was. */
+static int64_t read_page(const struct kernel *kernel, gva_t task, gva_t address, void *to,
+			 size_t size)
 {
 	struct fault fault = { .kernel = kernel,
 			       .task = task,
 			       .mm = user_address_space(kernel, task),
 			       .address = address };
 	uint64_t page_size = kernel_page_size(kernel);
-	struct page_tables tables = kernel->tables;
+	struct page_tables tables = kernel->space.tables;
 	struct kernel_mapping root;
 	struct page_mapping found;
 
 	if (!fault.mm ||
-	    kernel_translate(kernel, field_read(kernel, fault.mm, kernel->task.pgd), &root))
+	    kernel_translate(kernel, field_read(kernel, fault.mm, kernel->task->pgd), &root))
 		return not_mapped(address);
 	tables.root = root.address;
 	tables.user = true;
 	size = MIN(size, page_size - address % page_size);
-	if (tables_walk(kernel->machine, &tables, address, &found))
-		return machine_read(kernel->machine, found.address, to, size) ?: (int64_t)size;
+	if (tables_walk(kernel->space.machine, &tables, address, &found))
+		return machine_read(kernel->space.machine, found.address, to, size) ?:
+										      (int64_t)size;
 	/* Most misses are NULL pointers, which need no search. */
 	if (address < page_size)
 		return not_mapped(address);
 	fault.empty_entry = found.address;
 	return resolve_fault(&fault, to, size) ?: (int64_t)size;
+}
+
+int kernel_read_as(const struct kernel *kernel, gva_t task, gva_t address, void *to, size_t size)
+{
+	address = kernel_untag(kernel, address);
+	if (address_is_kernel(address))
+		return kernel_read(kernel, address, to, size);
+	for (size_t done = 0; done < size;) {
+		int64_t length =
+			read_page(kernel, task, address + done, (char *)to + done, size - done);
+
+		if (length < 0)
+			return -1;
+		done += length;
+	}
+	return 0;
+}
+
+int kernel_read_string(const struct kernel *kernel, gva_t task, gva_t address, char *to,
+		       size_t size)
+{
+	size_t done = 0;
+
+	if (!size)
+		return 0;
+	while (done < size - 1) {
+		/* Aligned pieces never reach into a page that the string does not. */
+		size_t length =
+			MIN(size - 1 - done, STRING_CHUNK - (address + done) % STRING_CHUNK);
+
+		if (kernel_read_as(kernel, task, address + done, to + done, length)) {
+			to[done] = '\0';
+			return -1;
+		}
+
+		size_t used = strnlen(to + done, length);
+
+		done += used;
+		if (used < length)
+			break;
+	}
+	to[done] = '\0';
+	return (int)done;
 }

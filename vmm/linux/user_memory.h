@@ -1,15 +1,18 @@
 /* A process's memory, as the kernel would find it if it touched the address. */
 #pragma once
 
-#include "vmm/linux/kernel.h"
+#include "vmm/linux/memory.h"
 
 /* The task's struct mm_struct, which exec() replaces; 0 if it has none. */
 gva_t user_address_space(const struct kernel *kernel, gva_t task);
 
 /*
- * Reads at most to the end of the page, and returns how many bytes that was. Fails with ERROR_BUSY
- * if the guest could bring the page in, as from a disk, and with ERROR_UNSUPPORTED if there is no
- * telling whether it could.
+ * Reads a kernel address, or a user address of `task` (a task_struct; 0 allows none). Fails with
+ * ERROR_BUSY if the guest could bring a user page in, as from a disk, and with ERROR_UNSUPPORTED if
+ * there is no telling whether it could.
  */
-int64_t user_read_page(const struct kernel *kernel, gva_t task, gva_t address, void *to,
+int kernel_read_as(const struct kernel *kernel, gva_t task, gva_t address, void *to, size_t size);
+
+/* The same for a string. Returns its length; one that fills `size` - 1 bytes may be cut short. */
+int kernel_read_string(const struct kernel *kernel, gva_t task, gva_t address, char *to,
 		       size_t size);

@@ -1,0 +1,50 @@
+/* Where the kernel keeps the current task, the CPU's number, the preempt count and its stacks. */
+#pragma once
+
+#include "vmm/linux/memory.h"
+
+/* Where code in the guest finds its context. */
+struct task_layout {
+	uint64_t stack_size;
+	uint64_t interrupt_stack_size;
+	/* Offsets in task_struct: */
+	uint32_t tid;
+	uint32_t pid;
+	uint32_t comm;
+	uint32_t stack;
+	/* On x86-64 displacements from %gs. Elsewhere offsets in task_struct, and no `current`. */
+	uint64_t current;
+	uint64_t cpu;
+	uint64_t preempt_count;
+};
+
+int task_layout_read(const struct kernel *kernel, struct task_layout *out);
+
+/* nr_cpu_ids, or -1. */
+int cpus_possible(const struct kernel *kernel);
+
+/* The lowest address of that CPU's interrupt stack, or 0 if it has none (yet). */
+gva_t cpu_interrupt_stack(const struct kernel *kernel, unsigned int cpu);
+
+enum context {
+	CONTEXT_TASK,
+	CONTEXT_SOFTIRQ,
+	CONTEXT_HARDIRQ,
+	CONTEXT_NMI,
+};
+
+/* The bits of the preempt count that mean each context; they moved between releases. */
+struct context_masks {
+	uint32_t serving_softirq;
+	uint32_t hardirq;
+	uint32_t nmi;
+};
+
+void context_masks_read(const struct kernel *kernel, struct context_masks *out);
+
+/* The size of a task's stack, or 0 if there is no telling. */
+uint64_t task_stack_size(const struct kernel *kernel);
+
+/* A per-CPU variable's distance from a CPU's base, or that of `hot_name` in x86's pcpu_hot. */
+bool per_cpu_find(const struct kernel *kernel, const char *name, const char *hot_name,
+		  uint64_t *out);

@@ -1,0 +1,126 @@
+#include "vmm/linux/identity.h"
+
+#include "vmm/linux/parts.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
+#include "vmm/linux/task_fields.h"
+#include "vmm/linux/tasks.h"
+
+struct fingerprint {
+	gva_t task; /* 0 if unknown */
+	uint64_t start_time;
+	uint64_t canary;
+};
+
+struct identity {
+	struct fingerprint fingerprint;
+	struct vcpu_registers first_registers[EXO_MAX_CPUS]; /* zero for a vCPU that came later */
+};
+
+struct identity *identity_create(const struct machine *machine,
+				 const struct vcpu_registers *registers)
+{
+	struct identity *identity = allocate(1, sizeof(*identity));
+
+	if (identity)
+		memcpy(identity->first_registers, registers, machine->cpus * sizeof(*registers));
+	return identity;
+}
+
+void identity_destroy(struct identity *identity)
+{
+	free(identity);
+}
+
+/* kthreadd is the second task to be made, and never ends. False before it is there. */
+static bool fingerprint_read(const struct kernel *kernel, struct fingerprint *out)
+{
+	gva_t head = kernel->task->init_task + kernel->task->tasks.offset;
+	gva_t second = kernel_number(kernel, kernel_number(kernel, head, 8), 8);
+
+	if (!second || second == head)
+		return false;
+	out->task = second - kernel->task->tasks.offset;
+	out->start_time = field_read(kernel, out->task, kernel->task->start_time);
+	out->canary = field_read(kernel, out->task, kernel->task->canary);
+	return true;
+}
+
+bool identity_is_readable(const struct kernel *kernel)
+{
+	return fingerprint_read(kernel, &(struct fingerprint){ 0 });
+}
+
+void identity_remember(struct kernel *kernel)
+{
+	fingerprint_read(kernel, &kernel->identity->fingerprint);
+}
+
+bool vcpu_maps_image(const struct kernel *kernel, const struct vcpu_registers *registers)
+{
+	struct page_tables candidates[PAGING_MAX_CANDIDATES];
+	size_t count = kernel_arch(kernel)->paging->candidates(registers, candidates);
+
+	for (size_t i = 0; i < count; i++) {
+		if (tables_map_image(&kernel->space, &candidates[i], kernel->space.text.start))
+			return true;
+	}
+	return false;
+}
+
+enum vote {
+	VOTE_NONE, /* off, in firmware, or left where an earlier kernel or this one parked it */
+	VOTE_OURS,
+	VOTE_OTHER,
+	VOTE_FAILED,
+};
+
+/* A vCPU that this kernel has taken offline stays in its code while a successor boots. */
+static bool vcpu_is_offline(const struct kernel *kernel, const struct vcpu_registers *registers)
+{
+	gva_t mask = core_symbol(kernel, "__cpu_online_mask");
+	uint8_t bits;
+	gva_t task;
+
+	if (kernel->space.state == SPACE_EARLY || !mask || registers->user ||
+	    task_of_vcpu(kernel, registers, &task))
+		return false;
+
+	uint64_t cpu = field_read(kernel, task, kernel->task->cpu);
+
+	return !kernel_read(kernel, mask + cpu / 8, &bits, 1) && !(bits >> cpu % 8 & 1);
+}
+
+static enum vote vcpu_vote(const struct kernel *kernel, unsigned int cpu)
+{
+	const struct vcpu_registers *first = &kernel->identity->first_registers[cpu];
+	struct page_tables candidates[PAGING_MAX_CANDIDATES];
+	struct vcpu_registers registers;
+
+	if (machine_registers(kernel->space.machine, cpu, &registers))
+		return VOTE_FAILED;
+	if (vcpu_maps_image(kernel, &registers))
+		return vcpu_is_offline(kernel, &registers) ? VOTE_NONE : VOTE_OURS;
+	if (!kernel_arch(kernel)->paging->candidates(&registers, candidates) ||
+	    !address_is_kernel(registers.pc) ||
+	    (registers.pc == first->pc && registers.page_root == first->page_root))
+		return VOTE_NONE;
+	return VOTE_OTHER;
+}
+
+int kernel_is_running(const struct kernel *kernel)
+{
+	const struct fingerprint *known = &kernel->identity->fingerprint;
+	struct fingerprint now;
+	bool ours = false;
+
+	for (unsigned int cpu = 0; cpu < kernel->space.machine->cpus; cpu++) {
+		enum vote vote = vcpu_vote(kernel, cpu);
+
+		if (vote == VOTE_OTHER || vote == VOTE_FAILED)
+			return vote == VOTE_OTHER ? 0 : -1;
+		ours |= vote == VOTE_OURS;
+	}
+	return ours && (!known->task ||
+			(fingerprint_read(kernel, &now) && !memcmp(&now, known, sizeof(now))));
+}
