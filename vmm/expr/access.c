@@ -1,9 +1,12 @@
-/* Binds what reaches into objects: * & -> . [] and the functions str() and path(). */
+#include "vmm/expr/access.h"
+
 #include <bpf/btf.h>
 
 #include "vmm/base/nearest.h"
-#include "vmm/expr/binder.h"
+#include "vmm/expr/bind.h"
+#include "vmm/expr/node.h"
 #include "vmm/expr/path.h"
+#include "vmm/expr/suggest.h"
 
 struct node *bind_address(struct binder *binder, const struct syntax *syntax)
 {
@@ -139,7 +142,7 @@ struct node *bind_index(struct binder *binder, const struct syntax *syntax)
 	if (!base || !index)
 		return NULL;
 	if (base->type.kind == CTYPE_STRING)
-		return node_binary(binder, OP_TEXT_AT, ctype_char(binder->kernel), base, index);
+		return node_binary(binder, OP_STRING_AT, ctype_char(binder->kernel), base, index);
 	if (base->type.kind == CTYPE_ARRAY && base->operation == OP_FIELD)
 		return element_by_value(binder, at, base, index);
 	base = node_as_scalar(binder, at, base);
@@ -168,8 +171,8 @@ static struct node *bind_str(struct binder *binder, const struct syntax *syntax)
 	}
 	source = node_as_scalar(binder, at, source);
 	if (!source || !syntax->operands[1])
-		return node_unary(binder, OP_TEXT_READ, string, source);
-	return node_binary(binder, OP_TEXT_READ, string, source,
+		return node_unary(binder, OP_STRING_READ, string, source);
+	return node_binary(binder, OP_STRING_READ, string, source,
 			   node_as_integer(binder, at, bind_value(binder, syntax->operands[1])));
 }
 

@@ -1,5 +1,10 @@
-/* From a parsed expression to a program: the walk over the tree, and what the result needs. */
-#include "vmm/expr/binder.h"
+#include "vmm/expr/bind.h"
+
+#include "vmm/expr/access.h"
+#include "vmm/expr/lookup.h"
+#include "vmm/expr/names.h"
+#include "vmm/expr/node.h"
+#include "vmm/expr/operators.h"
 
 static struct node *bind_literal(struct binder *binder, const struct token *token)
 {
@@ -98,7 +103,7 @@ static bool uses_memory(const struct node *node)
 	if (!node)
 		return false;
 	if (node->operation == OP_LOAD || node->operation == OP_CURRENT ||
-	    node->operation == OP_TEXT_READ || node->operation == OP_PATH)
+	    node->operation == OP_STRING_READ || node->operation == OP_PATH)
 		return true;
 	return uses_memory(node->operands[0]) || uses_memory(node->operands[1]) ||
 	       uses_memory(node->operands[2]);

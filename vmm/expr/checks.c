@@ -4,7 +4,7 @@
  * No rule of C's conversions is repeated here. The shape of an operand says what kind of function
  * of its register it is, and the evaluator, run on chosen values, says exactly which one.
  */
-#include "vmm/expr/program.h"
+#include "vmm/expr/evaluate.h"
 
 #define WORD_BITS 64
 
@@ -49,13 +49,13 @@ static enum verdict opposite(enum verdict verdict)
 static uint64_t operand_for(const struct comparison *comparison, uint64_t raw)
 {
 	struct call call;
-	struct run run = { .call = &call };
+	struct evaluation eval = { .call = &call };
 
 	/* A field is read as a whole word, so the word after the source must be defined too. */
 	memset((char *)&call + comparison->offset, 0,
 	       MIN(2 * sizeof(raw), sizeof(call) - comparison->offset));
 	memcpy((char *)&call + comparison->offset, &raw, comparison->size);
-	return run_number(&run, comparison->operand);
+	return evaluate_number(&eval, comparison->operand);
 }
 
 static bool holds(const struct comparison *comparison, uint64_t value)
@@ -65,7 +65,7 @@ static bool holds(const struct comparison *comparison, uint64_t value)
 			     .is_signed = comparison->is_signed,
 			     .operands = { &left, &right } };
 
-	return run_number(&(struct run){ 0 }, &node);
+	return evaluate_number(&(struct evaluation){ 0 }, &node);
 }
 
 /* Finds where the field lies, and false if that is no source for this side of the call. */

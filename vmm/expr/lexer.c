@@ -1,8 +1,9 @@
+#include "vmm/expr/lexer.h"
+
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
-
-#include "vmm/expr/syntax.h"
+#include <string.h>
 
 #define QUOTED_LENGTH 120
 

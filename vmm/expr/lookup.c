@@ -1,9 +1,11 @@
-/* Finds types and enumerators by name: C's own, the kernel's, and those of the traced module. */
+#include "vmm/expr/lookup.h"
+
 #include <bpf/btf.h>
 #include <stdio.h>
 
 #include "vmm/base/nearest.h"
-#include "vmm/expr/binder.h"
+#include "vmm/expr/names.h"
+#include "vmm/expr/suggest.h"
 
 enum keyword {
 	KEYWORD_CHAR,

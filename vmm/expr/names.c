@@ -1,8 +1,11 @@
-/* What a name means: an argument, a built-in, a constant or a kernel symbol, in that order. */
+#include "vmm/expr/names.h"
+
 #include <stdio.h>
 
 #include "vmm/base/nearest.h"
-#include "vmm/expr/binder.h"
+#include "vmm/expr/lookup.h"
+#include "vmm/expr/node.h"
+#include "vmm/expr/suggest.h"
 #include "vmm/linux/symbols.h"
 
 #define CALL_OFFSET(field) offsetof(struct call, field)
@@ -174,7 +177,7 @@ static struct node *bind_builtin(struct binder *binder, const struct token *name
 		return node_leaf(binder, OP_FIELD, number, CALL_OFFSET(cpu));
 	case BUILTIN_COMM:
 		string.size = TASK_COMM_SIZE;
-		return node_leaf(binder, OP_TEXT_FIELD, string, CALL_OFFSET(comm));
+		return node_leaf(binder, OP_STRING_FIELD, string, CALL_OFFSET(comm));
 	case BUILTIN_FN:
 		return node_leaf(binder, OP_FUNCTION, string, 0);
 	case BUILTIN_CALLER:

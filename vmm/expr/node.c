@@ -1,4 +1,6 @@
-#include "vmm/expr/binder.h"
+#include "vmm/expr/node.h"
+
+#include "vmm/expr/evaluate.h"
 
 struct node *node_leaf(struct binder *binder, enum operation operation, struct ctype type,
 		       uint64_t number)
@@ -28,7 +30,7 @@ struct node *node_constant(struct binder *binder, struct ctype type, uint64_t nu
 static struct node *fold(struct node *node)
 {
 	struct node *left = node->operands[0], *right = node->operands[1];
-	struct run run = { 0 };
+	struct evaluation eval = { 0 };
 
 	if (node->operation < OP_CONVERT || node->operation > OP_OR ||
 	    left->operation != OP_CONSTANT || node_is_wide(node))
@@ -38,8 +40,8 @@ static struct node *fold(struct node *node)
 
 	if (right && right->operation != OP_CONSTANT && !settled)
 		return node;
-	node->number = run_number(&run, node);
-	if (!run.failure) {
+	node->number = evaluate_number(&eval, node);
+	if (!eval.failure) {
 		node->operation = OP_CONSTANT;
 		node->operands[0] = node->operands[1] = NULL;
 	}
@@ -180,15 +182,15 @@ struct node *node_as_string(struct binder *binder, const struct token *at, struc
 				": str() reads one from any address" :
 				"");
 	if (node->type.kind == CTYPE_POINTER)
-		return node_unary(binder, OP_TEXT_READ, string, node);
+		return node_unary(binder, OP_STRING_READ, string, node);
 	if (node->operation == OP_FIELD) {
 		string.size = node->type.size;
-		return node_leaf(binder, OP_TEXT_FIELD, string, node->number);
+		return node_leaf(binder, OP_STRING_FIELD, string, node->number);
 	}
 	/* An array without a length ends its struct, and runs on to its NUL. */
 	if (!node->type.size)
-		return node_unary(binder, OP_TEXT_READ, string, node->operands[0]);
-	return node_binary(binder, OP_TEXT_READ, string, node->operands[0],
+		return node_unary(binder, OP_STRING_READ, string, node->operands[0]);
+	return node_binary(binder, OP_STRING_READ, string, node->operands[0],
 			   node_constant(binder, ctype_integer(8, false), node->type.size));
 }
 
@@ -200,6 +202,6 @@ struct node *node_as_truth(struct binder *binder, const struct token *at, struct
 		return node_convert(binder, node, ctype_simple(CTYPE_BOOL));
 	if (!node || !node->type.is_text || node->type.kind == CTYPE_POINTER)
 		return node_as_scalar(binder, at, node);
-	return node_binary(binder, OP_TEXT_AT, byte, node_as_string(binder, at, node),
+	return node_binary(binder, OP_STRING_AT, byte, node_as_string(binder, at, node),
 			   node_constant(binder, byte, 0));
 }

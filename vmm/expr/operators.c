@@ -1,5 +1,10 @@
-/* Binds arithmetic, comparisons, logic and casts, with C's conversions. */
-#include "vmm/expr/binder.h"
+#include "vmm/expr/operators.h"
+
+#include "vmm/expr/access.h"
+#include "vmm/expr/bind.h"
+#include "vmm/expr/lookup.h"
+#include "vmm/expr/names.h"
+#include "vmm/expr/node.h"
 
 static enum operation operation_of(int symbol)
 {
@@ -14,8 +19,8 @@ static enum operation operation_of(int symbol)
 		['^'] = OP_BIT_XOR,
 		['<'] = OP_LESS,
 		['>'] = OP_GREATER,
-		['~'] = OP_TEXT_MATCH,
-		['!'] = OP_TEXT_MATCH, /* !~ */
+		['~'] = OP_STRING_MATCH,
+		['!'] = OP_STRING_MATCH, /* !~ */
 		[OPERATOR_SHIFT_LEFT] = OP_SHIFT_LEFT,
 		[OPERATOR_SHIFT_RIGHT] = OP_SHIFT_RIGHT,
 		[OPERATOR_LESS_EQUAL] = OP_LESS_EQUAL,
@@ -83,12 +88,13 @@ struct node *bind_unary(struct binder *binder, const struct syntax *syntax)
 static struct node *compare_strings(struct binder *binder, const struct token *at,
 				    struct node *left, struct node *right)
 {
-	bool glob = operation_of(at->symbol) == OP_TEXT_MATCH;
+	bool glob = operation_of(at->symbol) == OP_STRING_MATCH;
 
 	left = node_as_string(binder, at, left);
 	right = left ? node_as_string(binder, at, right) : NULL;
 
-	struct node *node = node_compare(binder, glob ? OP_TEXT_MATCH : OP_TEXT_EQUAL, left, right);
+	struct node *node =
+		node_compare(binder, glob ? OP_STRING_MATCH : OP_STRING_EQUAL, left, right);
 
 	return at->symbol == '!' || at->symbol == OPERATOR_NOT_EQUAL ? negate_truth(binder, node) :
 								       node;
@@ -167,7 +173,7 @@ static struct node *bind_right(struct binder *binder, const struct syntax *synta
 	const struct token *word = operand->token;
 	enum operation operation = operation_of(syntax->token->symbol);
 	bool equality = operation == OP_EQUAL || operation == OP_NOT_EQUAL;
-	bool wants_string = operation == OP_TEXT_MATCH || (left->type.is_text && equality);
+	bool wants_string = operation == OP_STRING_MATCH || (left->type.is_text && equality);
 	struct node *right = equality ? bind_expected(binder, operand, left->type) : NULL;
 
 	if (!right)
@@ -198,7 +204,7 @@ struct node *bind_binary(struct binder *binder, const struct syntax *syntax)
 		return node_binary(binder, operation, ctype_integer(4, true), left,
 				   left ? node_as_truth(binder, at, right) : NULL);
 	}
-	if (operation == OP_TEXT_MATCH ||
+	if (operation == OP_STRING_MATCH ||
 	    ((operation == OP_EQUAL || operation == OP_NOT_EQUAL) && are_strings(left, right)))
 		return compare_strings(binder, at, left, right);
 	left = node_as_scalar(binder, at, left);

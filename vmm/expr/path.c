@@ -12,7 +12,7 @@
 #define DELETED " (deleted)"
 
 struct walk {
-	struct run *run;
+	struct evaluation *eval;
 	const uint32_t *offsets;
 	gva_t dentry;
 	gva_t mount; /* a struct mount; 0 to stay within the file system */
@@ -64,7 +64,7 @@ int path_layout_read(const struct kernel *kernel, struct path_layout *out)
 
 static uint64_t fail_unknown_kind(const struct walk *walk)
 {
-	return run_fail(walk->run, "unknown kind of file");
+	return evaluation_fail(walk->eval, "unknown kind of file");
 }
 
 static uint64_t word_of(const struct walk *walk, gva_t object, enum path_offset member)
@@ -73,13 +73,15 @@ static uint64_t word_of(const struct walk *walk, gva_t object, enum path_offset 
 
 	if (walk->offsets[member] == PATH_NO_OFFSET)
 		return fail_unknown_kind(walk);
-	return run_read(walk->run, object + walk->offsets[member], &word, sizeof(word)) ? word : 0;
+	return evaluation_read(walk->eval, object + walk->offsets[member], &word, sizeof(word)) ?
+		       word :
+		       0;
 }
 
 static void prepend(struct walk *walk, const char *bytes, size_t length)
 {
 	if (length > walk->start) {
-		run_fail(walk->run, "path too long");
+		evaluation_fail(walk->eval, "path too long");
 		return;
 	}
 	walk->start -= length;
@@ -96,15 +98,15 @@ static void prepend_name(struct walk *walk, gva_t object, enum path_offset membe
 	gva_t address = word_of(walk, object, member);
 	char name[NAME_ROOM];
 
-	if (walk->run->failure)
+	if (walk->eval->failure)
 		return;
 
-	int length = kernel_read_string(walk->run->kernel, 0, address, name, sizeof(name));
+	int length = kernel_read_string(walk->eval->kernel, 0, address, name, sizeof(name));
 
 	if (length < 0)
-		run_fail_at(walk->run, address);
+		evaluation_fail_at(walk->eval, address);
 	else if (length == sizeof(name) - 1)
-		run_fail(walk->run, "path too long");
+		evaluation_fail(walk->eval, "path too long");
 	else
 		prepend(walk, name, length);
 }
@@ -196,7 +198,7 @@ static bool name_special_file(struct walk *walk)
 	if (!function)
 		return false;
 
-	const struct namer *namer = namer_at(walk->run->kernel, function);
+	const struct namer *namer = namer_at(walk->eval->kernel, function);
 
 	/* The root of failfs is its only file, and cannot be mounted. */
 	if (is_mount_root(walk) && !(namer && !strcmp(namer->function, "failfs_dname")))
@@ -232,8 +234,8 @@ static gva_t mount_of(const struct walk *walk, gva_t path)
  */
 static void find_root(struct walk *walk, gva_t init_task)
 {
-	struct run attempt = *walk->run;
-	const struct walk search = { .run = &attempt, .offsets = walk->offsets };
+	struct evaluation attempt = *walk->eval;
+	const struct walk search = { .eval = &attempt, .offsets = walk->offsets };
 	gva_t first = word_of(&search, init_task, PATH_TASK_LINK) - walk->offsets[PATH_TASK_LINK];
 	gva_t root = word_of(&search, first, PATH_TASK_FS) + walk->offsets[PATH_FS_ROOT];
 
@@ -258,7 +260,7 @@ static void climb(struct walk *walk)
 	size_t end = walk->start;
 	unsigned int mounts = 0;
 
-	while (!walk->run->failure) {
+	while (!walk->eval->failure) {
 		if (walk->mount && walk->mount == walk->root_mount &&
 		    walk->dentry == walk->root_dentry)
 			return;
@@ -266,7 +268,7 @@ static void climb(struct walk *walk)
 			if (!leave_mount(walk))
 				return;
 			if (++mounts > MAX_MOUNTS)
-				run_fail(walk->run, "path too long");
+				evaluation_fail(walk->eval, "path too long");
 			continue;
 		}
 
@@ -299,13 +301,13 @@ static void name_ordinary_file(struct walk *walk, gva_t init_task)
 		prepend_text(walk, "/");
 }
 
-struct text run_path(struct run *run, const struct node *node, char room[TEXT_ROOM])
+struct string evaluate_path(struct evaluation *eval, const struct node *node, gva_t object,
+			    char room[STRING_ROOM])
 {
 	const struct path_layout *layout = node->data;
 	struct walk walk = {
-		.run = run, .offsets = layout->offsets, .room = room, .start = VALUE_MAX_STRING
+		.eval = eval, .offsets = layout->offsets, .room = room, .start = VALUE_MAX_STRING
 	};
-	gva_t object = run_number(run, node->operands[0]);
 
 	walk.dentry = object;
 	if (node->number) {
@@ -314,5 +316,5 @@ struct text run_path(struct run *run, const struct node *node, char room[TEXT_RO
 	}
 	if (!name_special_file(&walk))
 		name_ordinary_file(&walk, layout->init_task);
-	return (struct text){ room + walk.start, VALUE_MAX_STRING - walk.start, false };
+	return (struct string){ room + walk.start, VALUE_MAX_STRING - walk.start, false };
 }

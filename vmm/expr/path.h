@@ -1,6 +1,7 @@
 /* path(): a file's name as the guest's /proc/PID/fd has it. Private to this folder. */
 #pragma once
 
+#include "vmm/expr/evaluation.h"
 #include "vmm/expr/program.h"
 
 enum path_offset {
@@ -41,5 +42,6 @@ struct path_layout {
 
 int path_layout_read(const struct kernel *kernel, struct path_layout *out);
 
-/* Evaluates an OP_PATH. */
-struct text run_path(struct run *run, const struct node *node, char room[TEXT_ROOM]);
+/* Evaluates an OP_PATH whose operand is `object`. */
+struct string evaluate_path(struct evaluation *eval, const struct node *node, gva_t object,
+			    char room[STRING_ROOM]);

@@ -1,9 +1,9 @@
-/* Offers the names that a mistyped one may have meant. */
+#include "vmm/expr/suggest.h"
+
 #include <bpf/btf.h>
 #include <stdio.h>
 
-#include "vmm/base/nearest.h"
-#include "vmm/expr/binder.h"
+#include "vmm/expr/value.h"
 #include "vmm/linux/symbols.h"
 
 #define MAX_MEMBERS 4096

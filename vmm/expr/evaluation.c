@@ -1,0 +1,47 @@
+#include "vmm/expr/evaluation.h"
+
+#include "arch/paging.h"
+#include "vmm/base/error.h"
+
+uint64_t evaluation_fail(struct evaluation *eval, const char *why)
+{
+	if (!eval->failure) {
+		eval->failure = why;
+		eval->kind = FAILURE_FINAL;
+		eval->has_address = false;
+	}
+	return 0;
+}
+
+void evaluation_blame(struct evaluation *eval, gva_t pointer)
+{
+	if (pointer <= VALUE_MAX_ERRNO)
+		eval->failure = "NULL pointer";
+	else if (pointer >= -(gva_t)VALUE_MAX_ERRNO)
+		eval->failure = "error pointer";
+	else
+		return;
+	eval->kind = FAILURE_NULL;
+}
+
+uint64_t evaluation_fail_at(struct evaluation *eval, gva_t address)
+{
+	enum error_kind why = address_is_kernel(address) ? ERROR_FAILED : error_kind();
+
+	if (eval->failure)
+		return 0;
+	eval->failure = why == ERROR_BUSY ? EXPR_CAUSE_ABSENT : "unreadable memory";
+	eval->kind = why == ERROR_BUSY || why == ERROR_UNSUPPORTED ? FAILURE_ABSENT : FAILURE_FINAL;
+	eval->address = address;
+	eval->has_address = address;
+	evaluation_blame(eval, address);
+	return 0;
+}
+
+void evaluation_take_failure(struct evaluation *eval, const struct evaluation *from)
+{
+	eval->failure = from->failure;
+	eval->kind = from->kind;
+	eval->address = from->address;
+	eval->has_address = from->has_address;
+}

@@ -1,0 +1,139 @@
+#include "vmm/expr/string.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "vmm/expr/evaluate.h"
+#include "vmm/expr/memo.h"
+#include "vmm/expr/path.h"
+#include "vmm/linux/generated.h"
+
+static const char too_long[] = "string too long to compare";
+
+static struct string string_of(const char *bytes, size_t most)
+{
+	size_t length = strnlen(bytes, most);
+
+	return (struct string){ bytes, MIN(length, VALUE_MAX_STRING), length > VALUE_MAX_STRING };
+}
+
+static struct string read_string(struct evaluation *eval, const struct node *node,
+				 char room[STRING_ROOM])
+{
+	const struct node *limit = node->operands[1];
+	gva_t address = evaluate_number(eval, node->operands[0]);
+	uint64_t most = limit ? evaluate_number(eval, limit) : UINT64_MAX;
+
+	if (limit && limit->type.is_signed && (int64_t)most < 0)
+		evaluation_fail(eval, "negative length");
+	if (eval->failure || !most)
+		return string_of("", 0);
+
+	int length = kernel_read_string(eval->kernel, evaluation_task(eval), address, room,
+					MIN(most, STRING_ROOM - 1) + 1);
+
+	if (length < 0) {
+		evaluation_fail_at(eval, address);
+		evaluation_blame_pointer(eval, node->operands[0]);
+	}
+	return string_of(room, MAX(length, 0));
+}
+
+static struct string name_caller(const struct evaluation *eval, char room[STRING_ROOM])
+{
+	gva_t address = kernel_strip_pointer(eval->kernel, eval->call->caller);
+	struct symbol symbol;
+
+	if (symbol_of_caller(eval->kernel, address, eval->call->ts, &symbol))
+		return string_of(symbol.name, STRING_ROOM);
+	snprintf(room, STRING_ROOM, "0x%" PRIx64, address);
+	return string_of(room, STRING_ROOM);
+}
+
+struct string evaluate_string(struct evaluation *eval, const struct node *node,
+			      char room[STRING_ROOM])
+{
+	struct string string;
+
+	if (eval->memo && memo_recall(eval, node, &(uint64_t){ 0 }, &string))
+		return string;
+	switch (node->operation) {
+	case OP_LITERAL:
+		return (struct string){ node->data, node->number, false };
+	case OP_STRING_FIELD:
+		return string_of((const char *)eval->call + node->number, node->type.size);
+	case OP_STRING_READ:
+		return read_string(eval, node, room);
+	case OP_FUNCTION:
+		return string_of(eval->call->function->name, STRING_ROOM);
+	case OP_CALLER:
+		return name_caller(eval, room);
+	case OP_PATH:
+		return evaluate_path(eval, node, evaluate_number(eval, node->operands[0]), room);
+	default:
+		return evaluate_string(
+			eval, node->operands[evaluate_number(eval, node->operands[0]) ? 1 : 2],
+			room);
+	}
+}
+
+static bool equal(struct evaluation *eval, struct string a, struct string b)
+{
+	if (a.length != b.length || memcmp(a.bytes, b.bytes, a.length) != 0)
+		return false;
+	if (a.truncated && b.truncated)
+		evaluation_fail(eval, too_long);
+	return a.truncated == b.truncated;
+}
+
+static const char *terminate(struct string string, char room[STRING_ROOM])
+{
+	memmove(room, string.bytes, string.length);
+	room[string.length] = '\0';
+	return room;
+}
+
+static bool match(struct evaluation *eval, const char *subject, bool truncated, const char *pattern)
+{
+	size_t length = strlen(pattern);
+	bool matches = !fnmatch(pattern, subject, 0);
+	bool open_ended = length && pattern[length - 1] == '*' &&
+			  (length == 1 || pattern[length - 2] != '\\');
+
+	/* Of a string whose end is unknown, only a match that takes any end is certain. */
+	if (truncated && !(matches && open_ended))
+		evaluation_fail(eval, too_long);
+	return matches;
+}
+
+static uint64_t character_at(struct evaluation *eval, const struct node *node, struct string string)
+{
+	uint64_t index = evaluate_number(eval, node->operands[1]);
+
+	if (index < string.length)
+		return value_extend(string.bytes[index], 8, node->is_signed);
+	return (int64_t)index < 0 || string.truncated ?
+		       evaluation_fail(eval, "index out of range") :
+		       0;
+}
+
+uint64_t evaluate_string_operation(struct evaluation *eval, const struct node *node)
+{
+	char left_room[STRING_ROOM], right_room[STRING_ROOM];
+	struct string left = evaluate_string(eval, node->operands[0], left_room);
+
+	if (node->operation == OP_STRING_AT)
+		return character_at(eval, node, left);
+
+	struct string right = evaluate_string(eval, node->operands[1], right_room);
+
+	if (eval->failure)
+		return 0;
+	if (node->operation == OP_STRING_EQUAL)
+		return equal(eval, left, right);
+	if (right.truncated)
+		return evaluation_fail(eval, too_long);
+	return match(eval, terminate(left, left_room), left.truncated,
+		     terminate(right, right_room));
+}
