@@ -20,7 +20,7 @@ void types_free(struct types *types)
 	     i++)
 		free(types->prototypes[i]);
 	free((void *)types->prototypes);
-	name_index_free(&types->index);
+	hash_index_free(&types->index);
 	btf__free(types->btf);
 	free(types);
 }
@@ -69,7 +69,7 @@ static int types_index(struct types *types)
 {
 	uint32_t end = btf__type_cnt(types->btf);
 
-	if (name_index_init(&types->index, end - types->first_id))
+	if (hash_index_reset(&types->index, end - types->first_id))
 		return -1;
 	for (uint32_t id = end; id-- > types->first_id;) {
 		const struct btf_type *record = btf__type_by_id(types->btf, id);
@@ -78,8 +78,8 @@ static int types_index(struct types *types)
 			return error_set("BTF type %u refers to a type or name that is not there",
 					 id);
 		if (record->name_off)
-			name_index_add(&types->index,
-				       btf__name_by_offset(types->btf, record->name_off),
+			hash_index_add(&types->index,
+				       name_hash(btf__name_by_offset(types->btf, record->name_off)),
 				       id - types->first_id);
 	}
 	return 0;
@@ -166,8 +166,7 @@ struct types *types_parse_file(const char *path)
 
 uint32_t types_lookup(const struct types *types, const char *name, unsigned int kind, size_t index)
 {
-	name_index_for_each(item, &types->index, name)
-	{
+	hash_index_for_each(item, &types->index, name_hash(name)) {
 		struct type type = { types->btf, types->first_id + item };
 		const struct btf_type *record = type_record(type);
 

@@ -9,7 +9,7 @@
 struct types {
 	struct btf *btf;
 	uint32_t first_id;
-	struct name_index index; /* items are ids less `first_id` */
+	struct hash_index index; /* items are ids less `first_id` */
 	struct prototype **prototypes; /* likewise; made on demand, and freed with the types */
 	uint64_t digest; /* of a module's raw BTF */
 };

@@ -45,8 +45,7 @@ static bool guest_has_function(const struct kernel *kernel, const char *name)
 {
 	size_t length = strlen(name);
 
-	name_index_for_each(item, &kernel->symbols.core.index, name)
-	{
+	hash_index_for_each(item, &kernel->symbols.core.index, name_hash(name)) {
 		const char *listed = kernel->symbols.core.list.items[item].name;
 
 		if (!strncmp(listed, name, length) && (!listed[length] || listed[length] == '.'))

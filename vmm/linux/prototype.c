@@ -248,8 +248,7 @@ static bool name_is_shared(const struct symbol_table *table, const struct symbol
 {
 	size_t length = strlen(symbol->name);
 
-	name_index_for_each(item, &table->index, symbol->name)
-	{
+	hash_index_for_each(item, &table->index, name_hash(symbol->name)) {
 		const struct symbol_entry *other = &table->list.items[item];
 
 		if (other->address == symbol->address || !is_code(other->type) ||

@@ -4,11 +4,10 @@
 
 int symbol_table_index(struct symbol_table *table)
 {
-	name_index_free(&table->index);
-	if (name_index_init(&table->index, table->list.count))
+	if (hash_index_reset(&table->index, table->list.count))
 		return -1;
 	for (size_t i = table->list.count; i--;)
-		name_index_add(&table->index, table->list.items[i].name, i);
+		hash_index_add(&table->index, name_hash(table->list.items[i].name), i);
 	return 0;
 }
 
@@ -16,15 +15,14 @@ void symbol_table_free(struct symbol_table *table)
 {
 	free(table->list.items);
 	free(table->names);
-	name_index_free(&table->index);
+	hash_index_free(&table->index);
 	*table = (struct symbol_table){ 0 };
 }
 
 const struct symbol_entry *symbol_table_find_nth(const struct symbol_table *table, const char *name,
 						 size_t *skip)
 {
-	name_index_for_each(item, &table->index, name)
-	{
+	hash_index_for_each(item, &table->index, name_hash(name)) {
 		if (!strcmp(table->list.items[item].name, name) && !(*skip)--)
 			return &table->list.items[item];
 	}

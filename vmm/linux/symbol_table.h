@@ -15,7 +15,7 @@ struct symbol_entry {
 /* A zeroed table is empty. */
 struct symbol_table {
 	VECTOR(struct symbol_entry) list; /* sorted by address */
-	struct name_index index;
+	struct hash_index index;
 	char *names; /* NULL if they are in a pool */
 };
 

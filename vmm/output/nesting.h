@@ -1,7 +1,7 @@
 /* The calls that each task is inside of, for formats that put an entry and its return together. */
 #pragma once
 
-#include "vmm/output/map.h"
+#include "vmm/base/map.h"
 #include "vmm/output/record.h"
 
 struct open_call {

@@ -4,9 +4,9 @@
  */
 #include <ctype.h>
 
+#include "vmm/base/map.h"
 #include "vmm/output/format.h"
 #include "vmm/output/labels.h"
-#include "vmm/output/map.h"
 #include "vmm/output/values.h"
 #include "vmm/trace/gaps.h"
 

@@ -1,8 +1,8 @@
 #include "vmm/output/record.h"
 
+#include "vmm/base/map.h"
 #include "vmm/linux/generated.h"
 #include "vmm/linux/modules.h"
-#include "vmm/output/map.h"
 
 #define CACHE_BITS 13
 

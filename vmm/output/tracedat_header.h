@@ -1,7 +1,7 @@
 /* What a trace.dat says before its records: their layouts, and the names of code and of tasks. */
 #pragma once
 
-#include "vmm/output/map.h"
+#include "vmm/base/map.h"
 #include "vmm/output/pages.h"
 #include "vmm/output/record.h"
 

@@ -1,13 +1,15 @@
-/* A hash table from runs of bytes to values of one size, which keeps the order of insertion. */
+/*
+ * From keys of any bytes to values of one size, in the order of insertion. The guest may choose the
+ * keys: it cannot choose collisions.
+ */
 #pragma once
 
-#include "vmm/base/util.h"
+#include "vmm/base/hash.h"
 
 struct map_entry {
-	struct map_entry *next;
-	uint64_t hash;
-	const char *key;
-	size_t key_size;
+	const char *key; /* directly behind the value */
+	uint32_t key_size;
+	uint32_t hash;
 	_Alignas(16) char value[];
 };
 
@@ -15,18 +17,12 @@ struct map_entry {
 struct map {
 	size_t value_size;
 	VECTOR(struct map_entry *) entries;
-	struct map_entry **buckets;
-	size_t bucket_count;
+	struct hash_index index;
+	uint64_t seed;
 	size_t bytes; /* that the entries take */
 };
 
-/* The high bits are the good ones. */
-static inline uint64_t hash_word(uint64_t word)
-{
-	return word * 0x9e3779b97f4a7c15;
-}
-
-/* A value stays where it is until it is removed. */
+/* A value and its key stay where they are until they are removed. */
 void *map_find(const struct map *map, const void *key, size_t size);
 
 /* Finds the value or adds a zeroed one. NULL when memory runs out. */
@@ -41,4 +37,10 @@ void map_free(struct map *map);
 static inline void *map_value(const struct map *map, size_t index)
 {
 	return map->entries.items[index]->value;
+}
+
+/* The map's own copy of a value's key. */
+static inline const char *map_key(const struct map *map, const void *value)
+{
+	return (const char *)value + map->value_size;
 }
