@@ -18,14 +18,21 @@
 #define VECTORS_ALIGNMENT 2048
 #define TRAMPOLINE_PAGES 4
 
+/* How far a search has come. The farthest explains its failure. */
+enum finding {
+	FOUND_NOTHING,
+	FOUND_PAGING,
+	FOUND_BANNER,
+	FOUND_UNREADABLE_KALLSYMS,
+};
+
 struct search {
 	struct space *space;
 	struct symbol_set *symbols;
 	struct range searched[MAX_SEARCHES];
 	uint64_t offsets[MAX_SEARCHES];
 	size_t count;
-	bool saw_paging;
-	bool saw_linux;
+	enum finding finding;
 	char not_understood[128];
 };
 
@@ -103,11 +110,12 @@ static bool search_extent(struct search *search, struct range extent)
 		} else if (error_kind() != ERROR_NOT_FOUND) {
 			snprintf(search->not_understood, sizeof(search->not_understood), "%s",
 				 error_text());
+			search->finding = FOUND_UNREADABLE_KALLSYMS;
 			tables++;
 		}
 	}
 	if (!tables && image_search(space, extent, banner, strlen(banner)))
-		search->saw_linux = true;
+		search->finding = MAX(search->finding, FOUND_BANNER);
 	return false;
 }
 
@@ -187,7 +195,8 @@ static bool search_vcpu(struct search *search, const struct vcpu_registers *regi
 	size_t count = paging->candidates(registers, candidates);
 	bool has_vectors = address_is_kernel(registers->vectors);
 
-	search->saw_paging |= count > 0;
+	if (count)
+		search->finding = MAX(search->finding, FOUND_PAGING);
 	if (!has_vectors && !address_is_kernel(registers->pc) && !registers->user)
 		return false;
 	for (size_t i = 0; i < count; i++) {
@@ -209,14 +218,14 @@ int locate_kernel(struct space *space, struct symbol_set *symbols,
 		if (search_vcpu(&search, &registers[cpu]))
 			return 0;
 	}
-	if (search.not_understood[0])
+	if (search.finding == FOUND_UNREADABLE_KALLSYMS)
 		return error_of(ERROR_UNSUPPORTED, "cannot read the guest kernel's kallsyms: %s",
 				search.not_understood);
-	if (search.saw_linux)
+	if (search.finding == FOUND_BANNER)
 		return error_of(
 			ERROR_UNSUPPORTED,
 			"the guest kernel has no symbol table: build it with CONFIG_KALLSYMS=y");
-	if (!search.saw_paging)
+	if (search.finding == FOUND_NOTHING)
 		return error_of(
 			ERROR_NOT_FOUND,
 			"no vCPU has 64-bit paging on: the guest is still in its firmware or boot loader, or is not a 64-bit Linux");
