@@ -255,6 +255,39 @@ def test_the_owner_can_take_over_our_hold(guest):
     assert guest.monitor.state() == "paused"
 
 
+@pytest.mark.parametrize("next_step", ["turns", "registers", "resume", "kill"])
+def test_the_owners_pause_between_turns_lasts(guest, next_step):
+    machine = Machine(qmp=guest.qmp)
+    machine.call("pause")
+    machine.call("turns")
+    machine.call("turns")
+    guest.monitor.call("stop")
+    if next_step == "kill":
+        machine.stop(signal.SIGKILL)
+    else:
+        if next_step == "turns":
+            assert failure_of(machine.call, "turns").kind == "busy"
+        if next_step == "registers":
+            machine.call("registers", 0)
+        machine.call("resume")
+        assert machine.call("status")["held"]
+    assert guest.monitor.state() == "paused" and not guest.stub()
+
+
+def test_a_pause_is_whole_again_after_turns(guest):
+    machine = Machine(qmp=guest.qmp)
+    machine.call("pause")
+    for _ in range(2):
+        machine.call("turns")
+        machine.call("write_text", SPARE, b"text")
+        assert guest.monitor.state() == "paused"
+    machine.call("turns")
+    machine.call("resume")
+    assert guest.monitor.state() == "running" and not machine.call("status")["held"]
+    guest.monitor.call("stop")
+    machine.wait_for_status(held=True)
+
+
 def test_a_pause_beside_an_old_releases_stub_is_named_and_lasts(start):
     guest = start()
     (guest.folder / "exo.000000").mkdir()
@@ -342,10 +375,31 @@ def test_a_migration_is_noticed_and_never_disturbed(guest):
     guest.monitor.call("migrate-set-parameters", {"max-bandwidth": 1 << 40})
     rig.wait_until(lambda: guest.monitor.state() == "postmigrate", "the migration's end")
     machine.call("resume")
+    assert "resume it at its destination" in machine.stderr
     assert failure_of(machine.call, "pause").kind == "busy"
     machine.finish()
     assert guest.monitor.state() == "postmigrate", "the guest must not run in two places"
     assert guest.monitor.call("query-migrate")["status"] == "completed"
+
+
+@pytest.mark.parametrize("env, end", [(dict, "resume"), (rig.qemu10, "kill")],
+                         ids=["qemu", "qemu10"])
+def test_a_migration_does_not_end_in_our_pause(start, tmp_path, env, end):
+    """At this speed it takes 1.5 s. It would deliver a paused guest."""
+    speed = 2 << 20
+    source = start(env=env())
+    destination = start("-incoming", f"unix:{tmp_path}/m", env=env())
+    machine = Machine(qmp=source.qmp)
+    for number in range(3):
+        machine.call("write", SPARE + (number << 20), os.urandom(1 << 20))
+    source.monitor.call("migrate-set-parameters", {"max-bandwidth": speed, "downtime-limit": 1})
+    source.monitor.call("migrate", uri=f"unix:{tmp_path}/m")
+    machine.call("pause")
+    time.sleep(2.5)
+    machine.call("resume") if end == "resume" else kill_all(machine)
+    rig.wait_until(lambda: destination.monitor.state() != "inmigrate", "the migration's end")
+    assert destination.monitor.state() == "running"
+    assert source.monitor.call("query-migrate-parameters")["max-bandwidth"] == speed
 
 
 @pytest.mark.parametrize("env", [dict, rig.qemu10], ids=["qemu", "qemu10"])

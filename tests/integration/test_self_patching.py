@@ -63,7 +63,7 @@ def test_both_vcpus_run_on_if_vmm_is_struck_while_it_adds_probes(guest, blow):
 
 
 def test_a_pause_by_the_owner_during_the_turns_lasts(guest):
-    """QEMU ignores a request that falls between two turns, so it is made until one holds."""
+    """QEMU ignores a request in the pause before or after the turns, so it may be repeated."""
     def is_held():
         guest.monitor.call("stop")
         time.sleep(0.1)

@@ -182,6 +182,11 @@ static int churn(struct driver *driver)
 	return writes ? 0 : -1;
 }
 
+static int turns(struct driver *driver)
+{
+	return machine_run_in_turns(driver->machine);
+}
+
 /* Runs a guest that is paused once in slices until it has a kernel, and gives their number. */
 static int find_kernel(struct driver *driver)
 {
@@ -219,6 +224,7 @@ const struct driver_command machine_commands[] = {
 	{ "pause", pause_guest },
 	{ "resume", resume_guest },
 	{ "hold", hold },
+	{ "turns", turns },
 	{ "restart", restart },
 	{ "exec_status", exec_status },
 	{ "churn", churn },

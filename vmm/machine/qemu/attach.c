@@ -32,6 +32,27 @@ static struct attached *attached_of(struct qemu *qemu)
 	return container_of(qemu, struct attached, qemu);
 }
 
+/* libvirt resumes the guest at a migration's destination, however it has arrived. */
+static int learn_migration_speed(struct qemu *qemu, struct farewell *farewell)
+{
+	if (qemu->monitor.relay)
+		return 0;
+
+	AUTO_REPLY *report = monitor_query(&qemu->monitor, "query-migrate", NULL);
+
+	if (!report)
+		return -1;
+	lifecycle_listen(&qemu->lifecycle, "query-migrate", report);
+	if (!qemu->lifecycle.migrating || qemu->lifecycle.saved)
+		return 0;
+
+	AUTO_REPLY *parameters = monitor_query(&qemu->monitor, "query-migrate-parameters", NULL);
+
+	farewell->migrating = true;
+	farewell->bandwidth = reply_number(parameters, "max-bandwidth");
+	return parameters ? 0 : -1;
+}
+
 /* Whether the guest runs is asked last, since the answer ages. */
 static int prepare_stop(struct qemu *qemu)
 {
@@ -40,6 +61,7 @@ static int prepare_stop(struct qemu *qemu)
 
 	if (claim_lock_stub(&attached->claim) || stub_listen(&attached->stub, &qemu->monitor) ||
 	    keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_RESERVE }) ||
+	    learn_migration_speed(qemu, &request.farewell) ||
 	    lifecycle_refresh(&qemu->lifecycle, &qemu->monitor))
 		return -1;
 	if (attached->stub.abandoned && qemu->lifecycle.owner_stopped)
@@ -56,12 +78,13 @@ static int begin_stop(struct qemu *qemu)
 	return stub_start(&attached_of(qemu)->stub, &qemu->monitor);
 }
 
-static void finish_stop(struct qemu *qemu)
+static int finish_stop(struct qemu *qemu)
 {
 	struct attached *attached = attached_of(qemu);
 
 	stub_finish(&attached->stub, &qemu->monitor);
 	claim_unlock_stub(&attached->claim);
+	return 0;
 }
 
 static const struct stop_hooks stop_hooks = { prepare_stop, begin_stop, finish_stop };
@@ -254,11 +277,11 @@ static int prepare_stub(struct attached *attached)
 		snprintf(place, sizeof(place), "%.*s", (int)(strrchr(monitor, '/') - monitor),
 			 monitor);
 	}
-	if (!stub_prepare(&attached->stub, qemu->pid, place))
+	if (!stub_prepare(&attached->stub, qemu->pid, place, monitor))
 		return 0;
 	/* A container may have no /tmp to write to. */
 	stub_discard(&attached->stub);
-	return monitor ? -1 : stub_prepare(&attached->stub, qemu->pid, "/dev/shm");
+	return monitor ? -1 : stub_prepare(&attached->stub, qemu->pid, "/dev/shm", false);
 }
 
 static int refuse_migration(struct qemu *qemu)
@@ -280,7 +303,7 @@ static int start_keeper(struct attached *attached)
 
 	setup.folder = attached->stub.folder;
 	setup.folder_parent = attached->stub.parent;
-	setup.folder_name = attached->stub.name;
+	setup.name = attached->stub.name;
 	setup.locks[0] = attached->claim.tracing;
 	setup.locks[1] = attached->claim.stub;
 	setup.note = attached->claim.note;

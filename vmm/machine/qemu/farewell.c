@@ -1,5 +1,7 @@
 #include "vmm/machine/qemu/farewell.h"
 
+#include <inttypes.h>
+
 #include "vmm/base/error.h"
 #include "vmm/machine/file.h"
 #include "vmm/machine/qemu/wire.h"
@@ -10,15 +12,25 @@
  */
 #define END_OF_ANY_PACKET "#00#00"
 
+/* In bytes a second: the least that QEMU does not round to "no limit". */
+#define CRAWL 10
+
+static void limit_migration(struct gdb *gdb, uint64_t bandwidth)
+{
+	gdb_queue_monitor(gdb, "migrate_set_parameter max-bandwidth %" PRIu64 "B", bandwidth);
+}
+
 /*
  * QEMU reads all of this at once, and works through it before it serves anything else, although
  * the connection is gone from the second packet on. The guest is resumed last, since any further
  * byte would stop it again. Unlike the stub's `c`, the monitor's `cont` leaves a guest alone whose
- * disks a migration has handed over.
+ * disks a migration's destination has locked.
  */
 static void compose(const struct farewell *farewell, struct gdb *gdb)
 {
 	gdb_queue(gdb, "Qqemu.PhyMemMode:0");
+	if (farewell->migrating)
+		limit_migration(gdb, farewell->bandwidth);
 	gdb_queue_monitor(gdb, "gdbserver none");
 	if (farewell->owners_stub[0])
 		gdb_queue_monitor(gdb, "gdbserver \"%s,wait=off\"", farewell->owners_stub);
@@ -42,6 +54,14 @@ int farewell_deposit(const struct farewell *farewell, const char *path)
 		result = error_errno("cannot make a second connection to QEMU's gdbstub");
 	gdb_close(&gdb);
 	return result;
+}
+
+/* A migration that ended in our stop would deliver a paused guest. */
+void farewell_open(const struct farewell *farewell, struct gdb *gdb)
+{
+	if (farewell->migrating)
+		limit_migration(gdb, CRAWL);
+	gdb_knock(gdb);
 }
 
 void farewell_say(const struct farewell *farewell, struct gdb *gdb)

@@ -15,11 +15,16 @@
 
 struct farewell {
 	bool resume;
+	bool migrating; /* then the migration is held back until the farewell */
+	uint64_t bandwidth; /* its owner's limit */
 	char owners_stub[FAREWELL_DEVICE_SIZE]; /* the device to put the stub back on, or "" */
 };
 
 /* Leaves it waiting on a new connection to the stub's socket, behind the one that we have. */
 int farewell_deposit(const struct farewell *farewell, const char *path);
+
+/* Sends a stop's first packets without waiting. The stub's answer shows that it is there. */
+void farewell_open(const struct farewell *farewell, struct gdb *gdb);
 
 /* Returns when QEMU has obeyed, or is gone. */
 void farewell_say(const struct farewell *farewell, struct gdb *gdb);

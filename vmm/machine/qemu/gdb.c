@@ -200,6 +200,30 @@ int gdb_continue_alone(struct gdb *gdb, const char *thread)
 	return gdb_flush(gdb);
 }
 
+/* The first '$' either is taken for an interrupt, or makes the second one spoil the checksum. */
+static void queue_if_running(struct gdb *gdb, const char *command, const char *argument)
+{
+	buffer_puts(&gdb->output, "$$");
+
+	size_t start = gdb->output.size;
+
+	buffer_printf(&gdb->output, "%s%.32s", command, argument);
+	close_packet(gdb, start);
+}
+
+int gdb_stop_if_running(struct gdb *gdb)
+{
+	queue_if_running(gdb, "qAttached", "");
+	return gdb_flush(gdb);
+}
+
+int gdb_switch_if_running(struct gdb *gdb, const char *thread)
+{
+	queue_if_running(gdb, "vCont;c:", thread);
+	gdb->owed_replies--;
+	return gdb_flush(gdb);
+}
+
 void gdb_close(struct gdb *gdb)
 {
 	file_close(&gdb->fd);

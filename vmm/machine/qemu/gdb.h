@@ -42,4 +42,11 @@ int gdb_continue(struct gdb *gdb);
 /* Only one vCPU runs, by the stub's name for it. */
 int gdb_continue_alone(struct gdb *gdb, const char *thread);
 
+/*
+ * The same for a guest that runs, in one step of QEMU's, so that no command of its monitor finds
+ * the guest stopped. If someone else has stopped it, they do nothing but set `refused`.
+ */
+int gdb_stop_if_running(struct gdb *gdb);
+int gdb_switch_if_running(struct gdb *gdb, const char *thread);
+
 void gdb_close(struct gdb *gdb);

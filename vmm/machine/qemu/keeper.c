@@ -16,6 +16,7 @@
 #include "vmm/machine/qemu/proc.h"
 #include "vmm/machine/qemu/registers.h"
 #include "vmm/machine/qemu/seat.h"
+#include "vmm/machine/qemu/turns.h"
 #include "vmm/machine/qemu/wire.h"
 
 /* A stop ends when vmm is found stopped at one of these looks, or has been silent for too long. */
@@ -25,9 +26,6 @@
 /* A QEMU that is merely slow will still stop its guest, so the keeper waits longer than vmm. */
 #define VMM_PATIENCE (60 * NS_PER_SECOND)
 #define KEEPER_PATIENCE (3600 * NS_PER_SECOND)
-
-/* Long enough to wake up and answer an interrupt from another vCPU. */
-#define TURN_NS (200 * NS_PER_US)
 
 struct message {
 	struct keeper_request request;
@@ -52,6 +50,7 @@ struct keeping {
 	struct register_map registers;
 	struct buffer input;
 	struct usher usher;
+	struct turns turns;
 
 	bool stopped;
 	bool stub_answers; /* until then, a connection may have no stub behind it */
@@ -64,7 +63,8 @@ static int connect_to_stub(struct keeping *keeping, const struct farewell *farew
 {
 	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d/" KEEPER_SOCKET, keeping->setup->folder);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", keeping->setup->folder,
+		 keeping->setup->name);
 	keeping->gdb.fd = wire_connect(path);
 	if (keeping->gdb.fd < 0)
 		return error_errno("cannot connect to QEMU's gdbstub");
@@ -72,7 +72,7 @@ static int connect_to_stub(struct keeping *keeping, const struct farewell *farew
 		gdb_close(&keeping->gdb);
 		return -1;
 	}
-	gdb_knock(&keeping->gdb);
+	farewell_open(farewell, &keeping->gdb);
 	keeping->farewell = *farewell;
 	keeping->stopped = true;
 	keeping->stub_answers = keeping->unlimited = false;
@@ -99,6 +99,9 @@ static int release_guest(struct keeping *keeping)
 	if (!keeping->stopped)
 		return 0;
 	keeping->stopped = false;
+	turns_end(&keeping->turns, &keeping->gdb);
+	keeping->farewell.resume &= keeping->turns.state != TURNS_CUT_SHORT;
+	keeping->turns.state = TURNS_NONE;
 	/* If the guest's owner has resumed it meanwhile, our packets have stopped it again. */
 	keeping->farewell.resume |= keeping->gdb.saw_stop;
 	if (keeping->launched)
@@ -115,7 +118,7 @@ static int check_unbroken(struct keeping *keeping)
 	if (!keeping->stopped)
 		return error_of(ERROR_BUSY,
 				"vmm stalled while the guest was paused, so the guest was resumed");
-	if (gdb_stop(&keeping->gdb))
+	if (turns_end(&keeping->turns, &keeping->gdb) || gdb_stop(&keeping->gdb))
 		return -1;
 	if (keeping->gdb.saw_stop && !keeping->launched)
 		return error_of(ERROR_BUSY,
@@ -152,27 +155,26 @@ static int run_slice(struct keeping *keeping, uint64_t duration)
 	return result;
 }
 
-/* The stub names one vCPU in each reply. The question for the next one ends a turn. */
-static int take_turns(struct keeping *keeping, struct keeper_turns *turns)
+static int take_turns(struct keeping *keeping, struct keeper_turns *report)
 {
-	struct gdb *gdb = &keeping->gdb;
+	if ((keeping->turns.state != TURNS_RUNNING && check_unbroken(keeping)) ||
+	    turns_take(&keeping->turns, &keeping->gdb, &report->taken))
+		return -1;
+	report->cut_short = keeping->turns.state == TURNS_CUT_SHORT;
+	return 0;
+}
 
-	gdb_queue(gdb, "qfThreadInfo");
-	while (!gdb_flush(gdb)) {
-		const char *thread = buffer_text(&gdb->reply);
+static int go(struct keeping *keeping, const struct keeper_request *request)
+{
+	usher_reserve(&keeping->usher, false);
+	if (!keeping->stopped)
+		return 0;
+	keeping->farewell.resume = request->resume;
 
-		gdb->saw_stop = false;
-		if (*thread != 'm' || turns->cut_short)
-			return 0;
-		if (gdb_continue_alone(gdb, thread + 1))
-			break;
-		sleep_ns(TURN_NS);
-		turns->cut_short = gdb->saw_stop || wire_wait(gdb->fd, POLLIN, 0);
-		turns->taken += !turns->cut_short;
-		keeping->farewell.resume &= !turns->cut_short;
-		gdb_queue(gdb, "qsThreadInfo");
-	}
-	return -1;
+	int result = release_guest(keeping);
+
+	request->turns->cut_short = request->resume && !keeping->farewell.resume;
+	return result;
 }
 
 static int set_layout(struct guest_ram *ram, const struct buffer *pieces)
@@ -197,13 +199,11 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 		keeping->unlimited = request->unlimited || keeping->launched;
 		return check_unbroken(keeping);
 	case KEEPER_GO:
-		keeping->farewell.resume = request->resume;
-		usher_reserve(&keeping->usher, false);
-		return release_guest(keeping);
+		return go(keeping, request);
 	case KEEPER_SLICE:
 		return run_slice(keeping, request->duration);
 	case KEEPER_TURNS:
-		return check_unbroken(keeping) ?: take_turns(keeping, request->turns);
+		return take_turns(keeping, request->turns);
 	case KEEPER_WRITE:
 		return check_unbroken(keeping) ?:
 			       batch_apply(request->batch, &keeping->gdb, keeping->setup->ram,
@@ -286,8 +286,8 @@ static void leave(struct keeping *keeping)
 	}
 	release_guest(keeping);
 	usher_leave(&keeping->usher);
-	unlinkat(setup->folder, KEEPER_SOCKET, 0);
-	unlinkat(setup->folder_parent, setup->folder_name, AT_REMOVEDIR);
+	unlinkat(setup->folder, setup->name, 0);
+	unlinkat(setup->folder_parent, setup->name, AT_REMOVEDIR);
 }
 
 static void keep(const struct keeper_setup *setup, pid_t vmm, int channel)

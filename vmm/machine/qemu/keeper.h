@@ -11,7 +11,6 @@
 
 #define KEEPER_NAME "exotrace-gdb"
 #define KEEPER_NOTE_FD 100 /* where other processes find `note` */
-#define KEEPER_SOCKET "g" /* in `folder` */
 
 /* The keeper gets copies of the descriptors. Any of them may be -1. */
 struct keeper_setup {
@@ -26,7 +25,7 @@ struct keeper_setup {
 	/* For an attached guest: */
 	int folder; /* where a stub listens before each stop */
 	int folder_parent;
-	const char *folder_name; /* the keeper removes the folder when it ends */
+	const char *name; /* of the socket, and of the folder in any parent; removed at the end */
 	int locks[2]; /* kept open until the guest is safe */
 	int note;
 	int handover; /* of a shared QMP socket's seat */
@@ -46,7 +45,7 @@ enum keeper_action {
 };
 
 struct keeper_turns {
-	unsigned int taken; /* each ended with a stop of ours */
+	unsigned int taken; /* each ends with a stop */
 	bool cut_short; /* by someone else's stop, which is to last */
 };
 
@@ -59,7 +58,7 @@ struct keeper_request {
 	uint64_t duration; /* SLICE */
 	const struct buffer *batch; /* WRITE; for LAYOUT, its pieces */
 	struct vcpu_registers *registers; /* REGISTERS: where the result goes */
-	struct keeper_turns *turns; /* TURNS: likewise */
+	struct keeper_turns *turns; /* TURNS and GO: likewise */
 };
 
 struct keeper {

@@ -1,6 +1,7 @@
 #include "vmm/machine/qemu/qemu.h"
 
 #include "vmm/base/error.h"
+#include "vmm/base/log.h"
 #include "vmm/machine/icache.h"
 #include "vmm/machine/qemu/batch.h"
 
@@ -141,24 +142,46 @@ int qemu_write_text(struct machine *machine, const struct machine_text *writes, 
 			  (struct keeper_request){ .action = KEEPER_WRITE, .batch = &batch });
 }
 
+static int note_turns(struct qemu *qemu, const struct keeper_turns *turns)
+{
+	qemu->lifecycle.own_stops_due += turns->taken;
+	if (!turns->cut_short)
+		return 0;
+	/* The answer comes after the events of our turns, which would undo the next line. */
+	lifecycle_refresh(&qemu->lifecycle, &qemu->monitor);
+	qemu->lifecycle.owner_stopped = true;
+	return error_of(ERROR_BUSY, "someone else has stopped the guest");
+}
+
+/* A migration that has finished meanwhile has taken the disks: the guest must not run here. */
+static void check_for_handover(struct qemu *qemu)
+{
+	struct lifecycle *lifecycle = &qemu->lifecycle;
+	bool was_to_run = lifecycle->stopped_by_us && !lifecycle->owner_stopped;
+
+	if (lifecycle_refresh(lifecycle, &qemu->monitor) && error_kind() == ERROR_BUSY &&
+	    was_to_run)
+		log_line("the migration has ended while vmm had the guest paused: "
+			 "resume it at its destination, unless its manager does");
+}
+
 static int let_go(struct qemu *qemu)
 {
 	struct lifecycle *lifecycle = &qemu->lifecycle;
+	struct keeper_turns turns = { 0 };
 
 	monitor_drain(&qemu->monitor, 0);
-	/*
-	 * A migration that has finished meanwhile has taken the disks: the guest must not run here.
-	 */
 	if (lifecycle->migrating && !qemu->machine.launched)
-		lifecycle_refresh(lifecycle, &qemu->monitor);
+		check_for_handover(qemu);
 
-	struct keeper_request go = { .action = KEEPER_GO, .resume = !lifecycle->owner_stopped };
-	int result = keeper_ask(&qemu->keeper, go);
+	int result = keeper_ask(&qemu->keeper,
+				(struct keeper_request){ .action = KEEPER_GO,
+							 .resume = !lifecycle->owner_stopped,
+							 .turns = &turns });
 
+	note_turns(qemu, &turns);
 	lifecycle->stopped_by_us = lifecycle->overridden = false;
-	if (qemu->hooks)
-		qemu->hooks->finish(qemu);
-	return result;
+	return (qemu->hooks ? qemu->hooks->finish(qemu) : 0) ?: result;
 }
 
 static int try_stop(struct qemu *qemu, bool unlimited)
@@ -266,13 +289,7 @@ int qemu_run_in_turns(struct machine *machine)
 	int result = keeper_ask(&qemu->keeper,
 				(struct keeper_request){ .action = KEEPER_TURNS, .turns = &turns });
 
-	lifecycle->own_stops_due += turns.taken;
-	if (!turns.cut_short)
-		return result;
-	/* The answer comes after the events of our turns, which would undo the next line. */
-	lifecycle_refresh(lifecycle, &qemu->monitor);
-	lifecycle->owner_stopped = true;
-	return error_of(ERROR_BUSY, "someone else has stopped the guest");
+	return note_turns(qemu, &turns) ?: result;
 }
 
 int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out)

@@ -12,7 +12,7 @@ struct qemu;
 struct stop_hooks {
 	int (*prepare)(struct qemu *qemu);
 	int (*begin)(struct qemu *qemu); /* from here on, the guest may stand still */
-	void (*finish)(struct qemu *qemu);
+	int (*finish)(struct qemu *qemu);
 };
 
 struct qemu {

@@ -9,11 +9,10 @@
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
 #include "vmm/machine/file.h"
-#include "vmm/machine/qemu/keeper.h"
 #include "vmm/machine/qemu/proc.h"
 
-/* With its socket, no longer than the "monitor.sock" that libvirt has made room for. */
-#define FOLDER_PREFIX "exo."
+/* A name is no longer than the "monitor.sock" that libvirt has made room for. */
+#define NAME_PREFIX "exo."
 #define IDLE "disconnected:"
 #define OUR_LABEL "exotrace-pause"
 #define FAREWELL_PATIENCE (5 * NS_PER_SECOND)
@@ -36,24 +35,31 @@ static void learn_owners_label(struct stub *stub, pid_t qemu)
 	fclose(words);
 }
 
-int stub_prepare(struct stub *stub, pid_t qemu, const char *place)
+static int enter_new_folder(struct stub *stub, uid_t owner)
 {
-	uid_t owner = (uid_t)proc_number(qemu, "Uid");
-	unsigned int random = 0;
-
-	learn_owners_label(stub, qemu);
-	stub->parent = proc_open(qemu, O_PATH | O_DIRECTORY, "root%s", place);
-	if (stub->parent < 0 || getrandom(&random, sizeof(random), 0) < 0)
-		return error_errno("cannot reach QEMU's folder %s, for its gdbstub's socket",
-				   place);
-	snprintf(stub->name, sizeof(stub->name), FOLDER_PREFIX "%06x", random & 0xffffff);
-	if (snprintf(stub->path, sizeof(stub->path), "%s/%s/" KEEPER_SOCKET, place, stub->name) >=
-	    (int)sizeof(stub->path))
-		return error_set("the path %s is too long for a socket", place);
+	stub->parent = stub->folder;
+	stub->folder = -1;
 	if (!mkdirat(stub->parent, stub->name, 0700))
 		stub->folder = openat(stub->parent, stub->name,
 				      O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	if (stub->folder < 0 || (owner != geteuid() && fchown(stub->folder, owner, -1)))
+	return stub->folder < 0 || (owner != geteuid() && fchown(stub->folder, owner, -1)) ? -1 : 0;
+}
+
+int stub_prepare(struct stub *stub, pid_t qemu, const char *place, bool is_private)
+{
+	unsigned int random = 0;
+
+	learn_owners_label(stub, qemu);
+	stub->folder = proc_open(qemu, O_PATH | O_DIRECTORY, "root%s", place);
+	if (stub->folder < 0 || getrandom(&random, sizeof(random), 0) < 0)
+		return error_errno("cannot reach QEMU's folder %s, for its gdbstub's socket",
+				   place);
+	snprintf(stub->name, sizeof(stub->name), NAME_PREFIX "%06x", random & 0xffffff);
+	if (snprintf(stub->path, sizeof(stub->path), "%s/%s%s%s", place, stub->name,
+		     is_private ? "" : "/",
+		     is_private ? "" : stub->name) >= (int)sizeof(stub->path))
+		return error_set("the path %s is too long for a socket", place);
+	if (!is_private && enter_new_folder(stub, (uid_t)proc_number(qemu, "Uid")))
 		return error_errno("cannot make a folder in QEMU's %s, for its gdbstub's socket",
 				   place);
 	return 0;
@@ -61,10 +67,10 @@ int stub_prepare(struct stub *stub, pid_t qemu, const char *place)
 
 void stub_discard(struct stub *stub)
 {
-	if (stub->folder >= 0) {
-		unlinkat(stub->folder, KEEPER_SOCKET, 0);
+	if (stub->folder >= 0)
+		unlinkat(stub->folder, stub->name, 0);
+	if (stub->folder >= 0 && stub->parent >= 0)
 		unlinkat(stub->parent, stub->name, AT_REMOVEDIR);
-	}
 	file_close(&stub->folder);
 	file_close(&stub->parent);
 }
@@ -106,7 +112,7 @@ static int make_room(struct stub *stub, struct monitor *monitor)
 
 	if (!*device && stub->owners_label[0])
 		device = stub_find_device(devices, stub->owners_label);
-	stub->abandoned = strstr(device, "/" FOLDER_PREFIX);
+	stub->abandoned = strstr(device, "/" NAME_PREFIX);
 	if (!*device || stub->abandoned)
 		return devices ? 0 : -1;
 	if (strncmp(device, IDLE, strlen(IDLE)) != 0 || !strstr(device, ",server"))

@@ -1,7 +1,8 @@
 /*
- * The gdbstub of an attached QEMU. It exists only during a stop, on a socket in a private folder.
- * The socket comes first, so that the keeper's connections wait on it before the guest stops. The
- * farewell on one of them removes both.
+ * The gdbstub of an attached QEMU. It exists only during a stop, on a socket in a private
+ * folder: one that we make, or a libvirt domain's own, below which AppArmor's profile allows
+ * nothing. The socket comes first, so that the keeper's connections wait on it before the guest
+ * stops. The farewell on one of them removes both.
  */
 #pragma once
 
@@ -11,9 +12,9 @@
 #include "vmm/machine/qemu/monitor.h"
 
 struct stub {
-	int parent;
+	int parent; /* -1 unless we have made the folder */
 	int folder;
-	char name[16]; /* of the folder in its parent */
+	char name[16]; /* of the socket in the folder, and of a folder of ours in its parent */
 	char path[108]; /* of the socket, as QEMU sees it */
 	char owners_label[128]; /* of the device that `-gdb chardev:LABEL` has named, or "" */
 	char displaced[FAREWELL_DEVICE_SIZE]; /* where the owner's idle stub listens between stops
@@ -22,8 +23,8 @@ struct stub {
 	bool abandoned; /* release 0.1.0 has died with its stub up, perhaps in a stop */
 };
 
-/* Makes the folder in `place`, a path as QEMU sees it. stub_discard() is due either way. */
-int stub_prepare(struct stub *stub, pid_t qemu, const char *place);
+/* `place` is a folder as QEMU sees it, and may be private already. stub_discard() is due anyway. */
+int stub_prepare(struct stub *stub, pid_t qemu, const char *place, bool is_private);
 void stub_discard(struct stub *stub);
 
 /* Makes the socket. Fails with ERROR_BUSY if a debugger uses the stub. */
