@@ -1,6 +1,7 @@
 """A private libvirtd in session mode, and a guest with libvirt's default settings in it."""
 
 import os
+import re
 import shutil
 import subprocess
 from xml.sax.saxutils import escape
@@ -19,19 +20,22 @@ DOMAIN = """<domain type='qemu'>
   <features>{features}</features> <cpu><model>{cpu}</model></cpu>
   <devices>
     <serial type='unix'><source mode='bind' path='{folder}/console'/></serial>
-    <controller type='usb' model='none'/> <memballoon model='none'/>
+    <controller type='usb' model='none'/> <memballoon model='none'/> {disk}
   </devices>
 </domain>"""
+DISK = "<disk><source file='{folder}/disk.img'/><target dev='vda' bus='virtio'/></disk>"
 
 
 class Libvirtd(Process):
     """It runs as nobody when we are root, for whom libvirt has only the system's mode."""
 
-    def __init__(self, arch):
+    def __init__(self, arch, leases=False):
         self.folder = short_folder()
         self.uri = f"qemu+unix:///session?socket={self.folder}/libvirt/libvirt-sock"
         (self.folder / "libvirt").mkdir()
-        (self.folder / "libvirt/qemu.conf").write_text('stdio_handler = "file"\nmax_core = 0\n')
+        (self.folder / "libvirt/qemu.conf").write_text(
+            'stdio_handler = "file"\nmax_core = 0\n' + 'lock_manager = "lockd"\n' * leases)
+        (self.folder / "libvirt/qemu-lockd.conf").write_text("auto_disk_leases = 1\n")
         if os.geteuid() == 0:
             for path in self.folder, self.folder / "libvirt":
                 os.chown(path, 65534, 65534)
@@ -40,9 +44,13 @@ class Libvirtd(Process):
         (self.folder / "bin").mkdir()
         program = MACHINES[arch][0]
         (self.folder / "bin" / program).symlink_to(shutil.which(program))
-        super().__init__(*(NOBODY if os.geteuid() == 0 else []), shutil.which("env"),
-                         f"PATH={self.folder}/bin", "/usr/sbin/libvirtd",
-                         env=dict.fromkeys(homes, self.folder))
+        user = NOBODY if os.geteuid() == 0 else []
+        env = dict.fromkeys(homes, self.folder)
+        self.lockd = Process(*user, "/usr/sbin/virtlockd", env=env) if leases else None
+        if leases:
+            wait_until((self.folder / "libvirt/virtlockd-sock").exists, "virtlockd's socket")
+        super().__init__(*user, shutil.which("env"), f"PATH={self.folder}/bin",
+                         "/usr/sbin/libvirtd", env=env)
         wait_until(lambda: self.status is not None or
                    (self.folder / "libvirt/libvirt-sock").exists(), "libvirtd's socket")
 
@@ -60,6 +68,8 @@ class Libvirtd(Process):
             for name in self.virsh("list", "--name").split():
                 self.virsh("destroy", name)
         super().close()
+        if self.lockd:
+            self.lockd.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -68,18 +78,21 @@ class LibvirtGuest(Guest):
 
     name = "web1"
 
-    def __init__(self, kernel, start=True):
+    def __init__(self, kernel, start=True, leases=False):
         super().__init__(kernel, 0)
-        self.daemon = Libvirtd(kernel.arch)
+        self.daemon = Libvirtd(kernel.arch, leases)
         folder = self.daemon.folder
         _, machine, cpu, console = MACHINES[kernel.arch]
         # An old QEMU can crash an x86-64 boot on two CPUs, so the second starts afterwards.
         append = kernel.command_line("maxcpus=1", False)
         shutil.copyfile(kernel.vmlinuz, folder / "vmlinuz")
         shutil.copyfile(kernel.initrd, folder / "initrd")
+        (folder / "disk.img").write_bytes(bytes(4096))
+        (folder / "disk.img").chmod(0o666)
         (folder / "domain.xml").write_text(DOMAIN.format(
             name=self.name, arch=kernel.arch.replace("arm64", "aarch64"), cpu=cpu, folder=folder,
             machine=machine.split(",")[0], features="<acpi/>" if kernel.arch == "x86_64" else "",
+            disk=DISK.format(folder=folder) if leases else "",
             append=escape(f"console={console} {append}")))
         try:
             self.daemon.virsh("define", folder / "domain.xml")
@@ -98,6 +111,13 @@ class LibvirtGuest(Guest):
         self.virsh("resume")
         self.wait_for_shell()
         self.out("echo 1 >/sys/devices/system/cpu/cpu1/online")
+
+    def holds_lease(self):
+        """With `leases`, virtlockd locks its disk. QEMU's own locks are of another kind."""
+        inode = (self.daemon.folder / "disk.img").stat().st_ino
+        with open("/proc/locks") as locks:
+            return any(re.search(rf"POSIX +ADVISORY +WRITE +{self.daemon.lockd.pid} \S+:{inode} ",
+                                 line) for line in locks)
 
     def virsh(self, command, *arguments):
         return self.daemon.virsh(command, self.name, *arguments)

@@ -124,8 +124,8 @@ class PlainGuest(Guest):
 class DebianSystem(SimpleNamespace):
     """Stands where a Kernel does, for the real x86-64 Debian system and its own initramfs."""
 
-    def __init__(self):
-        folder = rootdisk.ensure()
+    def __init__(self, variant="debian"):
+        folder = rootdisk.ensure(variant)
         super().__init__(arch="x86_64", vmlinuz=folder / "vmlinuz", initrd=folder / "initrd",
                          disk=folder / "disk.img", release=(folder / "release").read_text().strip())
 

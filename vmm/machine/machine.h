@@ -194,7 +194,7 @@ int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_reg
 
 /*
  * Without a pause: for each vCPU, those registers that lead to its kernel, as far as they can be
- * had. Only a running guest that was attached for reading offers this; else pause it.
+ * had. Only a guest that was attached for reading offers this; else pause it.
  */
 int machine_glance(struct machine *machine, struct vcpu_registers *out);
 

@@ -6,6 +6,7 @@
 #include "vmm/machine/launch.h"
 #include "vmm/machine/qemu/claim.h"
 #include "vmm/machine/qemu/glance.h"
+#include "vmm/machine/qemu/leases.h"
 #include "vmm/machine/qemu/proc.h"
 #include "vmm/machine/qemu/qemu.h"
 #include "vmm/machine/qemu/reach.h"
@@ -24,6 +25,7 @@ struct attached {
 	uint64_t next_look;
 	uint64_t stops_waited_out;
 	uint64_t absence_told; /* when the last one began that the user was told of */
+	bool has_stub; /* its lock, that is */
 	bool exited;
 };
 
@@ -57,9 +59,14 @@ static int learn_migration_speed(struct qemu *qemu, struct farewell *farewell)
 static int prepare_stop(struct qemu *qemu)
 {
 	struct attached *attached = attached_of(qemu);
-	struct keeper_request request = { .action = KEEPER_CONNECT };
+	struct keeper_request request = { .action = KEEPER_CONNECT,
+					  .farewell.leased = qemu->leased };
 
-	if (claim_lock_stub(&attached->claim) || stub_listen(&attached->stub, &qemu->monitor) ||
+	if (claim_lock_stub(&attached->claim))
+		return -1;
+	attached->has_stub = true;
+	if ((qemu->leased && leases_before_stop(&qemu->monitor)) ||
+	    stub_listen(&attached->stub, &qemu->monitor) ||
 	    keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_RESERVE }) ||
 	    learn_migration_speed(qemu, &request.farewell) ||
 	    lifecycle_refresh(&qemu->lifecycle, &qemu->monitor))
@@ -81,10 +88,18 @@ static int begin_stop(struct qemu *qemu)
 static int finish_stop(struct qemu *qemu)
 {
 	struct attached *attached = attached_of(qemu);
+	int result = 0;
 
 	stub_finish(&attached->stub, &qemu->monitor);
+	if (qemu->leased && attached->has_stub) {
+		result = leases_after_stop(&qemu->monitor);
+		if (!result)
+			keeper_ask(&qemu->keeper,
+				   (struct keeper_request){ .action = KEEPER_RESUMED });
+	}
+	attached->has_stub = false;
 	claim_unlock_stub(&attached->claim);
-	return 0;
+	return result;
 }
 
 static const struct stop_hooks stop_hooks = { prepare_stop, begin_stop, finish_stop };
@@ -273,6 +288,7 @@ static int prepare_stub(struct attached *attached)
 				"another vmm (process %ld) has launched this guest: use its socket",
 				proc_number(qemu->pid, "PPid"));
 	if (monitor) {
+		qemu->leased = leases_are_kept(qemu->pid);
 		monitor += strlen("unix:");
 		snprintf(place, sizeof(place), "%.*s", (int)(strrchr(monitor, '/') - monitor),
 			 monitor);
@@ -294,6 +310,20 @@ static int refuse_migration(struct qemu *qemu)
 	return error_of(
 		ERROR_BUSY,
 		"the guest is being migrated or snapshotted: attach when that has finished");
+}
+
+/* While another vmm has the stub, the pause is its own. */
+static int end_abandoned_pause(struct attached *attached)
+{
+	struct qemu *qemu = &attached->qemu;
+
+	if (!qemu->leased || !claim_try_stub(&attached->claim))
+		return 0;
+
+	int result = leases_after_stop(&qemu->monitor);
+
+	claim_unlock_stub(&attached->claim);
+	return result ?: lifecycle_refresh(&qemu->lifecycle, &qemu->monitor);
 }
 
 static int start_keeper(struct attached *attached)
@@ -320,7 +350,8 @@ static int attach(struct attached *attached, const struct machine_config *config
 		return -1;
 	if (learn_arch(qemu) || refuse_migration(qemu) || qemu_learn_cpus(qemu) ||
 	    find_process(qemu, peer) || claim_take(&attached->claim, qemu->pid, config) ||
-	    qemu_open_ram(qemu, !config->read_only) || prepare_stub(attached))
+	    qemu_open_ram(qemu, !config->read_only) || prepare_stub(attached) ||
+	    end_abandoned_pause(attached))
 		return -1;
 	return start_keeper(attached);
 }

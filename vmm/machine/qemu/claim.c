@@ -98,11 +98,16 @@ void claim_release(struct claim *claim)
 	file_close(&claim->note);
 }
 
+bool claim_try_stub(struct claim *claim)
+{
+	return !flock(claim->stub, LOCK_EX | LOCK_NB);
+}
+
 int claim_lock_stub(struct claim *claim)
 {
 	uint64_t deadline = now_ns() + PATIENCE;
 
-	while (flock(claim->stub, LOCK_EX | LOCK_NB)) {
+	while (!claim_try_stub(claim)) {
 		if (now_ns() > deadline)
 			return error_of(ERROR_BUSY, "another vmm keeps this guest paused");
 		sleep_ns(RETRY_INTERVAL);

@@ -19,4 +19,5 @@ int claim_take(struct claim *claim, pid_t qemu, const struct machine_config *con
 void claim_release(struct claim *claim);
 
 int claim_lock_stub(struct claim *claim);
+bool claim_try_stub(struct claim *claim);
 void claim_unlock_stub(struct claim *claim);

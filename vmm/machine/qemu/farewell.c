@@ -34,7 +34,7 @@ static void compose(const struct farewell *farewell, struct gdb *gdb)
 	gdb_queue_monitor(gdb, "gdbserver none");
 	if (farewell->owners_stub[0])
 		gdb_queue_monitor(gdb, "gdbserver \"%s,wait=off\"", farewell->owners_stub);
-	if (farewell->resume)
+	if (farewell->resume && !farewell->leased)
 		gdb_queue_monitor(gdb, "cont");
 }
 

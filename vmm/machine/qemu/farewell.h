@@ -15,6 +15,7 @@
 
 struct farewell {
 	bool resume;
+	bool leased; /* then resuming is libvirt's job: see leases.h */
 	bool migrating; /* then the migration is held back until the farewell */
 	uint64_t bandwidth; /* its owner's limit */
 	char owners_stub[FAREWELL_DEVICE_SIZE]; /* the device to put the stub back on, or "" */

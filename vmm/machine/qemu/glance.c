@@ -149,9 +149,8 @@ int qemu_glance(struct machine *machine, struct vcpu_registers *out)
 	struct qemu *qemu = qemu_of(machine);
 	const struct vcpu_registers *known = NULL;
 
-	/* A tracer compares these registers with later ones, and a stopped guest shows all for
-	 * free. */
-	if (qemu->ram.writable || qemu->lifecycle.owner_stopped)
+	/* A tracer compares these registers with later ones. */
+	if (qemu->ram.writable)
 		return error_of(ERROR_UNSUPPORTED, "this guest's registers are read in a pause");
 	for (uint64_t deadline = now_ns() + PATIENCE_NS; now_ns() < deadline;) {
 		for (unsigned int cpu = 0; cpu < machine->cpus; cpu++) {

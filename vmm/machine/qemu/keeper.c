@@ -13,6 +13,7 @@
 #include "vmm/machine/child.h"
 #include "vmm/machine/file.h"
 #include "vmm/machine/qemu/batch.h"
+#include "vmm/machine/qemu/leases.h"
 #include "vmm/machine/qemu/proc.h"
 #include "vmm/machine/qemu/registers.h"
 #include "vmm/machine/qemu/seat.h"
@@ -22,6 +23,8 @@
 /* A stop ends when vmm is found stopped at one of these looks, or has been silent for too long. */
 #define LOOK_INTERVAL (20 * NS_PER_MS)
 #define SILENCE_LIMIT (3 * NS_PER_SECOND)
+/* Between two tries to have libvirt resume a domain while it is busy with a job. */
+#define JOB_INTERVAL NS_PER_SECOND
 
 /* A QEMU that is merely slow will still stop its guest, so the keeper waits longer than vmm. */
 #define VMM_PATIENCE (60 * NS_PER_SECOND)
@@ -113,6 +116,24 @@ static int release_guest(struct keeping *keeping)
 	return 0;
 }
 
+static bool awaits_libvirt(const struct keeping *keeping)
+{
+	return keeping->farewell.leased && keeping->farewell.resume && keeping->stub_answers;
+}
+
+/* Ends a stop in vmm's place. Its command to start the stub may still be on its way to QEMU. */
+static void step_in(struct keeping *keeping)
+{
+	if (keeping->farewell.leased && keeping->stopped && !keeping->stub_answers)
+		keeping->stub_answers =
+			wire_wait(keeping->gdb.fd, POLLIN, now_ns() + SILENCE_LIMIT);
+	release_guest(keeping);
+	if (!awaits_libvirt(keeping) || leases_resume_by_virsh(keeping->setup->relay))
+		keeping->farewell.resume = false;
+	else
+		sleep_ns(JOB_INTERVAL);
+}
+
 static int check_unbroken(struct keeping *keeping)
 {
 	if (!keeping->stopped)
@@ -200,6 +221,9 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 		return check_unbroken(keeping);
 	case KEEPER_GO:
 		return go(keeping, request);
+	case KEEPER_RESUMED:
+		keeping->farewell.resume = false;
+		return 0;
 	case KEEPER_SLICE:
 		return run_slice(keeping, request->duration);
 	case KEEPER_TURNS:
@@ -233,7 +257,7 @@ static bool await_input(struct keeping *keeping, size_t size)
 	uint64_t heard = now_ns();
 
 	while (keeping->input.size < size) {
-		bool watching = keeping->stopped && !keeping->unlimited;
+		bool watching = keeping->stopped ? !keeping->unlimited : awaits_libvirt(keeping);
 		uint64_t usher_due = usher_step(&keeping->usher);
 		uint64_t look_due = watching ? now_ns() + LOOK_INTERVAL : WIRE_FOREVER;
 
@@ -248,7 +272,7 @@ static bool await_input(struct keeping *keeping, size_t size)
 		if (awaits_qemu(keeping))
 			heard = now_ns();
 		if (proc_state(keeping->vmm) == 'T' || now_ns() - heard > SILENCE_LIMIT)
-			release_guest(keeping);
+			step_in(keeping);
 	}
 	return true;
 }
@@ -284,7 +308,9 @@ static void leave(struct keeping *keeping)
 		syscall(SYS_pidfd_send_signal, keeping->qemu, SIGKILL, NULL, 0);
 		return;
 	}
-	release_guest(keeping);
+	do
+		step_in(keeping);
+	while (awaits_libvirt(keeping));
 	usher_leave(&keeping->usher);
 	unlinkat(setup->folder, setup->name, 0);
 	unlinkat(setup->folder_parent, setup->name, AT_REMOVEDIR);

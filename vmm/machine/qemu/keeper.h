@@ -7,6 +7,7 @@
 #pragma once
 
 #include "vmm/machine/qemu/farewell.h"
+#include "vmm/machine/qemu/monitor.h"
 #include "vmm/machine/qemu/ram.h"
 
 #define KEEPER_NAME "exotrace-gdb"
@@ -28,6 +29,7 @@ struct keeper_setup {
 	const char *name; /* of the socket, and of the folder in any parent; removed at the end */
 	int locks[2]; /* kept open until the guest is safe */
 	int note;
+	const struct monitor_relay *relay; /* for its names alone */
 	int handover; /* of a shared QMP socket's seat */
 };
 
@@ -37,6 +39,7 @@ enum keeper_action {
 	KEEPER_STOP,
 	KEEPER_LIMIT, /* only changes `unlimited` */
 	KEEPER_GO,
+	KEEPER_RESUMED, /* by libvirt, which after GO is due for a guest with leases */
 	KEEPER_SLICE,
 	KEEPER_TURNS,
 	KEEPER_WRITE,

@@ -24,6 +24,7 @@ int libvirt_load(void);
 	each(virConnectRegisterCloseCallback) \
 	each(virConnectUnregisterCloseCallback) \
 	each(virDomainFree) \
+	each(virDomainGetJobStats) \
 	each(virDomainGetName) \
 	each(virDomainGetState) \
 	each(virDomainGetUUIDString) \
@@ -32,13 +33,16 @@ int libvirt_load(void);
 	each(virDomainLookupByName) \
 	each(virDomainLookupByUUIDString) \
 	each(virDomainQemuMonitorCommand) \
+	each(virDomainResume) \
 	each(virEventAddTimeout) \
 	each(virEventRegisterDefaultImpl) \
 	each(virEventRemoveTimeout) \
 	each(virEventRunDefaultImpl) \
 	each(virGetLastErrorCode) \
 	each(virGetLastErrorMessage) \
-	each(virSetErrorFunc)
+	each(virSetErrorFunc) \
+	each(virTypedParamsFree) \
+	each(virTypedParamsGetInt)
 // clang-format on
 
 #define LIBVIRT_DECLARE(name) typeof(name) *(name);

@@ -19,6 +19,13 @@ struct monitor_relay {
 	/* Returns the reply's text, to be freed. */
 	char *(*execute)(struct monitor_relay *relay, const char *request);
 	void (*close)(struct monitor_relay *relay);
+
+	/* The domain as libvirt sees it: */
+	char *uri;
+	char uuid[40];
+	bool (*was_stopped_unasked)(struct monitor_relay *relay); /* and is still paused */
+	bool (*cannot_resume)(struct monitor_relay *relay); /* until a job has ended */
+	int (*resume)(struct monitor_relay *relay);
 };
 
 struct monitor {

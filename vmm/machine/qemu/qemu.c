@@ -103,6 +103,7 @@ struct keeper_setup qemu_keeper_setup(struct qemu *qemu)
 		.folder_parent = -1,
 		.locks = { -1, -1 },
 		.note = -1,
+		.relay = qemu->monitor.relay,
 		.handover = qemu->monitor.seat ? qemu->monitor.seat->handover[1] : -1,
 	};
 }
@@ -281,6 +282,10 @@ int qemu_run_in_turns(struct machine *machine)
 	struct lifecycle *lifecycle = &qemu->lifecycle;
 	struct keeper_turns turns = { 0 };
 
+	if (qemu->leased)
+		return error_of(
+			ERROR_UNSUPPORTED,
+			"this QEMU can crash a guest that patches itself, unless vmm runs its vCPUs in turns, which would be without its disk leases: use KVM, one vCPU or QEMU 8.1");
 	monitor_drain(&qemu->monitor, 0);
 	if (qemu->held || lifecycle->owner_stopped || lifecycle->migrating ||
 	    lifecycle->shutdown_time)

@@ -28,6 +28,7 @@ struct qemu {
 	pid_t boot_thread; /* as QEMU's PID namespace calls it */
 	bool native; /* under KVM */
 	bool held;
+	bool leased; /* only libvirt may resume it: see leases.h */
 	bool translates_racily; /* its threads can miss each other's writes to code */
 	bool exits_silently; /* at power-off, with status 0 and no event */
 

@@ -44,6 +44,40 @@ static char *execute(struct monitor_relay *relay, const char *request)
 	return NULL;
 }
 
+static bool was_stopped_unasked(struct monitor_relay *relay)
+{
+	struct libvirt *libvirt = container_of(relay, struct libvirt, relay);
+	int state, reason;
+
+	return !libvirt_api.virDomainGetState(libvirt->domain, &state, &reason, 0) &&
+	       state == VIR_DOMAIN_PAUSED && reason == VIR_DOMAIN_PAUSED_UNKNOWN;
+}
+
+/* Of the jobs that last, only a backup lets libvirt resume a domain meanwhile. */
+static bool cannot_resume(struct monitor_relay *relay)
+{
+	struct libvirt *libvirt = container_of(relay, struct libvirt, relay);
+	int type, count = 0, operation = VIR_DOMAIN_JOB_OPERATION_UNKNOWN;
+	virTypedParameterPtr facts = NULL;
+
+	if (libvirt_api.virDomainGetJobStats(libvirt->domain, &type, &facts, &count, 0))
+		return false;
+	libvirt_api.virTypedParamsGetInt(facts, count, VIR_DOMAIN_JOB_OPERATION, &operation);
+	libvirt_api.virTypedParamsFree(facts, count);
+	return type != VIR_DOMAIN_JOB_NONE && operation != VIR_DOMAIN_JOB_OPERATION_BACKUP;
+}
+
+static int resume(struct monitor_relay *relay)
+{
+	struct libvirt *libvirt = container_of(relay, struct libvirt, relay);
+
+	if (!libvirt_api.virDomainResume(libvirt->domain))
+		return 0;
+	error_set("libvirt: %s", libvirt_api.virGetLastErrorMessage());
+	/* Someone else may have been quicker. */
+	return was_stopped_unasked(relay) ? -1 : 0;
+}
+
 static void pass_on_event(virConnectPtr connection, virDomainPtr domain, const char *event,
 			  long long seconds, unsigned int microseconds, const char *details,
 			  void *context)
@@ -95,6 +129,7 @@ static void close_relay(struct monitor_relay *relay)
 		libvirt_api.virEventRemoveTimeout(waker);
 	}
 	file_close(&libvirt->events);
+	free(relay->uri);
 	free(libvirt);
 }
 
@@ -113,7 +148,7 @@ static virDomainPtr look_up(virConnectPtr connection, const char *name)
 
 static int find_domain(struct libvirt *libvirt, const char *name)
 {
-	AUTO_FREE char *uri = libvirt_api.virConnectGetURI(libvirt->connection);
+	const char *uri = libvirt->relay.uri = libvirt_api.virConnectGetURI(libvirt->connection);
 
 	libvirt->domain = look_up(libvirt->connection, name);
 	if (!libvirt->domain)
@@ -122,6 +157,8 @@ static int find_domain(struct libvirt *libvirt, const char *name)
 				uri ?: "libvirt", name);
 	if (libvirt_api.virDomainIsActive(libvirt->domain) != 1)
 		return error_of(ERROR_NOT_FOUND, "the domain '%s' is not running", name);
+	if (!uri || libvirt_api.virDomainGetUUIDString(libvirt->domain, libvirt->relay.uuid))
+		return error_set("libvirt: %s", libvirt_api.virGetLastErrorMessage());
 	return 0;
 }
 
@@ -151,7 +188,11 @@ int reach_by_libvirt(struct monitor *monitor, const char *uri, const char *domai
 		file_close(&pair[1]);
 		return -1;
 	}
-	*libvirt = (struct libvirt){ .relay = { execute, close_relay },
+	*libvirt = (struct libvirt){ .relay = { .execute = execute,
+						.close = close_relay,
+						.was_stopped_unasked = was_stopped_unasked,
+						.cannot_resume = cannot_resume,
+						.resume = resume },
 				     .subscription = -1,
 				     .events = pair[1] };
 	monitor->relay = &libvirt->relay;

@@ -92,7 +92,7 @@ static int remove_socket(struct monitor *monitor)
 }
 
 /* A socket of ours is either one that never got its stub, or its farewell is about to be read. */
-static json_object *list_without_our_socket(struct monitor *monitor)
+json_object *stub_await_farewell(struct monitor *monitor)
 {
 	for (uint64_t deadline = now_ns() + FAREWELL_PATIENCE;; sleep_ns(NS_PER_MS)) {
 		AUTO_REPLY *devices = monitor_query(monitor, "query-chardev", NULL);
@@ -107,7 +107,7 @@ static json_object *list_without_our_socket(struct monitor *monitor)
 /* QEMU has one stub. Its owner's, as from -s, steps aside if idle; a dead vmm's is dropped. */
 static int make_room(struct stub *stub, struct monitor *monitor)
 {
-	AUTO_REPLY *devices = list_without_our_socket(monitor);
+	AUTO_REPLY *devices = stub_await_farewell(monitor);
 	const char *device = stub_find_device(devices, "gdb");
 
 	if (!*device && stub->owners_label[0])
@@ -160,7 +160,7 @@ void stub_finish(struct stub *stub, struct monitor *monitor)
 	if (stub->listening) {
 		remove_socket(monitor);
 	} else if (stub->displaced[0]) {
-		AUTO_REPLY *devices = list_without_our_socket(monitor);
+		AUTO_REPLY *devices = stub_await_farewell(monitor);
 
 		if (devices && !*stub_find_device(devices, "gdb") &&
 		    !*stub_find_device(devices, stub->owners_label))

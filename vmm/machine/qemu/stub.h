@@ -36,5 +36,8 @@ int stub_start(struct stub *stub, struct monitor *monitor);
 /* After the farewell, or after a failure of either function above. */
 void stub_finish(struct stub *stub, struct monitor *monitor);
 
+/* Returns query-chardev's list, to be released, once no socket of ours is in it. */
+json_object *stub_await_farewell(struct monitor *monitor);
+
 /* What query-chardev gives as the file name of the first device with that label; else "". */
 const char *stub_find_device(json_object *devices, const char *label);
