@@ -4,7 +4,8 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
-#include "vmm/run.h"
+#include "vmm/run/ending.h"
+#include "vmm/run/run.h"
 
 /*
  * Were one of them closed, the next file that we open, such as a guest's disk, would get its number

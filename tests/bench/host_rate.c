@@ -84,7 +84,7 @@ static void fill_ring(unsigned int cpu, uint64_t first, bool returns)
 /* Returns how many records there were. */
 static int64_t run_records(struct outputs *outputs, bool returns, uint64_t wanted)
 {
-	struct engine *engine = model_engine_open(outputs);
+	struct model_engine *engine = model_engine_open(outputs);
 	const struct tracer *tracer = model_engine_attach(
 		engine, returns ? "{'functions':'*','ret':true}" : "{'functions':'*'}");
 	uint64_t per_call = 1 + returns, calls = 0;
@@ -92,7 +92,7 @@ static int64_t run_records(struct outputs *outputs, bool returns, uint64_t wante
 	for (uint64_t fill = 0; calls * per_call < wanted; fill++) {
 		for (unsigned int cpu = 0; cpu < MODEL_CPUS; cpu++, calls += CALLS_PER_FILL)
 			fill_ring(cpu, fill * CALLS_PER_FILL, returns);
-		rings_flush(&engine->guest.rings);
+		model_engine_flush(engine);
 		if (fill % FILLS_PER_FLUSH == 0)
 			outputs_flush(outputs);
 	}

@@ -18,7 +18,7 @@ static struct call make_call(void)
 static void exercise(struct expr_program *program, const struct call *call)
 {
 	static char bytes[VALUE_MAX_OBJECT];
-	struct expr_check checks[MAX_CHECKS];
+	struct check checks[MAX_CHECKS];
 	AUTO_BUFFER type = { 0 };
 	struct value value;
 

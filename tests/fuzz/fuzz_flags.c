@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "proto/spec_json.h"
-#include "vmm/options.h"
+#include "vmm/run/options.h"
 
 #define MOST_ARGUMENTS 64
 

@@ -74,7 +74,7 @@ static void ask(struct input *input, unsigned int cpu)
 	model_ring_doorbell(cpu);
 }
 
-static void play(struct engine *engine, struct input *input)
+static void play(struct model_engine *engine, struct input *input)
 {
 	while (input->at < input->end) {
 		uint8_t move = take(input);
@@ -85,11 +85,11 @@ static void play(struct engine *engine, struct input *input)
 		else if (move < 224)
 			ask(input, cpu);
 		else if (move < 248)
-			rings_drain(&engine->guest.rings);
+			intake_drain(&engine->intake);
 		else
 			damage(input, model_cpu(cpu), offsetof(struct exo_cpu, interrupt_stack));
 	}
-	rings_flush(&engine->guest.rings);
+	model_engine_flush(engine);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -102,13 +102,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	    outputs_add(outputs, "/dev/null", formats[take(&input) % ARRAY_SIZE(formats)]))
 		abort();
 
-	struct engine *engine = model_engine_open(outputs);
+	struct model_engine *engine = model_engine_open(outputs);
 
 	for (size_t i = 0; i < ARRAY_SIZE(tracers); i++)
 		if (chosen >> i & 1)
 			model_engine_attach(engine, tracers[i]);
 	play(engine, &input);
-	for_each_tracer(tracer, engine) {
+	for_each_tracer(tracer, &engine->roster) {
 		const struct tracer_counters *counters = &tracer->info.counters;
 
 		assert(counters->hits == counters->delivered + counters->filtered + counters->lost);

@@ -3,7 +3,7 @@
 
 #include "proto/spec_json.h"
 #include "vmm/control/request.h"
-#include "vmm/control/tracer_check.h"
+#include "vmm/trace/tracer_check.h"
 
 static void read_tracer(struct json_object *params)
 {

@@ -1,5 +1,8 @@
 """A guest that hangs while a tracer is being changed stays open to questions, and can recover."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import rig
@@ -19,7 +22,15 @@ def test_a_guest_that_runs_no_work_item_is_kept(kernel):
         tracer = client.call("tracer.attach", functions=["tp:sched_process_exec"], count=True)
         start = guest.send(HOG)
         guest.expect('"ready"', start)
-        client.call("tracer.detach", id=tracer["id"])
+        with ThreadPoolExecutor() as pool:
+            detach = pool.submit(client.call, "tracer.detach", id=tracer["id"])
+            rig.wait_until(lambda: client.sent[-1]["method"] == "tracer.detach", "the request")
+            other = guest.vmm.client()
+            for method in "status", "guest.ps", "guest.dmesg", "guest.stacks", "tracer.list":
+                assert other.call(method)
+            assert other.call("functions.list", pattern="ksys_read*")
+            assert not detach.done()
+            detach.result()
         assert "no work item" in client.wait_for_event(type="notice", kind="hung")["message"]
         assert "workload" in client.call("guest.stacks", format="text")
         guest.out("true")
@@ -27,6 +38,31 @@ def test_a_guest_that_runs_no_work_item_is_kept(kernel):
             guest.workload("calls --count 1 --cpu 0")
         assert again.summary["hits"] == 1
         assert len(rig.of_type(guest.finish(), "notice", kind="hung")) == 1
+
+
+@rig.on_kernels("arm64-bookworm")
+def test_the_socket_answers_while_a_debugger_holds_the_guest(kernel):
+    with rig.PlainGuest(kernel) as guest:
+        path = guest.folder / "gdb"
+        guest.monitor.human(f"gdbserver unix:{path},server=on,wait=off")
+        original = code_of(guest, "ksys_readahead")
+        with guest.attach(socket=True) as vmm:
+            client = vmm.client()
+            with socket.socket(socket.AF_UNIX) as debugger:
+                debugger.connect(str(path))
+                rig.wait_until(lambda: guest.monitor.state() == "paused", "the debugger's stop")
+                with pytest.raises(rig.RpcError, match="a debugger uses"):
+                    client.call("tracer.attach", functions=["ksys_readahead"])
+                assert client.call("guest.ps") and client.call("guest.dmesg")
+                assert client.call("tracer.list") == []
+                assert guest.monitor.state() == "paused"
+            guest.monitor.call("cont")
+            with traced(vmm, "ksys_readahead", count=True) as later:
+                guest.workload("calls --count 7 --cpu 0")
+            assert later.summary["hits"] == 7
+            assert vmm.stop() == 0
+        assert code_of(guest, "ksys_readahead") == original
+        guest.assert_clean_log()
 
 
 @pytest.mark.long

@@ -222,7 +222,9 @@ const struct function *model_function(const char *name)
 					       .address = address,
 					       .prototype = prototype_of(&kernel, address),
 					       .index = 2 * index + tracepoint,
-					       .is_tracepoint = tracepoint };
+					       .source = tracepoint ? SOURCE_TRACEPOINT :
+								      SOURCE_FUNCTION,
+					       .is_instant = tracepoint };
 	return function;
 }
 

@@ -3,6 +3,9 @@
 #include <stdio.h>
 
 #include "proto/spec_json.h"
+#include "vmm/trace/answer.h"
+#include "vmm/trace/attach.h"
+#include "vmm/trace/bind.h"
 
 /* In the order of their addresses. */
 static const char *const names[MODEL_SITES] = { "model_read", "model_numbers", "model_open",
@@ -51,7 +54,8 @@ static void add_sites(struct table *table)
 		functions[i] = model_function(names[i]);
 		*site = (struct site){ .function = *functions[i], .slot = i, .present = true };
 		site->function.index = i;
-		require(!vector_push(&table->all, site) && !vector_push(&table->present, site) &&
+		require(!vector_push(&table->all, site) &&
+			!vector_push(&table->present[SOURCE_FUNCTION], site) &&
 			!vector_push(&table->by_slot, site));
 	}
 }
@@ -69,6 +73,8 @@ static void open_memory(struct runtime *runtime)
 	for (unsigned int cpu = 0; cpu < MODEL_CPUS; cpu++)
 		*model_cpu(cpu) =
 			(struct exo_cpu){ .head = (gva_t)model_in_kernel(model_ring(cpu)) };
+	runtime->kernel = model_kernel();
+	runtime->machine = kernel_machine(model_kernel());
 	runtime->cpus = MODEL_CPUS;
 	runtime->ring_size = MODEL_RING_SIZE;
 	runtime->layout.stack_size = MODEL_STACK_SIZE;
@@ -83,60 +89,89 @@ static void send_event(void *outputs, const struct event *event)
 	outputs_send(outputs, event);
 }
 
-struct engine *model_engine_open(struct outputs *outputs)
+static uint64_t *answer(void *context, struct hypercall *hypercall)
 {
-	const struct engine_options options = { .sink = { send_event, outputs } };
-	struct engine *engine = engine_create(kernel_machine(model_kernel()), &options);
+	const struct model_engine *engine = context;
+
+	return answer_hypercall(model_kernel(), &engine->roster.bindings, hypercall);
+}
+
+struct model_engine *model_engine_open(struct outputs *outputs)
+{
+	static const gva_t interrupt_stacks[MODEL_CPUS];
+	struct model_engine *engine = allocate(1, sizeof(*engine));
 
 	require(engine);
 
-	struct guest *guest = &engine->guest;
+	struct probes *probes = &engine->probes;
 
-	engine->phase = PHASE_RUNNING;
-	guest->kernel = model_kernel();
-	guest->interrupt_stacks = allocate(MODEL_CPUS, sizeof(gva_t));
-	guest->masks = (struct context_masks){ .nmi = 4, .hardirq = 2, .serving_softirq = 1 };
-	guest->slots.chunk_count = 1;
-	guest->rings = (struct rings){ .take = calls_take,
-				       .damaged = engine_report_ring_damage,
-				       .context = engine };
-	add_sites(&guest->table);
-	open_memory(&guest->runtime);
-	clock_start(&guest->clock, NS_PER_SECOND, false, 0, 5 * NS_PER_SECOND);
-	require(guest->interrupt_stacks && hypercalls_open(engine) >= 0);
-	engine_send(engine, &(struct event){ .type = EVENT_START, .cpus = MODEL_CPUS });
+	target_init(&engine->target, kernel_machine(model_kernel()), NULL);
+	engine->target.kernel = model_kernel();
+	engine->target.state = TARGET_RUNNING;
+	probes_open(probes, &engine->target,
+		    &(struct probes_options){ .server = { answer, engine } });
+	intake_init(&engine->intake, probes, &engine->roster,
+		    (struct event_sink){ send_event, outputs });
+	intake_set_kernel(&engine->intake, model_kernel());
+	probes->stage = PROBES_READY;
+	probes->hits.interrupt_stacks = interrupt_stacks;
+	probes->hits.masks = (struct context_masks){ .nmi = 4, .hardirq = 2, .serving_softirq = 1 };
+	probes->setup.slots.chunk_count = 1;
+	add_sites(&probes->setup.table);
+	open_memory(&probes->setup.runtime);
+	clock_start(&probes->setup.clock, NS_PER_SECOND, false, 0, 5 * NS_PER_SECOND);
+	require(hypercalls_open(&probes->hypercalls) >= 0);
+	deliver_event(&engine->intake.delivery,
+		      &(struct event){ .type = EVENT_START, .cpus = MODEL_CPUS });
 	return engine;
 }
 
-static void ignore_notice(void *context, const char *kind, const char *message)
+const struct tracer *model_engine_attach(struct model_engine *engine, const char *text)
 {
-}
-
-const struct tracer *model_engine_attach(struct engine *engine, const char *text)
-{
-	const struct bind_options options = { .strict = true, .notice = ignore_notice };
+	struct setup *setup = &engine->probes.setup;
+	struct roster *roster = &engine->roster;
 	struct json_object *object = json_tokener_parse(text);
 	struct spec_problem problem = { 0 };
 	struct spec spec = { 0 };
 
 	require(object && spec_from_json(&spec, object, &problem));
 
-	struct tracer *tracer = tracer_create(&spec, ++engine->last_id, true);
+	struct tracer *tracer = tracer_create(&spec, true);
 
-	require(tracer && !tracer_bind(tracer, &engine->guest.table, &options) &&
-		!vector_push(&engine->tracers, tracer) &&
-		!vector_reserve(&engine->former, engine->tracers.count));
+	require(tracer && !roster_add(roster, tracer));
+	tracer->info.id = ++roster->last_id;
+	require(!tracer_bind(tracer, BIND_NEW_TRACER, &setup->table, &roster->bindings,
+			     &setup->notices));
 	tracer->cookie = 1ULL << tracer->info.id;
-	tracer_enter_table(tracer, &engine->guest.table);
+	bindings_announce(&roster->bindings, &setup->table, tracer);
+	bindings_enter(&roster->bindings, tracer);
+	roster_set_state(roster, tracer, TRACER_ATTACHED);
 	spec_free(&spec);
 	json_object_put(object);
 	return tracer;
 }
 
-void model_engine_close(struct engine *engine)
+void model_engine_flush(struct model_engine *engine)
 {
-	require(!tracers_detach_all(engine, false));
-	engine_send(engine, &(struct event){ .type = EVENT_END, .kind = "poweroff" });
-	engine->guest.kernel = NULL;
-	engine_destroy(engine);
+	rings_begin(&engine->probes.hits.rings, RINGS_ALL);
+	intake_take_marked(&engine->intake);
+}
+
+void model_engine_close(struct model_engine *engine)
+{
+	struct roster *roster = &engine->roster;
+
+	while (roster->tracers.count) {
+		struct tracer *tracer = roster->tracers.items[0];
+
+		bindings_renounce(&roster->bindings, &engine->probes.setup.table, tracer, false);
+		attach_end(&engine->intake, tracer);
+	}
+	deliver_event(&engine->intake.delivery,
+		      &(struct event){ .type = EVENT_END, .kind = "poweroff" });
+	attach_unbind_all(&engine->intake);
+	probes_close(&engine->probes);
+	roster_free(roster);
+	intake_free(&engine->intake);
+	free(engine);
 }

@@ -229,19 +229,19 @@ static void write_condition(struct buffer *out, const char *const *operands, uns
 }
 
 /* The checks as expr.h defines them. */
-static bool checks_accept(const struct expr_check *checks, size_t count, const struct call *call)
+static bool checks_accept(const struct check *checks, size_t count, const struct call *call)
 {
-	int at = count ? 0 : EXPR_ACCEPT;
+	int at = count ? 0 : CHECK_ACCEPT;
 
 	while (at >= 0) {
-		const struct expr_check *check = &checks[at];
+		const struct check *check = &checks[at];
 		const uint64_t sources[] = {
-			[EXPR_SOURCE_WORD] = call->words[check->word],
-			[EXPR_SOURCE_PID] = (uint32_t)call->pid,
-			[EXPR_SOURCE_TID] = (uint32_t)call->tid,
-			[EXPR_SOURCE_CPU] = call->cpu,
-			[EXPR_SOURCE_RET] = call->ret,
-			[EXPR_SOURCE_DURATION] = call->duration,
+			[CHECK_WORD] = call->words[check->word],
+			[CHECK_PID] = (uint32_t)call->pid,
+			[CHECK_TID] = (uint32_t)call->tid,
+			[CHECK_CPU] = call->cpu,
+			[CHECK_RET] = call->ret,
+			[CHECK_DURATION] = call->duration,
 		};
 		bool passes = ((sources[check->source] - check->low) & check->mask) <= check->span;
 		int next = passes ? check->pass : check->fail;
@@ -249,7 +249,7 @@ static bool checks_accept(const struct expr_check *checks, size_t count, const s
 		assert_true(next < 0 || (next > at && next < (int)count));
 		at = next;
 	}
-	return at == EXPR_ACCEPT;
+	return at == CHECK_ACCEPT;
 }
 
 static void randomise_call(struct call *call)
@@ -267,7 +267,7 @@ static void randomise_call(struct call *call)
 static void check_condition(const char *text, struct call *call, size_t most, bool exact)
 {
 	struct expr_program *program = must_bind(text, call, true);
-	struct expr_check checks[2][MAX_CHECKS];
+	struct check checks[2][MAX_CHECKS];
 	size_t counts[] = { expr_checks(program, false, checks[0], most),
 			    expr_checks(program, true, checks[1], most) };
 

@@ -10,7 +10,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/machine/file.h"
-#include "vmm/options.h"
+#include "vmm/run/options.h"
 
 #define LINE(...) ((char *const[]){ __VA_ARGS__, NULL })
 #define LAUNCH(...) LINE("--kernel", "vmlinuz", __VA_ARGS__)

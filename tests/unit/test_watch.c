@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "vmm/base/util.h"
-#include "vmm/watch.h"
+#include "vmm/target/watch.h"
 
 #define PANIC "Kernel panic - not syncing: sysrq triggered crash"
 #define WARNING "WARNING: CPU: 1 PID: 97 at mm/page_alloc.c:4754 __alloc_pages+0x2cc/0x380"

@@ -128,7 +128,7 @@ static void test_a_wide_number_is_shown_whole(void **state)
 
 static void test_the_guest_is_given_no_test_of_half_a_number(void **state)
 {
-	struct expr_check checks[8];
+	struct check checks[8];
 
 	declare(&arch_x86_64, pair_id, signed_id, long_id);
 	for (size_t i = 0; i < 3; i++) {

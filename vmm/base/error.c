@@ -58,3 +58,17 @@ enum error_kind error_kind(void)
 {
 	return current_kind;
 }
+
+static const char no_memory[] = "out of memory";
+
+struct saved_error error_save(void)
+{
+	return (struct saved_error){ current_kind, strdup(message) ?: no_memory };
+}
+
+void error_discard(struct saved_error *saved)
+{
+	if (saved->text != no_memory)
+		free((char *)saved->text);
+	*saved = (struct saved_error){ 0 };
+}

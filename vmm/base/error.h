@@ -17,7 +17,7 @@ enum error_kind {
 	ERROR_BUSY, /* not now, or someone else holds it */
 	ERROR_GUEST_GONE, /* the guest ended or rebooted meanwhile */
 	ERROR_INTERRUPTED, /* a signal or a deadline ended the wait */
-	ERROR_STUCK, /* the guest seems to be hung */
+	ERROR_STUCK, /* the guest seems to be hung, or a debugger holds it */
 };
 
 void error_record(enum error_kind kind, int number, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -40,3 +40,16 @@ static inline int error_result(void)
 
 const char *error_text(void);
 enum error_kind error_kind(void);
+
+/* An error that has to outlast calls which may set another. Zeros stand for none. */
+struct saved_error {
+	enum error_kind kind;
+	const char *text;
+};
+
+struct saved_error error_save(void);
+void error_discard(struct saved_error *saved);
+
+/* Makes it the present error again. */
+#define error_restore(saved) error_of((saved)->kind, "%s", (saved)->text)
+#define AUTO_SAVED_ERROR __attribute__((cleanup(error_discard))) struct saved_error

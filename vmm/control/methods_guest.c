@@ -1,31 +1,31 @@
-/* The methods that look at the guest, or stop and start it. */
+#include "vmm/control/methods_guest.h"
+
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
-#include "vmm/control/collect.h"
-#include "vmm/control/internal.h"
 #include "vmm/expr/expr.h"
+#include "vmm/output/listing.h"
 
 #define SCRATCH_SIZE (4UL * VALUE_MAX_OBJECT)
 
-static const char *state_of(const struct server_target *target)
+static const char *state_of(const struct served *served)
 {
 	struct machine_status status;
 
-	machine_status(target->machine, &status);
+	machine_status(served->target->machine, &status);
 	if (status.state == MACHINE_ABSENT)
 		return "absent";
-	if (!target->kernel)
+	if (!served->kernel)
 		return "booting";
-	if (target->panicked)
+	if (served->panicked)
 		return "panicked";
-	return status.held || engine_at_gate(target->engine) ? "paused" : "running";
+	return status.held || engine_at_gate(served->engine) ? "paused" : "running";
 }
 
 int method_status(struct invocation *call)
 {
-	const struct server_target *target = call->target;
-	const struct machine *machine = target->machine;
+	const struct served *served = call->served;
+	const struct machine *machine = served->target->machine;
 	const char *arch = machine->arch ? machine->arch->name : "unknown";
 	bool json = call->style == STYLE_JSON;
 
@@ -34,15 +34,15 @@ int method_status(struct invocation *call)
 			&call->result,
 			"{\"protocol\":%d,\"state\":\"%s\",\"arch\":\"%s\",\"backend\":\"%s\","
 			"\"launched\":%s,\"cpus\":%u,\"kernel\":",
-			SERVER_PROTOCOL, state_of(target), arch, machine->backend,
+			PROTOCOL_VERSION, state_of(served), arch, machine->backend,
 			machine->launched ? "true" : "false", machine->cpus);
 	else
 		buffer_printf(&call->result,
 			      "state    %s\narch     %s\nbackend  %s, %s\ncpus     %u\nkernel   ",
-			      state_of(target), arch, machine->backend,
+			      state_of(served), arch, machine->backend,
 			      machine->launched ? "launched" : "attached", machine->cpus);
-	if (target->kernel)
-		invocation_string(call, kernel_release(target->kernel));
+	if (served->kernel)
+		invocation_string(call, kernel_release(served->kernel));
 	else
 		buffer_puts(&call->result, json ? "null" : "not found yet");
 	buffer_putc(&call->result, json ? '}' : '\n');
@@ -51,11 +51,18 @@ int method_status(struct invocation *call)
 
 static int list(struct invocation *call, enum listing_kind kind)
 {
-	struct kernel *kernel = invocation_kernel(call);
+	const struct target *target = call->served->target;
 
-	if (!kernel)
-		return -1;
-	return collect_listing(&call->result, call->target->engine, kernel, kind, call->style);
+	if (!call->listing) {
+		struct kernel *kernel = invocation_kernel(call);
+
+		call->listing =
+			kernel ? listing_open(kernel, kind, call->style, &call->result) : NULL;
+		call->kernel_found_at = target->found_at;
+	} else if (!target->kernel || target->found_at != call->kernel_found_at) {
+		return error_of(ERROR_GUEST_GONE, "the guest has restarted or ended meanwhile");
+	}
+	return call->listing ? listing_step(call->listing) : -1;
 }
 
 int method_guest_ps(struct invocation *call)
@@ -141,11 +148,11 @@ int method_guest_read(struct invocation *call)
 
 int method_flight_dump(struct invocation *call)
 {
-	engine_flush(call->target->engine);
+	engine_flush(call->served->engine);
 
-	int64_t events = outputs_dump(call->target->outputs);
+	int64_t events = outputs_dump(call->served->outputs);
 
-	if (events < 0 || outputs_flush(call->target->outputs))
+	if (events < 0 || outputs_flush(call->served->outputs))
 		return -1;
 	if (call->style == STYLE_JSON)
 		buffer_printf(&call->result, "{\"events\":%" PRId64 "}", events);
@@ -156,32 +163,32 @@ int method_flight_dump(struct invocation *call)
 
 int method_vm_pause(struct invocation *call)
 {
-	struct server_target *target = call->target;
+	struct served *served = call->served;
 	struct machine_status status;
 
-	machine_status(target->machine, &status);
-	if (status.held || engine_at_gate(target->engine))
+	machine_status(served->target->machine, &status);
+	if (status.held || engine_at_gate(served->engine))
 		return 0;
-	if (machine_hold(target->machine, true))
+	if (machine_hold(served->target->machine, true))
 		return -1;
-	target->holding = true;
+	served->holding = true;
 	return 0;
 }
 
 int method_vm_resume(struct invocation *call)
 {
-	struct server_target *target = call->target;
+	struct served *served = call->served;
 	struct machine_status status;
 
-	machine_status(target->machine, &status);
-	if (status.held && machine_hold(target->machine, false))
+	machine_status(served->target->machine, &status);
+	if (status.held && machine_hold(served->target->machine, false))
 		return -1;
-	target->holding = false;
-	return engine_release(target->engine);
+	served->holding = false;
+	return engine_release(served->engine);
 }
 
 int method_quit(struct invocation *call)
 {
-	call->target->quit = true;
+	call->served->quit = true;
 	return 0;
 }

@@ -1,24 +1,12 @@
-/* The methods that attach, detach and describe tracers. */
+#include "vmm/control/methods_tracer.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "proto/spec_json.h"
 #include "vmm/base/error.h"
-#include "vmm/control/collect.h"
-#include "vmm/control/internal.h"
-#include "vmm/control/tracer_check.h"
-
-const struct tracer_info *tracers_find(struct engine *engine, int64_t id)
-{
-	size_t count;
-	const struct tracer_info *const *tracers = engine_tracers(engine, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (tracers[i]->id == id)
-			return tracers[i];
-	error_of(ERROR_NOT_FOUND, "no tracer %" PRId64 " is attached", id);
-	return NULL;
-}
+#include "vmm/base/flags.h"
+#include "vmm/trace/tracer_check.h"
 
 static void render_into_result(void *context, const struct event *event)
 {
@@ -33,29 +21,6 @@ static void render_into_result(void *context, const struct event *event)
 	renderer_destroy(renderer);
 }
 
-static void drop_claim(struct client *client, unsigned int tracer)
-{
-	for (size_t i = 0; i < client->claims.count; i++)
-		if (client->claims.items[i].tracer == tracer)
-			client->claims.items[i] = client->claims.items[--client->claims.count];
-}
-
-void tracers_observe(struct server *server, const struct event *event)
-{
-	struct invocation *detaching = server->detaching;
-	bool asked = detaching && detaching->tracer == event->tracer->id;
-
-	if (event->type == EVENT_AGGREGATE) {
-		if (asked && detaching->client)
-			render_into_result(detaching, event);
-		return;
-	}
-	for (size_t i = 0; i < server->client_count; i++)
-		drop_claim(server->clients[i], event->tracer->id);
-	if (!asked)
-		server->ended[server->ended_count++ % ENDED_TRACERS] = event->tracer;
-}
-
 static char *real_handler_path(const char *handler)
 {
 	AUTO_FREE char *file = tracer_handler_file(handler);
@@ -64,12 +29,12 @@ static char *real_handler_path(const char *handler)
 }
 
 /* What gets loaded is always a name from the command line, never the client's. */
-static int admit_handler(const struct server_target *target, struct spec *spec)
+static int admit_handler(const struct served *served, struct spec *spec)
 {
 	AUTO_FREE char *asked = real_handler_path(spec->handler);
 
-	for (size_t i = 0; asked && i < target->handler_count; i++) {
-		const char *known = target->handlers[i];
+	for (size_t i = 0; asked && i < served->handler_count; i++) {
+		const char *known = served->handlers[i];
 		AUTO_FREE char *path = real_handler_path(known);
 		char *handler;
 
@@ -88,57 +53,39 @@ static int admit_handler(const struct server_target *target, struct spec *spec)
 		(int)tracer_handler_length(spec->handler), spec->handler);
 }
 
-static int attach(struct invocation *call, const struct spec *spec)
+static int begin_attach(struct invocation *call)
 {
-	struct server *server = call->server;
+	__attribute__((cleanup(spec_free))) struct spec spec = { 0 };
+	struct spec_problem problem = { 0 };
 	struct client *client = call->client;
-	size_t count;
-	const struct tracer_info *const *tracers = engine_tracers(call->target->engine, &count);
 
+	if (!spec_from_json(&spec, call->params, &problem))
+		return error_of(ERROR_USAGE, "%s", problem.text);
+	if (spec.handler && admit_handler(call->served, &spec))
+		return -1;
+	if (call->served->panicked)
+		return error_of(ERROR_UNSUPPORTED,
+				"the guest has panicked and calls nothing any more");
 	if (vector_reserve(&client->claims, client->claims.count + 1))
 		return -1;
 	client_reserve_reply(client);
-	server->attaching = client;
-	server->newest_tracer = count ? tracers[count - 1]->id : 0;
-
-	const struct tracer_info *tracer = engine_attach(call->target->engine, spec);
-
-	server->attaching = NULL;
-	if (!tracer)
-		return -1;
-	client->claims.items[client->claims.count++] = (struct claim){ tracer->id, spec->keep };
-	buffer_printf(&call->result, "{\"id\":%u,\"sites\":%zu}", tracer->id, tracer->sites);
-	outputs_tracers(call->target->outputs, &tracer, 1);
-	return 0;
+	client->attaching = engine_attach(call->served->engine, &spec);
+	return client->attaching ? PROGRESS_WAITING : -1;
 }
 
 int method_tracer_attach(struct invocation *call)
 {
-	__attribute__((cleanup(spec_free))) struct spec spec = { 0 };
-	struct spec_problem problem = { 0 };
+	struct client *client = call->client;
+	const struct tracer_info *tracer = client->attaching;
+	int progress = tracer ? engine_await(call->served->engine, tracer) : begin_attach(call);
 
-	if (!spec_from_json(&spec, call->params, &problem))
-		return error_of(ERROR_USAGE, "%s", problem.text);
-	if (tracer_check(&spec, call->target->allow_writes) ||
-	    (spec.handler && admit_handler(call->target, &spec)))
-		return -1;
-	if (call->target->panicked)
-		return error_of(ERROR_UNSUPPORTED,
-				"the guest has panicked and calls nothing any more");
-	return attach(call, &spec);
-}
-
-static const struct tracer_info *take_ended(struct server *server, int64_t id)
-{
-	for (size_t i = 0; i < ENDED_TRACERS; i++) {
-		const struct tracer_info *tracer = server->ended[i];
-
-		if (tracer && tracer->id == id) {
-			server->ended[i] = NULL;
-			return tracer;
-		}
-	}
-	return NULL;
+	if (progress || !tracer)
+		return progress;
+	client->claims.items[client->claims.count++] =
+		(struct claim){ tracer->id, tracer->spec.keep };
+	buffer_printf(&call->result, "{\"id\":%u,\"sites\":%zu}", tracer->id, tracer->sites);
+	outputs_tracers(call->served->outputs, &tracer, 1);
+	return 0;
 }
 
 /* `call->result` holds the tracer's table, which a client that did not subscribe would lose. */
@@ -162,35 +109,37 @@ static void add_summary(struct invocation *call, const struct tracer_info *trace
 	buffer_putc(&call->result, '}');
 }
 
-int method_tracer_detach(struct invocation *call)
+static int begin_detach(struct invocation *call)
 {
-	struct engine *engine = call->target->engine;
 	struct json_object *id;
 
 	if (invocation_param(call, "id", json_type_int, true, &id))
 		return -1;
 
-	const struct tracer_info *tracer = tracers_find(engine, json_object_get_int64(id));
+	const struct tracer_info *tracer = invocation_tracer(call, json_object_get_int64(id));
 
-	if (tracer) {
-		call->tracer = tracer->id;
-		call->server->detaching = call;
-		tracer = engine_detach(engine, call->tracer);
-		call->server->detaching = NULL;
-	} else {
-		tracer = take_ended(call->server, json_object_get_int64(id));
-	}
-	if (!tracer)
-		return -1;
-	add_summary(call, tracer);
-	return 0;
+	call->client->table_sink = (struct event_sink){ render_into_result, call };
+	call->client->detaching =
+		tracer ? engine_detach(call->served->engine, tracer->id) :
+			 audience_take_ended(call->audience, json_object_get_int64(id));
+	return call->client->detaching ? 0 : -1;
+}
+
+int method_tracer_detach(struct invocation *call)
+{
+	int progress = call->client->detaching ? 0 : begin_detach(call);
+
+	progress = progress ?: engine_await(call->served->engine, call->client->detaching);
+	if (!progress)
+		add_summary(call, call->client->detaching);
+	return progress;
 }
 
 /* So that the answer covers every call that the guest made before the question. */
 static void catch_up(struct invocation *call)
 {
-	if (!server_is_behind(call->server))
-		engine_flush(call->target->engine);
+	if (!audience_is_behind(call->audience))
+		engine_flush(call->served->engine);
 }
 
 int method_tracer_list(struct invocation *call)
@@ -199,7 +148,7 @@ int method_tracer_list(struct invocation *call)
 
 	catch_up(call);
 
-	const struct tracer_info *const *tracers = engine_tracers(call->target->engine, &count);
+	const struct tracer_info *const *tracers = engine_tracers(call->served->engine, &count);
 
 	for (size_t i = 0; i < count; i++)
 		render_tracer(&call->result, call->style, tracers[i]);
@@ -215,8 +164,7 @@ int method_tracer_read(struct invocation *call)
 		return -1;
 	catch_up(call);
 
-	const struct tracer_info *tracer =
-		tracers_find(call->target->engine, json_object_get_int64(id));
+	const struct tracer_info *tracer = invocation_tracer(call, json_object_get_int64(id));
 
 	if (!tracer)
 		return -1;
@@ -225,7 +173,14 @@ int method_tracer_read(struct invocation *call)
 			ERROR_USAGE,
 			"tracer %u lists its calls and has no table: subscribe to its events",
 			tracer->id);
-	return engine_read(call->target->engine, tracer->id, &sink);
+	return engine_read(call->served->engine, tracer->id, &sink);
+}
+
+static void add_function(void *context, const struct function *function)
+{
+	struct invocation *call = context;
+
+	render_function(&call->result, call->style, function);
 }
 
 int method_functions_list(struct invocation *call)
@@ -243,12 +198,14 @@ int method_functions_list(struct invocation *call)
 		      &problem))
 		return error_of(ERROR_USAGE, "pattern takes a glob such as vfs_*: %s",
 				problem.text);
-	if (collect_functions(&call->result, call->target->engine, &spec.functions, call->style,
-			      &unmatched))
-		return -1;
-	if (unmatched && json_object_get_boolean(strict))
-		return engine_explain_unmatched(call->target->engine, unmatched);
-	return 0;
+
+	int progress =
+		engine_each_function(call->served->engine, &spec.functions,
+				     &(struct function_sink){ add_function, call }, &unmatched);
+
+	if (!progress && unmatched && json_object_get_boolean(strict))
+		return engine_explain_unmatched(call->served->engine, unmatched);
+	return progress;
 }
 
 static void add_ids(struct buffer *out, const struct callsite_info *site)
@@ -292,8 +249,72 @@ static void add_callsite_text(void *context, const struct callsite_info *site)
 
 int method_callsites_list(struct invocation *call)
 {
-	engine_each_callsite(call->target->engine,
+	engine_each_callsite(call->served->engine,
 			     call->style == STYLE_JSON ? add_callsite_json : add_callsite_text,
 			     call);
+	return 0;
+}
+
+static int read_scope(struct invocation *call, struct subscription *subscription)
+{
+	struct json_object *tracers = json_object_object_get(call->params, "tracers");
+
+	subscription->scope = tracers ? SCOPE_LISTED : SCOPE_ALL;
+	if (!tracers)
+		return 0;
+	if (json_object_is_type(tracers, json_type_string) &&
+	    !strcmp(json_object_get_string(tracers), "own")) {
+		subscription->scope = SCOPE_OWN;
+		return 0;
+	}
+	if (!json_object_is_type(tracers, json_type_array))
+		return error_of(ERROR_USAGE, "tracers takes an array of ids, or \"own\"");
+	for (size_t i = 0; i < json_object_array_length(tracers); i++) {
+		struct json_object *id = json_object_array_get_idx(tracers, i);
+
+		if (!json_object_is_type(id, json_type_int))
+			return error_of(ERROR_USAGE, "tracers takes ids, which are whole numbers");
+		if (!invocation_tracer(call, json_object_get_int64(id)) ||
+		    vector_push(&subscription->tracers, json_object_get_int64(id)))
+			return -1;
+	}
+	return 0;
+}
+
+static int read_on_full(struct invocation *call, struct subscription *subscription)
+{
+	struct json_object *on_full;
+
+	if (invocation_param(call, "on_full", json_type_string, false, &on_full))
+		return -1;
+
+	int choice =
+		on_full ? flags_choice("on_full", json_object_get_string(on_full), "drop|wait") : 0;
+
+	if (choice < 0)
+		return -1;
+	subscription->wait = choice;
+	if (subscription->wait && !call->served->target->machine->launched)
+		return error_of(
+			ERROR_DENIED,
+			"on_full: wait would let a client hold up a guest that vmm did not launch");
+	return 0;
+}
+
+int method_events_subscribe(struct invocation *call)
+{
+	struct subscription subscription = { 0 };
+
+	if (call->style != STYLE_JSON) {
+		subscription.text = renderer_create(call->style);
+		if (!subscription.text)
+			return -1;
+	}
+	if (read_scope(call, &subscription) || read_on_full(call, &subscription)) {
+		subscription_free(&subscription);
+		return -1;
+	}
+	audience_subscribe(call->audience, call->client, subscription);
+	client_reserve_reply(call->client);
 	return 0;
 }

@@ -1,31 +1,44 @@
-#include <errno.h>
+#include "vmm/control/server.h"
+
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/base/log.h"
-#include "vmm/control/internal.h"
+#include "vmm/control/conversation.h"
+#include "vmm/control/listener.h"
+#include "vmm/output/listing.h"
 
 /* How long the end of a run waits for a client that reads nothing. */
 #define PATIENCE_NS (2 * NS_PER_SECOND)
 #define PATIENCE_WAITED_FOR_NS (30 * NS_PER_SECOND)
 #define CLOSE_TICK_MS 100
 
-struct server *server_open(const char *path, struct server_target *target)
+struct server {
+	struct served *served;
+	struct listener listener;
+	struct audience audience;
+};
+
+struct server *server_open(const char *path, struct served *served)
 {
 	struct server *server = allocate(1, sizeof(*server));
 
 	if (!server)
 		return NULL;
-	server->target = target;
-	server->json = renderer_create(STYLE_JSON);
-	if (server->json && !listener_open(&server->listener, path))
+	server->served = served;
+	server->audience.json = renderer_create(STYLE_JSON);
+	if (server->audience.json && !listener_open(&server->listener, path))
 		return server;
-	if (server->json)
-		renderer_destroy(server->json);
+	if (server->audience.json)
+		renderer_destroy(server->audience.json);
 	free(server);
 	return NULL;
+}
+
+static struct conversation *conversation_at(const struct server *server, size_t index)
+{
+	return container_of(server->audience.clients[index], struct conversation, client);
 }
 
 static void turn_away(int descriptor)
@@ -40,85 +53,82 @@ static void turn_away(int descriptor)
 
 static void accept_client(struct server *server)
 {
+	struct audience *audience = &server->audience;
 	int descriptor =
 		accept4(server->listener.descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	struct client *client = NULL;
+	struct conversation *conversation = NULL;
 
 	if (descriptor < 0)
 		return;
-	if (server->client_count == SERVER_MAX_CLIENTS)
-		error_of(ERROR_BUSY, "vmm serves at most %d clients at once", SERVER_MAX_CLIENTS);
+	if (audience->count == MOST_CLIENTS)
+		error_of(ERROR_BUSY, "vmm serves at most %d clients at once", MOST_CLIENTS);
 	else
-		client = allocate(1, sizeof(*client));
-	if (!client) {
+		conversation = conversation_create(descriptor, server->served, audience);
+	if (conversation)
+		audience->clients[audience->count++] = &conversation->client;
+	else
 		turn_away(descriptor);
-		return;
-	}
-	client->descriptor = descriptor;
-	client->busy = true;
-	server->clients[server->client_count++] = client;
 }
 
 /* A client that has only shut its writing half, as `echo | socat` does, still gets its events. */
-static bool is_finished(const struct client *client)
+static bool is_finished(const struct conversation *conversation)
 {
-	if (client->busy)
+	const struct client *client = &conversation->client;
+
+	if (conversation->state != CONVERSATION_IDLE)
 		return false;
-	return client->gone ||
-	       (client->input_ended && !client_backlog(client) && !client->subscription.scope);
+	return client->gone || (conversation->input_ended && !client_backlog(client) &&
+				!client->subscription.scope);
 }
 
 static void remove_client(struct server *server, size_t index)
 {
-	struct client *client = server->clients[index];
+	struct conversation *conversation = conversation_at(server, index);
 
-	server->clients[index] = server->clients[--server->client_count];
-	for (size_t i = 0; i < client->claims.count; i++) {
-		const struct claim *claim = &client->claims.items[i];
-		struct invocation unheard = { .tracer = claim->tracer };
-
-		if (claim->keep || !tracers_find(server->target->engine, claim->tracer))
-			continue;
-		server->detaching = &unheard;
-		if (!engine_detach(server->target->engine, claim->tracer))
-			log_line("cannot detach tracer %u of a client that left: %s", claim->tracer,
-				 error_text());
-		server->detaching = NULL;
-	}
-	client_destroy(server, client);
+	server->audience.clients[index] = server->audience.clients[--server->audience.count];
+	conversation_destroy(conversation);
 }
 
-static bool takes_requests(const struct client *client)
+static void detach_claims(const struct server *server, const struct client *client)
 {
-	return client_backlog(client) < QUEUE_NO_REQUESTS;
+	for (size_t i = 0; i < client->claims.count; i++)
+		if (!client->claims.items[i].keep)
+			engine_detach(server->served->engine, client->claims.items[i].tracer);
 }
 
-static void write_all(struct server *server)
+static void write_all(const struct server *server)
 {
-	for (size_t i = 0; i < server->client_count; i++) {
-		client_write(server, server->clients[i]);
-		subscription_catch_up(server, server->clients[i]);
+	for (size_t i = 0; i < server->audience.count; i++) {
+		client_write(server->audience.clients[i]);
+		subscription_catch_up(server->audience.clients[i]);
 	}
+}
+
+static struct pollfd entry_of(const struct conversation *conversation, uint64_t *wait_ns)
+{
+	const struct client *client = &conversation->client;
+	bool has_room = client_backlog(client) < QUEUE_NO_REQUESTS || conversation->has_message;
+	bool reads = conversation->state == CONVERSATION_IDLE && !conversation->input_ended;
+
+	if (conversation->state == CONVERSATION_READY && has_room)
+		*wait_ns = 0;
+	else if (conversation->state == CONVERSATION_WAITING)
+		*wait_ns = MIN(*wait_ns, LISTING_WAIT_NS);
+	return (struct pollfd){
+		.fd = client->gone && conversation->has_message ? -1 : client->descriptor,
+		.events = (short)((reads && has_room ? POLLIN : 0) |
+				  (client_has_output(client) ? POLLOUT : 0)),
+	};
 }
 
 /* Marks the clients that have something to say. Returns whether another one is knocking. */
 static bool wait_for_clients(struct server *server, uint64_t wait_ns)
 {
-	struct pollfd entries[SERVER_MAX_CLIENTS + 1];
-	size_t count = server->client_count;
+	struct pollfd entries[MOST_CLIENTS + 1];
+	size_t count = server->audience.count;
 
-	for (size_t i = 0; i < count; i++) {
-		const struct client *client = server->clients[i];
-		bool reading = !client->input_ended && takes_requests(client);
-
-		if (client->busy && takes_requests(client))
-			wait_ns = 0;
-		entries[i] = (struct pollfd){
-			.fd = client->descriptor,
-			.events = (short)((reading ? POLLIN : 0) |
-					  (client_backlog(client) ? POLLOUT : 0)),
-		};
-	}
+	for (size_t i = 0; i < count; i++)
+		entries[i] = entry_of(conversation_at(server, i), &wait_ns);
 	entries[count] = (struct pollfd){ .fd = server->listener.descriptor, .events = POLLIN };
 
 	struct timespec wait = { (time_t)(wait_ns / NS_PER_SECOND),
@@ -127,81 +137,91 @@ static bool wait_for_clients(struct server *server, uint64_t wait_ns)
 	if (ppoll(entries, count + 1, &wait, NULL) <= 0)
 		return false;
 	for (size_t i = 0; i < count; i++) {
-		if (entries[i].revents & ~POLLOUT)
-			server->clients[i]->busy = true;
+		struct conversation *conversation = conversation_at(server, i);
+
+		if (entries[i].revents & ~POLLOUT && conversation->state == CONVERSATION_IDLE)
+			conversation->state = CONVERSATION_READY;
 		if (entries[i].revents & (POLLHUP | POLLERR))
-			client_hang_up(server, server->clients[i]);
+			client_hang_up(&conversation->client);
 	}
 	return entries[count].revents;
 }
 
-static void serve(struct server *server, uint64_t wait_ns, bool aside)
+/* Returns whether any has been answered, or has begun something that the engine must take on. */
+static bool resume_waiting(const struct server *server)
 {
-	server->serving = true;
-	write_all(server);
+	bool moved = false;
 
-	bool knocking = wait_for_clients(server, wait_ns);
+	for (size_t i = 0; i < server->audience.count; i++) {
+		struct conversation *conversation = conversation_at(server, i);
+		uint64_t requests = conversation->requests;
 
-	for (size_t i = 0; i < server->client_count; i++)
-		if (server->clients[i]->busy)
-			client_serve(server, server->clients[i], aside);
-	write_all(server);
-	for (size_t i = server->client_count; i--;)
-		if (is_finished(server->clients[i]) && !(aside && server->clients[i]->claims.count))
-			remove_client(server, i);
-	if (knocking)
-		accept_client(server);
-	server->serving = false;
+		if (conversation->state >= CONVERSATION_WAITING)
+			conversation_serve(conversation);
+		moved |= conversation->requests != requests;
+	}
+	return moved;
 }
 
 void server_step(struct server *server, uint64_t wait_ns)
 {
-	serve(server, wait_ns, false);
+	if (resume_waiting(server))
+		wait_ns = 0;
+	write_all(server);
+
+	bool knocking = wait_for_clients(server, wait_ns);
+
+	for (size_t i = 0; i < server->audience.count; i++)
+		if (conversation_at(server, i)->state == CONVERSATION_READY)
+			conversation_serve(conversation_at(server, i));
+	write_all(server);
+	for (size_t i = server->audience.count; i--;) {
+		if (!is_finished(conversation_at(server, i)))
+			continue;
+		detach_claims(server, server->audience.clients[i]);
+		remove_client(server, i);
+	}
+	if (knocking)
+		accept_client(server);
 }
 
-void server_step_aside(struct server *server)
+void server_send(struct server *server, const struct event *event)
 {
-	if (!server->serving)
-		serve(server, 0, true);
+	audience_send(&server->audience, event);
 }
 
 bool server_is_behind(const struct server *server)
 {
-	for (size_t i = 0; i < server->client_count; i++) {
-		const struct client *client = server->clients[i];
-
-		if (client->subscription.wait && client_backlog(client) > QUEUE_WAIT)
-			return true;
-	}
-	return false;
+	return audience_is_behind(&server->audience);
 }
 
 /* Closing with unread input would reset the connection, and the client would see an error. */
 static void close_client(struct server *server, size_t index)
 {
-	struct client *client = server->clients[index];
+	struct conversation *conversation = conversation_at(server, index);
+	int descriptor = conversation->client.descriptor;
 
-	shutdown(client->descriptor, SHUT_RD);
-	while (recv(client->descriptor, client->input, sizeof(client->input), 0) > 0)
+	shutdown(descriptor, SHUT_RD);
+	while (recv(descriptor, conversation->input, sizeof(conversation->input), 0) > 0)
 		continue;
-	server->clients[index] = server->clients[--server->client_count];
-	client_destroy(server, client);
+	remove_client(server, index);
 }
 
 static void write_last_bytes(struct server *server, bool (*hurry)(void))
 {
+	struct audience *audience = &server->audience;
 	uint64_t last_progress = now_ns();
 
-	while (server->client_count) {
-		struct pollfd entries[SERVER_MAX_CLIENTS];
-		size_t before = server->queued, count = 0;
+	while (audience->count) {
+		struct pollfd entries[MOST_CLIENTS];
+		size_t before = audience->queued, count = 0;
 
-		for (size_t i = 0; i < server->client_count; i++)
-			client_write(server, server->clients[i]);
-		if (server->queued < before && !hurry())
+		for (size_t i = 0; i < audience->count; i++)
+			client_write(audience->clients[i]);
+		if (audience->queued < before && !hurry())
 			last_progress = now_ns();
-		for (size_t i = server->client_count; i--;) {
-			const struct client *client = server->clients[i];
+		for (size_t i = audience->count; i--;) {
+			const struct client *client = audience->clients[i];
 			uint64_t patience = client->subscription.wait && !hurry() ?
 						    PATIENCE_WAITED_FOR_NS :
 						    PATIENCE_NS;
@@ -222,9 +242,13 @@ void server_close(struct server *server, bool (*hurry)(void))
 	if (!server)
 		return;
 	listener_close(&server->listener);
+	for (size_t i = 0; i < server->audience.count; i++) {
+		error_of(ERROR_INTERRUPTED, "vmm is ending");
+		conversation_interrupt(conversation_at(server, i));
+	}
 	write_last_bytes(server, hurry);
-	renderer_destroy(server->json);
-	buffer_free(&server->lines);
-	buffer_free(&server->notifications);
+	renderer_destroy(server->audience.json);
+	buffer_free(&server->audience.lines);
+	buffer_free(&server->audience.notifications);
 	free(server);
 }

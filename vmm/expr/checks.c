@@ -10,7 +10,7 @@
 
 struct compiler {
 	bool at_return;
-	struct expr_check *checks; /* in reverse: a check is made after those that it leads to */
+	struct check *checks; /* in reverse: a check is made after those that it leads to */
 	size_t count;
 	size_t most;
 };
@@ -70,18 +70,18 @@ static bool holds(const struct comparison *comparison, uint64_t value)
 
 /* Finds where the field lies, and false if that is no source for this side of the call. */
 static bool find_source(const struct compiler *compiler, const struct node *field,
-			struct comparison *comparison, struct expr_check *check)
+			struct comparison *comparison, struct check *check)
 {
 	static const struct {
-		enum expr_source source;
+		enum check_source source;
 		size_t offset, size, count;
 	} sources[] = {
-		{ EXPR_SOURCE_WORD, offsetof(struct call, words), 8, PROTOTYPE_MAX_WORDS },
-		{ EXPR_SOURCE_PID, offsetof(struct call, pid), 4, 1 },
-		{ EXPR_SOURCE_TID, offsetof(struct call, tid), 4, 1 },
-		{ EXPR_SOURCE_CPU, offsetof(struct call, cpu), 4, 1 },
-		{ EXPR_SOURCE_RET, offsetof(struct call, ret), 8, 1 },
-		{ EXPR_SOURCE_DURATION, offsetof(struct call, duration), 8, 1 },
+		{ CHECK_WORD, offsetof(struct call, words), 8, PROTOTYPE_MAX_WORDS },
+		{ CHECK_PID, offsetof(struct call, pid), 4, 1 },
+		{ CHECK_TID, offsetof(struct call, tid), 4, 1 },
+		{ CHECK_CPU, offsetof(struct call, cpu), 4, 1 },
+		{ CHECK_RET, offsetof(struct call, ret), 8, 1 },
+		{ CHECK_DURATION, offsetof(struct call, duration), 8, 1 },
 	};
 
 	for (size_t i = 0; field->operation == OP_FIELD && i < ARRAY_SIZE(sources); i++) {
@@ -94,7 +94,7 @@ static bool find_source(const struct compiler *compiler, const struct node *fiel
 		comparison->offset = sources[i].offset + check->word * size;
 		comparison->size = size;
 		return into % size * 8 + field->bit_offset + field->width <= size * 8 &&
-		       compiler->at_return == (check->source >= EXPR_SOURCE_RET);
+		       compiler->at_return == (check->source >= CHECK_RET);
 	}
 	return false;
 }
@@ -122,8 +122,7 @@ static const struct node *past_bit_copies(const struct node *node)
  * `images[i]` are the bits of the operand that copy bit i of the source. With `low` inside `mask`,
  * (source - low) & mask is 0 exactly if source & mask is `low`, since nothing is borrowed.
  */
-static enum verdict check_equal_bits(const uint64_t *images, uint64_t constant,
-				     struct expr_check *check)
+static enum verdict check_equal_bits(const uint64_t *images, uint64_t constant, struct check *check)
 {
 	uint64_t reached = 0;
 
@@ -152,8 +151,7 @@ static uint64_t spread(uint64_t index, uint64_t mask)
  * Copying keeps the order of bits, so the operand rises with the source's masked bits, starting
  * either from 0 or, if the top one makes it negative, from that one alone.
  */
-static enum verdict check_order_of_bits(const struct comparison *comparison,
-					struct expr_check *check)
+static enum verdict check_order_of_bits(const struct comparison *comparison, struct check *check)
 {
 	uint64_t top = 1ULL << (WORD_BITS - 1 - __builtin_clzll(check->mask));
 	uint64_t below = 0, above = UINT64_MAX >> (WORD_BITS - __builtin_popcountll(check->mask));
@@ -176,7 +174,7 @@ static enum verdict check_order_of_bits(const struct comparison *comparison,
 	return first ? VERDICT_IN_RANGE : VERDICT_OUT_OF_RANGE;
 }
 
-static enum verdict check_bits(const struct comparison *comparison, struct expr_check *check)
+static enum verdict check_bits(const struct comparison *comparison, struct check *check)
 {
 	uint64_t images[WORD_BITS];
 
@@ -186,7 +184,7 @@ static enum verdict check_bits(const struct comparison *comparison, struct expr_
 	}
 	if (!check->mask)
 		return holds(comparison, 0) ? VERDICT_ALWAYS : VERDICT_NEVER;
-	if (check->source == EXPR_SOURCE_DURATION && check->mask != UINT64_MAX)
+	if (check->source == CHECK_DURATION && check->mask != UINT64_MAX)
 		return VERDICT_UNKNOWN;
 	if (comparison->operation == OP_EQUAL)
 		return check_equal_bits(images, comparison->constant, check);
@@ -197,7 +195,7 @@ static enum verdict check_bits(const struct comparison *comparison, struct expr_
 
 /* The range is of the errnos for which the comparison differs from what it is without an error. */
 static enum verdict check_errno(const struct comparison *comparison, const struct node *field,
-				struct expr_check *check)
+				struct check *check)
 {
 	uint64_t constant = comparison->constant, lowest = 1;
 	uint64_t highest = MIN(1ULL << (field->width - 1), VALUE_MAX_ERRNO);
@@ -229,7 +227,7 @@ static const struct node *past_conversions(const struct node *node, unsigned int
 }
 
 static enum verdict judge(const struct compiler *compiler, struct comparison *comparison,
-			  struct expr_check *check)
+			  struct check *check)
 {
 	const struct node *inner = past_conversions(comparison->operand, 16);
 
@@ -282,7 +280,7 @@ static int compile_comparison(struct compiler *compiler, const struct node *node
 {
 	struct comparison comparison = as_comparison(node);
 	const struct node *inner = past_conversions(comparison.operand, 8);
-	struct expr_check check = { 0 };
+	struct check check = { 0 };
 
 	/* As in `!(a < b)` and `(a && b) == 1`, the operand may be a truth itself. */
 	if (inner != node && inner->operation >= OP_EQUAL && inner->operation <= OP_OR) {
@@ -330,10 +328,10 @@ static int compile(struct compiler *compiler, const struct node *node, struct ex
 	return start;
 }
 
-static void reverse(struct expr_check *checks, int count)
+static void reverse(struct check *checks, int count)
 {
 	for (int i = 0; i < count / 2; i++) {
-		struct expr_check check = checks[i];
+		struct check check = checks[i];
 
 		checks[i] = checks[count - 1 - i];
 		checks[count - 1 - i] = check;
@@ -354,19 +352,18 @@ static bool has_wide_part(const struct expr_program *program)
 	return false;
 }
 
-size_t expr_checks(const struct expr_program *program, bool at_return, struct expr_check *checks,
+size_t expr_checks(const struct expr_program *program, bool at_return, struct check *checks,
 		   size_t most)
 {
 	struct compiler compiler = { .at_return = at_return, .checks = checks, .most = most };
 
 	if (!program->truth || !most || has_wide_part(program))
 		return 0;
-	if (compile(&compiler, program->truth, (struct exits){ EXPR_ACCEPT, EXPR_REJECT, true }) ==
-	    EXPR_REJECT) {
-		checks[0] = (struct expr_check){ .source = at_return ? EXPR_SOURCE_RET :
-								       EXPR_SOURCE_CPU,
-						 .pass = EXPR_REJECT,
-						 .fail = EXPR_REJECT };
+	if (compile(&compiler, program->truth,
+		    (struct exits){ CHECK_ACCEPT, CHECK_REJECT, true }) == CHECK_REJECT) {
+		checks[0] = (struct check){ .source = at_return ? CHECK_RET : CHECK_CPU,
+					    .pass = CHECK_REJECT,
+					    .fail = CHECK_REJECT };
 		return 1;
 	}
 	reverse(checks, (int)compiler.count);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "vmm/expr/value.h"
+#include "vmm/probe/needs.h"
 
 #define EXPR_MAX_LENGTH 2048
 #define EXPR_MAX_DEPTH 64
@@ -98,34 +99,11 @@ struct expr_result expr_decide(const struct expr_program *program, const struct 
 void expr_resume(const struct expr_program *program, const struct call *call,
 		 const struct buffer *memo, struct expr_scratch *scratch, struct value *out);
 
-enum expr_source {
-	EXPR_SOURCE_WORD, /* an argument register, whose bits above the argument's width are junk */
-	EXPR_SOURCE_PID,
-	EXPR_SOURCE_TID,
-	EXPR_SOURCE_CPU,
-	EXPR_SOURCE_RET, /* the result register, with junk likewise */
-	EXPR_SOURCE_DURATION, /* in nanoseconds; `mask` is all ones */
-};
-
-#define EXPR_ACCEPT (-1)
-#define EXPR_REJECT (-2)
-
-/* Passes if ((source - low) & mask) <= span, in unsigned 64-bit arithmetic. */
-struct expr_check {
-	enum expr_source source;
-	unsigned int word;
-	uint64_t low;
-	uint64_t mask;
-	uint64_t span;
-	int pass; /* a later check, EXPR_ACCEPT or EXPR_REJECT */
-	int fail;
-};
-
 /*
  * Turns a condition into checks that a trampoline can run, from checks[0] on, and returns their
  * number. They reject only calls that the condition rejects: a part that is not simple accepts.
  * With `at_return` they use only RET and DURATION, else only the other sources. Returns 0 if they
  * could reject nothing.
  */
-size_t expr_checks(const struct expr_program *program, bool at_return, struct expr_check *checks,
+size_t expr_checks(const struct expr_program *program, bool at_return, struct check *checks,
 		   size_t most);

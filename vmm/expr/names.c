@@ -118,7 +118,7 @@ static struct node *bind_outcome(struct binder *binder, const struct token *name
 	const struct prototype *prototype = function->prototype;
 
 	binder->program->traits |= EXPR_USES_OUTCOME;
-	if (function->is_tracepoint)
+	if (function->is_instant)
 		return bind_error(ERROR_NOT_FOUND, binder, name,
 				  "%s is a tracepoint, which has no '%s'", function->name,
 				  name->text);

@@ -125,7 +125,7 @@ static void emit_instant(struct perfetto *perfetto, const struct record *record,
 	begin_call(out, INSTANT, ts, event->call, event->tracer->id);
 	emit_origin(out, record);
 	shown_emit_json(out, event);
-	if (event->no_return && !event->call->function->is_tracepoint)
+	if (event->no_return && !event->call->function->is_instant)
 		emit_member_string(out, "return", "not traced");
 	if (event->type == EVENT_CUSTOM) {
 		emit_member_string(out, "kind", event->kind);

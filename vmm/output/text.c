@@ -207,7 +207,7 @@ static void emit_caller(const struct text *text, struct buffer *out, const struc
 	if (event->depth > 0 || !caller->address)
 		return;
 	/* Without static calls, a tracepoint's probe is called from a loop that says nothing. */
-	if (event->call->function->is_tracepoint && caller->name &&
+	if (event->call->function->source == SOURCE_TRACEPOINT && caller->name &&
 	    !strncmp(caller->name, TRACEPOINT_LOOP, strlen(TRACEPOINT_LOOP)))
 		return;
 	paint(out, text->color, PAINT_DIM);
@@ -229,7 +229,7 @@ static void emit_entry(const struct text *text, struct buffer *out, const struct
 	emit_arguments(out, &rest);
 	shown_emit_text(out, &rest);
 	emit_caller(text, out, event, record->caller);
-	if (event->no_return && !event->call->function->is_tracepoint)
+	if (event->no_return && !event->call->function->is_instant)
 		buffer_puts(out, " (return not traced)");
 	buffer_puts(out, event_opens_call(event) ? " {\n" : "\n");
 	paint(out, text->color && record->stack_depth, PAINT_DIM);

@@ -287,7 +287,7 @@ static void add_call(struct tracedat *dat, const struct record *record)
 	else if (event_opens_call(event))
 		add_graph_entry(&target, call, depth_of(dat, task, event));
 	else if (event->type == EVENT_ENTRY &&
-		 !(call->function->is_tracepoint && add_tracepoint(&target, call)))
+		 !(call->function->source == SOURCE_TRACEPOINT && add_tracepoint(&target, call)))
 		add_function(&target, record);
 	if (event->type == EVENT_CUSTOM || (event->shown && event->shown_mask))
 		add_call_note(&target, event);

@@ -4,14 +4,24 @@
 #include "vmm/linux/prototype.h"
 #include "vmm/linux/tasks.h"
 
+/* Each has a row in sources.c. */
+enum source_kind {
+	SOURCE_FUNCTION,
+	SOURCE_TRACEPOINT,
+	SOURCE_COUNT,
+};
+
+#define TRACEPOINT_PREFIX "tp:"
+
 /* A function or a tracepoint. It lasts as long as the kernel, even after its module has gone. */
 struct function {
-	const char *name; /* a tracepoint's begins with "tp:" */
+	const char *name; /* a tracepoint's begins with TRACEPOINT_PREFIX */
 	const char *module; /* NULL in the core kernel */
 	gva_t address;
 	const struct prototype *prototype; /* never NULL in a call */
 	uint32_t index; /* small and unique within one kernel, for tables */
-	bool is_tracepoint;
+	uint8_t source; /* enum source_kind */
+	bool is_instant; /* its calls have no body to skip and no return */
 };
 
 #define CALL_COPIED_ARGUMENTS 1
@@ -38,6 +48,12 @@ struct call {
 	uint64_t duration;
 	uint64_t words[PROTOTYPE_MAX_WORDS];
 };
+
+/* Of a task that has `tid` now, and is inside this call. */
+static inline int32_t call_former_tid(const struct call *open, int32_t tid)
+{
+	return open->tid == tid ? open->former_tid : open->tid;
+}
 
 /* When the task was seen to have `comm`. */
 static inline uint64_t call_named_at(const struct call *call)

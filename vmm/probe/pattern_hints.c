@@ -1,4 +1,5 @@
-/* What to tell a user whose pattern matches nothing, or not what may have been meant. */
+#include "vmm/probe/pattern_hints.h"
+
 #include <ctype.h>
 #include <stdio.h>
 
@@ -6,9 +7,8 @@
 #include "vmm/base/error.h"
 #include "vmm/base/nearest.h"
 #include "vmm/linux/symbols.h"
-#include "vmm/probe/pattern.h"
+#include "vmm/probe/source.h"
 
-#define TRACEPOINT_PREFIX "tp:"
 #define GUESS_SIZE (2 * PROBE_NAME_SIZE)
 
 /* The module that defines a tracepoint of this name, or NULL. */
@@ -58,7 +58,7 @@ static void respell(struct table *table, const struct pattern *pattern, struct b
 
 	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
 		snprintf(guess, sizeof(guess), "%s%s%s", forms[i][0], forms[i][1], forms[i][2]);
-		if (!pattern_prepare(table, guess) && pattern_mark(table, guess, NULL, 0))
+		if (!sources_load(table, guess) && sources_match(table, guess, NULL, 0))
 			buffer_printf(out, "%s%s", out->size ? ", " : " (nearest: ", guess);
 	}
 	if (out->size)
@@ -74,9 +74,9 @@ static void find_nearest(const struct table *table, const struct pattern *patter
 	struct nearest tracepoints = { .wanted = wanted };
 
 	snprintf(wanted, sizeof(wanted), TRACEPOINT_PREFIX "%s", pattern->probe.name);
-	for_each_site(site, &table->tracepoints)
+	for_each_site(site, &table->present[SOURCE_TRACEPOINT])
 		nearest_offer(&tracepoints, site->function.name);
-	for_each_site(site, &table->present)
+	for_each_site(site, &table->present[SOURCE_FUNCTION])
 		if (any_module || pattern_in_module(pattern, site->function.module))
 			nearest_offer(&functions, site->function.name);
 
@@ -150,13 +150,13 @@ const char *pattern_ambiguity(const struct table *table, const char *text)
 
 	if (pattern.probe.kind != PROBE_EITHER)
 		return NULL;
-	if (!pattern.probe.name[pattern.fixed])
+	if (pattern_is_literal(&pattern))
 		return tracepoint_module(table, &pattern) ?
 			       "the function, and not the module's tracepoint of that name" :
 			       NULL;
 	snprintf(as_function, sizeof(as_function), "kprobe:%s:%s", pattern.module,
 		 pattern.probe.name);
-	if (pattern_mark(table, as_function, NULL, 0))
+	if (sources_match(table, as_function, NULL, 0))
 		return NULL;
 	return "tracepoints; for only a module's functions, put kprobe: before it";
 }

@@ -17,22 +17,22 @@ static bool is_interrupt_edge(const char *name)
 		strstr(name, "irqentry_exit"));
 }
 
-static struct site *site_create(struct table *table, const char *name, const char *module)
+static struct site *site_create(struct table *table, struct function function, size_t name_size)
 {
 	if (table->all.count == MOST_SITES) {
 		error_set("the guest has had more than %d sites", MOST_SITES);
 		return NULL;
 	}
 
-	struct site *site = allocate(1, sizeof(*site));
+	struct site *site = allocate(1, sizeof(*site) + name_size);
 
 	if (!site || vector_reserve(&table->dirty, table->all.count + 1) ||
 	    vector_push(&table->all, site)) {
 		free(site);
 		return NULL;
 	}
-	site->function = (struct function){ name, module, .index = table->all.count - 1 };
-	site->interrupt_edge = is_interrupt_edge(name);
+	site->function = function;
+	site->function.index = table->all.count - 1;
 	return site;
 }
 
@@ -74,7 +74,7 @@ static void keep_unmoved(struct table *table, struct site_list *next)
 	const struct ftrace_site *records = table->records.list.items;
 	size_t at = 0;
 
-	for_each_site(site, &table->present) {
+	for_each_site(site, &table->present[SOURCE_FUNCTION]) {
 		while (at < next->count && records[at].function < site->function.address)
 			at++;
 		site->present = at < next->count &&
@@ -97,10 +97,14 @@ static int add_new(struct table *table, struct site_list *next, struct site_list
 		struct site *site = next->items[i];
 
 		if (!site) {
+			const struct function function = { record->name, record->module,
+							   .source = SOURCE_FUNCTION };
+
 			site = find_former(table, former, &cursor, record) ?:
-				       site_create(table, record->name, record->module);
+				       site_create(table, function, 0);
 			if (!site)
 				return -1;
+			site->interrupt_edge = is_interrupt_edge(record->name);
 			site->function.address = record->function;
 			site->present = site->fresh = true;
 			site->transient = record->init || record->module;
@@ -130,7 +134,7 @@ static int merge(struct table *table, struct site_list *next)
 
 int table_refresh(struct table *table)
 {
-	struct site_list next = { 0 };
+	struct site_list next = { 0 }, *present = &table->present[SOURCE_FUNCTION];
 
 	table->literals = symbol_address(table->kernel, "ftrace_ops_nop_func");
 	if (modules_refresh(table->kernel) || sites_read(table->kernel, &table->records) ||
@@ -140,67 +144,56 @@ int table_refresh(struct table *table)
 
 	int result = merge(table, &next);
 
-	free((void *)table->present.items);
-	table->present = next;
-	table->present.count = 0;
+	free((void *)present->items);
+	*present = next;
+	present->count = 0;
 	for (size_t i = 0; i < next.count; i++)
 		if (next.items[i])
-			next.items[table->present.count++] = next.items[i];
+			next.items[present->count++] = next.items[i];
 	return result;
 }
 
-int table_load_tracepoints(struct table *table)
+int table_add(struct table *table, const char *prefix, const struct function *function)
 {
-	const struct tracepoint *tracepoints;
-	size_t count;
+	struct site_list *present = &table->present[function->source];
+	size_t name_size = strlen(prefix) + strlen(function->name) + 1;
+	struct site *site = vector_reserve(present, present->count + 1) ?
+				    NULL :
+				    site_create(table, *function, name_size);
 
-	if (tracepoints_read(table->kernel, &tracepoints, &count))
+	if (!site)
 		return -1;
-	for (size_t i = table->tracepoints.count; i < count; i++) {
-		char *name;
-
-		if (vector_reserve(&table->tracepoints, count) ||
-		    asprintf(&name, "tp:%s", tracepoints[i].name) < 0)
-			return error_set("out of memory");
-
-		struct site *site = site_create(table, name, NULL);
-
-		if (!site) {
-			free(name);
-			return -1;
-		}
-		site->function.address = site->callsite.address = tracepoints[i].address;
-		site->function.prototype = tracepoints[i].prototype;
-		site->function.is_tracepoint = site->present = true;
-		table->tracepoints.items[table->tracepoints.count++] = site;
-	}
+	snprintf(site->name, name_size, "%s%s", prefix, function->name);
+	site->function.name = site->name;
+	site->present = true;
+	present->items[present->count++] = site;
 	return 0;
 }
 
 void table_free(struct table *table)
 {
-	struct site_list *lists[] = { &table->all, &table->present, &table->tracepoints,
-				      &table->by_slot, &table->dirty };
+	struct site_list *lists[] = { &table->all, &table->by_slot, &table->dirty };
 
 	for_each_site(site, &table->all) {
-		if (site->function.is_tracepoint)
-			free((char *)site->function.name);
-		free(site->bindings.items);
+		needs_free(&site->needs);
 		free(site);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		free((void *)lists[i]->items);
+	for (size_t i = 0; i < SOURCE_COUNT; i++)
+		free((void *)table->present[i].items);
 	free(table->records.list.items);
 	*table = (struct table){ 0 };
 }
 
 struct site *table_find(const struct table *table, gva_t function)
 {
-	size_t low = 0, high = table->present.count;
+	const struct site_list *present = &table->present[SOURCE_FUNCTION];
+	size_t low = 0, high = present->count;
 
 	while (low < high) {
 		size_t middle = (low + high) / 2;
-		struct site *site = table->present.items[middle];
+		struct site *site = present->items[middle];
 
 		if (site->function.address == function)
 			return site;
@@ -235,4 +228,11 @@ void table_mark(struct table *table, struct site *site)
 	if (!site->dirty)
 		table->dirty.items[table->dirty.count++] = site;
 	site->dirty = true;
+}
+
+void table_set_needs(struct table *table, struct site *site, struct needs needs)
+{
+	needs_free(&site->needs);
+	site->needs = needs;
+	table_mark(table, site);
 }

@@ -1,31 +1,11 @@
-/* The ops table: every site of one kernel, with its tracers. The guest holds a compiled copy. */
+/* The ops table: every site of one kernel, with its needs. The guest holds a compiled copy. */
 #pragma once
 
 #include "arch/callsite.h"
 #include "proto/abi.h"
 #include "vmm/linux/sites.h"
 #include "vmm/probe/call.h"
-
-/* One tracer at one site. */
-struct binding {
-	struct tracer *tracer;
-	struct expr_program *condition;
-	struct expr_program **values; /* one per value of the tracer; NULL where it has no sense */
-	uint64_t override;
-	uint64_t settling; /* by CPU: a call that began before this binding may yet be recorded */
-	bool root; /* it matches --trace */
-	bool member; /* it matches --graph */
-	bool plain; /* every call is listed, with its return if `returns`, and that is all */
-	bool counted; /* the guest's counter serves it */
-	bool only_handled; /* its handler sees every entry while the vCPU waits, and that is all */
-	bool silent; /* a redirection that nobody watches */
-	bool returns;
-	bool deferred; /* a call's fate is known only at its return */
-	bool tests_outcome;
-	bool waits_at_entry; /* it has work to do while the vCPU waits */
-	bool waits_at_return;
-	bool may_retry; /* at the return, to read user memory that was not there at the entry */
-};
+#include "vmm/probe/needs.h"
 
 enum site_hook {
 	HOOK_NONE,
@@ -58,7 +38,7 @@ struct site_load {
 };
 
 struct site {
-	VECTOR(struct binding) bindings;
+	struct needs needs;
 	struct site_load load;
 	struct function function;
 	struct callsite callsite;
@@ -68,16 +48,17 @@ struct site {
 	enum site_state state;
 	enum site_path path;
 	bool present; /* the guest has its text */
-	bool fresh; /* it has appeared, and the tracers have not been matched against it yet */
+	bool fresh; /* it has appeared, and `needs` are those of an earlier life, if any */
 	bool transient; /* the guest may free its text */
 	bool in_use; /* by the guest's ftrace, as of the last refresh */
 	bool shared;
 	bool wraps;
-	bool registered; /* on its tracepoint */
+	bool registered; /* its source has made it known to the kernel */
 	bool muted;
 	bool dirty; /* the guest's copy may be out of date */
 	bool interrupt_edge; /* what it calls belongs to an interrupt */
 	struct exo_ops ops;
+	char name[]; /* if the kernel does not spell it as we do */
 };
 
 struct site_list {
@@ -90,16 +71,18 @@ struct table {
 	struct kernel *kernel;
 	bool literals;
 	struct site_list all; /* by function.index */
-	struct site_list present; /* functions, by address */
-	struct site_list tracepoints;
+	struct site_list present[SOURCE_COUNT]; /* functions are by address */
 	struct site_list by_slot;
 	struct site_list dirty;
 	struct ftrace_sites records;
+	uint64_t generation; /* rises whenever sites may have been turned on or off */
 };
 
 /* Reads the modules and the ftrace records again. A module that comes back gets its old sites. */
 int table_refresh(struct table *table);
-int table_load_tracepoints(struct table *table);
+
+/* A site that ftrace has no record of, and that stays. Its name is copied, behind the prefix. */
+int table_add(struct table *table, const char *prefix, const struct function *function);
 void table_free(struct table *table);
 
 struct site *table_find(const struct table *table, gva_t function);
@@ -111,24 +94,19 @@ int table_need_prototype(struct table *table, struct site *site);
 /* Cannot fail: there is room for every site. */
 void table_mark(struct table *table, struct site *site);
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the first arguments are names to declare
+/* Takes over `needs`, and marks the site. Hold the target's lock. */
+void table_set_needs(struct table *table, struct site *site, struct needs needs);
 
-/* These skip NULL, and the list may grow meanwhile. `break` only ends one round. */
+static inline bool site_is_wanted(const struct site *site)
+{
+	return site->present && (site->needs.wanted || site->hook);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare
+
+/* It skips NULL, and the list may grow meanwhile. `break` only ends one round. */
 #define for_each_site(site, list)                                          \
 	for (size_t site##_at = 0; site##_at < (list)->count; site##_at++) \
 		for (struct site *site = (list)->items[site##_at]; site; site = NULL)
 
-#define for_each_binding(binding, site)                                                        \
-	for (size_t binding##_at = 0; binding##_at < (site)->bindings.count; binding##_at++)   \
-		for (struct binding *binding = &(site)->bindings.items[binding##_at]; binding; \
-		     binding = NULL)
-
 // NOLINTEND(bugprone-macro-parentheses)
-
-static inline struct binding *site_binding(const struct site *site, const struct tracer *tracer)
-{
-	for_each_binding(binding, site)
-		if (binding->tracer == tracer)
-			return binding;
-	return NULL;
-}

@@ -1,10 +1,10 @@
-/* Matches a tracer against the sites, and types its expressions for each function. */
-#include <stdarg.h>
-#include <stdio.h>
+#include "vmm/trace/bind.h"
 
-#include "vmm/base/error.h"
-#include "vmm/probe/pattern.h"
-#include "vmm/trace/tracer.h"
+#include <string.h>
+
+#include "vmm/probe/pattern_hints.h"
+#include "vmm/probe/source.h"
+#include "vmm/trace/redirect.h"
 #include "vmm/trace/words.h"
 
 enum {
@@ -17,41 +17,25 @@ enum {
 struct attempts {
 	size_t bound;
 	size_t failed;
-	enum error_kind kind;
-	char *text;
+	struct saved_error first_error;
 };
 
 struct binder {
 	struct tracer *tracer;
+	enum bind_scope scope;
 	struct table *table;
-	const struct bind_options *options;
+	const struct bindings *bindings;
+	struct notices *notices;
 	struct attempts roots;
 	struct attempts shown[TRACER_MAX_VALUES];
 };
 
 static void note_attempt(struct attempts *attempts, bool bound)
 {
-	if (bound) {
+	if (bound)
 		attempts->bound++;
-	} else if (!attempts->failed++) {
-		attempts->kind = error_kind();
-		attempts->text = strdup(error_text());
-	}
-}
-
-static int fail_as(const struct attempts *attempts)
-{
-	return error_of(attempts->kind, "%s", attempts->text ?: "out of memory");
-}
-
-static void binding_free(struct binding *binding)
-{
-	expr_program_free(binding->condition);
-	for (size_t i = 0; binding->values && i < binding->tracer->values.count; i++)
-		expr_program_free(binding->values[i]);
-	free((void *)binding->values);
-	binding->condition = NULL;
-	binding->values = NULL;
+	else if (!attempts->failed++)
+		attempts->first_error = error_save();
 }
 
 static int bind_override(const struct binder *binder, const struct site *site,
@@ -82,6 +66,7 @@ static int bind_override(const struct binder *binder, const struct site *site,
 static int bind_values(struct binder *binder, const struct site *site, struct binding *binding)
 {
 	const struct tracer *tracer = binder->tracer;
+	const char *flag = tracer->aggregate ? "--by" : "--show";
 	int traits = 0;
 
 	if (!tracer->values.count)
@@ -94,9 +79,7 @@ static int bind_values(struct binder *binder, const struct site *site, struct bi
 
 		binding->values[i] = program;
 		if (!program)
-			error_context("%s", is_sample	      ? "--hist" :
-					    tracer->aggregate ? "--by" :
-								"--show");
+			error_context("%s", is_sample ? "--hist" : flag);
 		if (!tracer->aggregate)
 			note_attempt(&binder->shown[i], program);
 		else if (!program)
@@ -122,7 +105,7 @@ static int check_root(const struct tracer *tracer, const struct site *site,
 	const struct spec *spec = &tracer->info.spec;
 	bool changes = spec->override || spec->redirect;
 
-	if (site->function.is_tracepoint && (changes || binding->deferred))
+	if (site->function.is_instant && (changes || binding->deferred))
 		return error_of(ERROR_USAGE, "%s is a tracepoint, which has no outcome",
 				site->function.name);
 	if (changes && binding->tests_outcome)
@@ -136,8 +119,7 @@ static int check_root(const struct tracer *tracer, const struct site *site,
 	return 0;
 }
 
-/* A list has the arguments and the result, and a struct in memory must be read while it is there.
- */
+/* A list has the arguments and the result, and a struct in memory is there only for the call. */
 static void wait_for_references(const struct prototype *prototype, struct binding *binding)
 {
 	const struct tracer *tracer = binding->tracer;
@@ -156,7 +138,7 @@ static bool may_retry(const struct site *site, const struct binding *binding)
 
 	for (size_t i = 0; i < tracer->values.count; i++)
 		reads |= expr_reads_at_entry(binding->values[i]);
-	return reads && !tracer->override && !site->function.is_tracepoint &&
+	return reads && !tracer->override && !site->function.is_instant &&
 	       site->function.prototype->trusted;
 }
 
@@ -175,12 +157,12 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 	bool handles_returns = tracer->handler && handler_wants_returns(tracer->handler);
 
 	if (read < 0 || (tracer->override && bind_override(binder, site, binding)) ||
-	    (tracer->redirect && redirect_check(tracer, binder->table, site)))
+	    (tracer->redirect && redirect_check(tracer, binder->table, binder->bindings, site)))
 		return -1;
 	binding->tests_outcome = tested & EXPR_USES_OUTCOME;
 	binding->deferred =
 		binding->tests_outcome || (tracer->aggregate && read & EXPR_USES_OUTCOME);
-	binding->returns = !site->function.is_tracepoint &&
+	binding->returns = !site->function.is_instant &&
 			   (binding->deferred || read & EXPR_USES_OUTCOME || handles_returns ||
 			    (tracer->lists && (spec->ret || spec->graph.count)));
 	binding->waits_at_return |= (binding->tests_outcome && tested & EXPR_USES_MEMORY) ||
@@ -210,7 +192,7 @@ static int bind_site(struct binder *binder, struct site *site, uint8_t marks)
 	const struct binding member = {
 		.tracer = tracer,
 		.member = marks & MARK_MEMBER,
-		.returns = marks & MARK_MEMBER && !site->function.is_tracepoint,
+		.returns = marks & MARK_MEMBER && !site->function.is_instant,
 	};
 	struct binding binding = member;
 
@@ -233,66 +215,57 @@ static int bind_site(struct binder *binder, struct site *site, uint8_t marks)
 	return -1;
 }
 
-PRINTF_LIKE(3, 4)
-static void notice(const struct binder *binder, const char *kind, const char *format, ...)
-{
-	char text[1024];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	binder->options->notice(binder->options->context, kind, text);
-}
-
 static int mark_pattern(const struct binder *binder, struct tracer_pattern *pattern, uint8_t *marks,
 			bool *awaits)
 {
 	const char *text = pattern->text;
-	bool matches = pattern_mark(binder->table, text, marks, 1 << pattern->role);
+	bool matches = sources_match(binder->table, text, marks, 1 << pattern->role);
 
-	pattern->matched |= matches;
-	if (binder->options->only_fresh || pattern->role == PATTERN_EXCLUDED)
+	if (matches && pattern->state == PATTERN_UNMATCHED)
+		pattern->state = PATTERN_MATCHED;
+	if (binder->scope == BIND_FRESH_SITES || pattern->role == PATTERN_EXCLUDED)
 		return 0;
 	if (matches) {
 		const char *taken_for = pattern_ambiguity(binder->table, text);
 
 		if (taken_for)
-			notice(binder, "ambiguous", "'%s' is taken for %s", text, taken_for);
+			notices_add(binder->notices, "ambiguous", "'%s' is taken for %s", text,
+				    taken_for);
 	} else if (pattern_awaits_module(binder->table, text)) {
 		*awaits |= pattern->role == PATTERN_ROOT;
-		notice(binder, "waiting", "'%s' will be traced when its module is loaded", text);
-	} else if (pattern->role == PATTERN_ROOT && binder->options->strict) {
+		notices_add(binder->notices, "waiting",
+			    "'%s' will be traced when its module is loaded", text);
+	} else if (pattern->role == PATTERN_ROOT && binder->scope == BIND_NEW_TRACER) {
 		return pattern_fail(binder->table, text);
 	} else {
-		notice(binder, "waiting", "'%s' matches no function so far", text);
+		notices_add(binder->notices, "waiting", "'%s' matches no function so far", text);
 	}
 	return 0;
 }
 
-static int judge(const struct binder *binder, bool awaits)
+static int check_outcome(const struct binder *binder, bool awaits)
 {
 	struct tracer *tracer = binder->tracer;
 	const struct attempts *roots = &binder->roots;
 	bool changes = tracer->override || tracer->redirect;
 
-	if (binder->options->strict) {
+	if (binder->scope == BIND_NEW_TRACER) {
 		if (roots->failed && (!roots->bound || changes))
-			return fail_as(roots);
+			return error_restore(&roots->first_error);
 		if (!roots->bound && !awaits)
 			return error_of(ERROR_NOT_FOUND, "--exclude leaves no function to trace");
 		for (size_t i = 0; i < tracer->values.count && !awaits; i++)
 			if (binder->shown[i].failed && !binder->shown[i].bound)
-				return fail_as(&binder->shown[i]);
+				return error_restore(&binder->shown[i].first_error);
 	}
 	/* It is too late to refuse what would have been refused at the start. */
 	if (changes || (!roots->bound && !tracer->sites.count))
 		tracer->info.counters.unfit += roots->failed;
 	if (roots->failed)
-		notice(binder, "unfit",
-		       "tracer %u leaves out %zu of %zu functions, such as this one: %s",
-		       tracer->info.id, roots->failed, roots->failed + roots->bound,
-		       roots->text ?: "");
+		notices_add(binder->notices, "unfit",
+			    "tracer %u leaves out %zu of %zu functions, such as this one: %s",
+			    tracer->info.id, roots->failed, roots->failed + roots->bound,
+			    roots->first_error.text);
 	return 0;
 }
 
@@ -302,7 +275,7 @@ static int bind_all(struct binder *binder)
 	bool awaits = false;
 
 	for (size_t i = 0; i < tracer->patterns.count; i++)
-		if (pattern_prepare(binder->table, tracer->patterns.items[i].text))
+		if (sources_load(binder->table, tracer->patterns.items[i].text))
 			return -1;
 
 	AUTO_FREE uint8_t *marks = allocate(binder->table->all.count + 1, 1);
@@ -318,92 +291,24 @@ static int bind_all(struct binder *binder)
 
 		struct site *site = binder->table->all.items[i];
 
-		if (site->fresh == binder->options->only_fresh && bind_site(binder, site, marks[i]))
+		if (site->fresh == (binder->scope == BIND_FRESH_SITES) &&
+		    bind_site(binder, site, marks[i]))
 			return -1;
 	}
-	return judge(binder, awaits);
+	return check_outcome(binder, awaits);
 }
 
-/* So that tracer_enter_table() cannot fail. */
-static int reserve(struct tracer *tracer)
+int tracer_bind(struct tracer *tracer, enum bind_scope scope, struct table *table,
+		struct bindings *bindings, struct notices *notices)
 {
-	for (size_t i = 0; i < tracer->pending.count; i++) {
-		struct site *site = tracer->pending.items[i].site;
-		size_t wanted = site->bindings.count + 1;
-
-		if (site->bindings.capacity >= wanted)
-			continue;
-
-		/* Most sites have one tracer, and there may be very many sites. */
-		struct binding *items = reallocarray(site->bindings.items, wanted, sizeof(*items));
-
-		if (!items)
-			return error_set("out of memory");
-		site->bindings.items = items;
-		site->bindings.capacity = wanted;
-	}
-	return vector_reserve(&tracer->sites, tracer->sites.count + tracer->pending.count);
-}
-
-int tracer_bind(struct tracer *tracer, struct table *table, const struct bind_options *options)
-{
-	struct binder binder = { .tracer = tracer, .table = table, .options = options };
+	struct binder binder = { tracer, scope, table, bindings, .notices = notices };
 	int result = tracer->info.spec.redirect ? redirect_resolve(tracer, table) : 0;
 
-	result = result ?: bind_all(&binder) ?: reserve(tracer);
-	free(binder.roots.text);
+	result = result ?: bind_all(&binder) ?: bindings_reserve(bindings, tracer);
+	error_discard(&binder.roots.first_error);
 	for (size_t i = 0; i < ARRAY_SIZE(binder.shown); i++)
-		free(binder.shown[i].text);
+		error_discard(&binder.shown[i].first_error);
 	while (result && tracer->pending.count)
 		binding_free(&tracer->pending.items[--tracer->pending.count].binding);
 	return result;
-}
-
-void tracer_enter_table(struct tracer *tracer, struct table *table)
-{
-	for (size_t i = 0; i < tracer->pending.count; i++) {
-		struct pending_binding *pending = &tracer->pending.items[i];
-		struct site *site = pending->site;
-
-		if (site->state == SITE_ON && !site->wraps)
-			pending->binding.settling = UINT64_MAX;
-		site->bindings.items[site->bindings.count++] = pending->binding;
-		site->muted = false;
-		tracer->sites.items[tracer->sites.count++] = site;
-		table_mark(table, site);
-	}
-	free(tracer->pending.items);
-	tracer->pending = (typeof(tracer->pending)){ 0 };
-}
-
-static void unbind(struct tracer *tracer, struct table *table, bool only_fresh)
-{
-	size_t kept = 0;
-
-	for_each_site(site, &tracer->sites) {
-		if (only_fresh && !site->fresh) {
-			tracer->sites.items[kept++] = site;
-			continue;
-		}
-
-		struct binding *binding = site_binding(site, tracer);
-		const struct binding *end = site->bindings.items + --site->bindings.count;
-
-		binding_free(binding);
-		memmove(binding, binding + 1, (end - binding) * sizeof(*binding));
-		table_mark(table, site);
-	}
-	tracer->sites.count = kept;
-}
-
-void tracer_leave_table(struct tracer *tracer, struct table *table)
-{
-	while (tracer->pending.count)
-		binding_free(&tracer->pending.items[--tracer->pending.count].binding);
-	unbind(tracer, table, false);
-}
-
-void tracer_leave_fresh_sites(struct tracer *tracer, struct table *table)
-{
-	unbind(tracer, table, true);
 }

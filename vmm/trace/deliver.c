@@ -1,10 +1,37 @@
-/* Turns a call that a tracer keeps into events, or into a sample of its table. */
-#include "vmm/trace/core.h"
+#include "vmm/trace/deliver.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
 
 struct gathered {
 	struct value values[TRACER_MAX_VALUES];
 	uint64_t mask;
 };
+
+void deliver_event(struct delivery *delivery, struct event *event)
+{
+	event->kernel = delivery->kernel;
+	delivery->sink.send(delivery->sink.context, event);
+}
+
+void deliver_notice(struct delivery *delivery, const struct tracer *tracer, const char *kind,
+		    const char *format, ...)
+{
+	char message[1024];
+	struct event event = { .type = EVENT_NOTICE,
+			       .ts = delivery->clock->last,
+			       .tracer = tracer ? &tracer->info : NULL,
+			       .depth = -1,
+			       .kind = kind,
+			       .message = message };
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	deliver_event(delivery, &event);
+}
 
 static void count_delivered(struct tracer *tracer, uint64_t calls)
 {
@@ -72,9 +99,9 @@ static bool gather_one(const struct sighting *sighting, size_t index, struct exp
 	return true;
 }
 
-static void gather(struct engine *engine, const struct sighting *sighting, struct gathered *out)
+static void gather(struct delivery *delivery, const struct sighting *sighting, struct gathered *out)
 {
-	struct expr_scratch scratch = { engine->scratch, SCRATCH_SIZE, 0 };
+	struct expr_scratch scratch = { delivery->scratch, DELIVER_SCRATCH_SIZE, 0 };
 
 	out->mask = 0;
 	for (size_t i = 0; i < sighting->tracer->values.count; i++) {
@@ -85,9 +112,9 @@ static void gather(struct engine *engine, const struct sighting *sighting, struc
 	}
 }
 
-void deliver_counted(struct tracer *tracer, const struct site *site, uint64_t calls)
+void deliver_counted(struct tracer *tracer, const struct function *function, uint64_t calls)
 {
-	const char *name = site->function.name;
+	const char *name = function->name;
 	const struct value key = { .kind = VALUE_STRING, .bytes = name, .size = strlen(name) };
 
 	if (calls)
@@ -101,30 +128,29 @@ static const char *cause_of(const struct value *error)
 	return value_failed_as(error, FAILURE_ABSENT) ? EXPR_CAUSE_ABSENT : "unreadable sample";
 }
 
-static void add_sample(struct engine *engine, const struct sighting *sighting)
+static void add_sample(struct delivery *delivery, const struct sighting *sighting)
 {
 	struct tracer *tracer = sighting->tracer;
 	const struct value *sample = NULL;
 	struct gathered gathered;
 
 	if (tracer->keyed_by_function) {
-		deliver_counted(tracer,
-				container_of(sighting->entry->function, struct site, function), 1);
+		deliver_counted(tracer, sighting->entry->function, 1);
 		return;
 	}
-	gather(engine, sighting, &gathered);
+	gather(delivery, sighting, &gathered);
 	if (tracer->info.spec.hist)
 		sample = &gathered.values[tracer->values.count - 1];
 	if (sample && sample->kind == VALUE_ERROR) {
-		deliver_rejection(engine, tracer, sighting->entry->cpu,
+		deliver_rejection(delivery, tracer, sighting->entry->cpu,
 				  (struct expr_result){ false, sample->bits, cause_of(sample) });
 		return;
 	}
-	aggregate_add(tracer->aggregate, engine->guest.kernel, gathered.values, sample, 1);
+	aggregate_add(tracer->aggregate, delivery->kernel, gathered.values, sample, 1);
 	count_delivered(tracer, 1);
 }
 
-static void send_notes(struct engine *engine, struct tracer *tracer, const struct call *call,
+static void send_notes(struct delivery *delivery, struct tracer *tracer, const struct call *call,
 		       const char *notes, size_t size)
 {
 	for (const char *at = notes; at < notes + size;) {
@@ -136,20 +162,20 @@ static void send_notes(struct engine *engine, struct tracer *tracer, const struc
 				       .kind = at,
 				       .message = at + strlen(at) + 1 };
 
-		engine_send(engine, &event);
+		deliver_event(delivery, &event);
 		at = event.message + strlen(event.message) + 1;
 	}
 }
 
-void deliver_notes(struct engine *engine, struct tracer *tracer, const struct call *call,
+void deliver_notes(struct delivery *delivery, struct tracer *tracer, const struct call *call,
 		   const struct verdict *verdict)
 {
 	if (verdict->notes_size)
-		send_notes(engine, tracer, call, verdict_part(verdict, verdict->notes_at),
+		send_notes(delivery, tracer, call, verdict_part(verdict, verdict->notes_at),
 			   verdict->notes_size);
 }
 
-static void run_late_handler(struct engine *engine, const struct sighting *sighting,
+static void run_late_handler(struct delivery *delivery, const struct sighting *sighting,
 			     const struct call *call)
 {
 	struct tracer *tracer = sighting->tracer;
@@ -157,13 +183,13 @@ static void run_late_handler(struct engine *engine, const struct sighting *sight
 	if (tracer->acts || !sighting->binding || !sighting->binding->root ||
 	    (sighting->binding->tests_outcome && !call->returned))
 		return;
-	engine->notes.size = 0;
-	handler_run(tracer->handler, call, NULL, &engine->notes);
-	if (engine->notes.size && !engine->notes.failed)
-		send_notes(engine, tracer, call, engine->notes.data, engine->notes.size);
+	delivery->notes.size = 0;
+	handler_run(tracer->handler, call, NULL, &delivery->notes);
+	if (delivery->notes.size && !delivery->notes.failed)
+		send_notes(delivery, tracer, call, delivery->notes.data, delivery->notes.size);
 }
 
-static void list(struct engine *engine, const struct sighting *sighting, bool at_return)
+static void list(struct delivery *delivery, const struct sighting *sighting, bool at_return)
 {
 	const struct tracer *tracer = sighting->tracer;
 	const struct verdict *verdict = sighting->entry_verdict;
@@ -182,7 +208,7 @@ static void list(struct engine *engine, const struct sighting *sighting, bool at
 		struct sighting so_far = *sighting;
 
 		so_far.exit = at_return ? call : NULL;
-		gather(engine, &so_far, &gathered);
+		gather(delivery, &so_far, &gathered);
 		event.shown = gathered.values;
 		event.shown_mask = gathered.mask;
 	}
@@ -190,44 +216,45 @@ static void list(struct engine *engine, const struct sighting *sighting, bool at
 		event.stack = verdict_part(verdict, verdict->stack_at);
 		event.stack_depth = verdict->stack_depth;
 	}
-	engine_send(engine, &event);
+	deliver_event(delivery, &event);
 }
 
-void deliver_entry(struct engine *engine, const struct sighting *sighting)
+void deliver_entry(struct delivery *delivery, const struct sighting *sighting)
 {
 	struct tracer *tracer = sighting->tracer;
 
 	if (tracer->aggregate)
-		add_sample(engine, sighting);
+		add_sample(delivery, sighting);
 	else
 		count_delivered(tracer, 1);
-	if (sighting->no_return && !sighting->entry->function->is_tracepoint)
+	if (sighting->no_return && !sighting->entry->function->is_instant)
 		tracer->info.counters.missed_returns++;
 	if (tracer->lists)
-		list(engine, sighting, false);
+		list(delivery, sighting, false);
 	if (tracer->handler)
-		run_late_handler(engine, sighting, sighting->entry);
+		run_late_handler(delivery, sighting, sighting->entry);
 }
 
-void deliver_return(struct engine *engine, const struct sighting *sighting)
+void deliver_return(struct delivery *delivery, const struct sighting *sighting)
 {
 	if (sighting->tracer->lists)
-		list(engine, sighting, true);
+		list(delivery, sighting, true);
 	if (sighting->tracer->handler)
-		run_late_handler(engine, sighting, sighting->exit);
+		run_late_handler(delivery, sighting, sighting->exit);
 }
 
-static void send_loss(struct engine *engine, const struct tracer *tracer, struct lost_calls loss)
+static void send_loss(struct delivery *delivery, const struct tracer *tracer,
+		      struct lost_calls loss)
 {
 	struct event event = { .type = EVENT_LOST,
-			       .ts = engine->guest.clock.last,
+			       .ts = delivery->clock->last,
 			       .tracer = &tracer->info,
 			       .depth = -1,
 			       .cpu = loss.cpu,
 			       .count = loss.calls,
 			       .kind = loss.cause };
 
-	engine_send(engine, &event);
+	deliver_event(delivery, &event);
 }
 
 static bool put_off(struct tracer *tracer, struct lost_calls loss)
@@ -243,23 +270,24 @@ static bool put_off(struct tracer *tracer, struct lost_calls loss)
 	return !vector_push(&tracer->losses, loss);
 }
 
-void deliver_loss(struct engine *engine, struct tracer *tracer, struct lost_calls loss)
+void deliver_loss(struct delivery *delivery, struct tracer *tracer, struct lost_calls loss)
 {
 	tracer->info.counters.hits += loss.calls;
 	tracer->info.counters.lost += loss.calls;
 	if (loss.calls && (tracer->lists || !put_off(tracer, loss)))
-		send_loss(engine, tracer, loss);
+		send_loss(delivery, tracer, loss);
 }
 
-void deliver_lost(struct engine *engine, struct tracer *tracer, unsigned int cpu, uint64_t calls)
+void deliver_lost(struct delivery *delivery, struct tracer *tracer, unsigned int cpu,
+		  uint64_t calls)
 {
-	deliver_loss(engine, tracer, (struct lost_calls){ CAUSE_NOT_RECORDED, cpu, calls });
+	deliver_loss(delivery, tracer, (struct lost_calls){ CAUSE_NOT_RECORDED, cpu, calls });
 	for (size_t i = 0; i < tracer->losses.count; i++)
-		send_loss(engine, tracer, tracer->losses.items[i]);
+		send_loss(delivery, tracer, tracer->losses.items[i]);
 	tracer->losses.count = 0;
 }
 
-void deliver_rejection(struct engine *engine, struct tracer *tracer, unsigned int cpu,
+void deliver_rejection(struct delivery *delivery, struct tracer *tracer, unsigned int cpu,
 		       struct expr_result result)
 {
 	if (!expr_is_undecided(result)) {
@@ -268,9 +296,9 @@ void deliver_rejection(struct engine *engine, struct tracer *tracer, unsigned in
 		return;
 	}
 	if (!tracer->warned)
-		engine_notice(engine, "unreadable",
-			      "tracer %u: an expression has failed (%s); such calls count as lost",
-			      tracer->info.id, result.cause);
+		deliver_notice(delivery, NULL, "unreadable",
+			       "tracer %u: an expression has failed (%s); such calls count as lost",
+			       tracer->info.id, result.cause);
 	tracer->warned = true;
-	deliver_loss(engine, tracer, (struct lost_calls){ result.cause, cpu, 1 });
+	deliver_loss(delivery, tracer, (struct lost_calls){ result.cause, cpu, 1 });
 }

@@ -1,14 +1,14 @@
-#include <stdarg.h>
-#include <stdio.h>
+#include "vmm/trace/engine.h"
 
-#include "vmm/linux/modules.h"
-#include "vmm/probe/pattern.h"
-#include "vmm/trace/core.h"
+#include "vmm/probe/gate.h"
+#include "vmm/probe/pattern_hints.h"
+#include "vmm/trace/answer.h"
+#include "vmm/trace/attach.h"
+#include "vmm/trace/catalog.h"
+#include "vmm/trace/life.h"
 
-#define NUDGE_PERIOD_NS (250 * NS_PER_MS)
-#define COLLECT_PERIOD_NS NS_PER_SECOND
-#define LOSSES_PERIOD_NS (50 * NS_PER_MS)
 #define UNTRACED_IDLE_NS (50 * NS_PER_MS)
+#define RETURNS_PATIENCE_NS (5 * NS_PER_SECOND)
 
 static const uint64_t idle_after[] = {
 	[RINGS_EMPTY] = 4 * NS_PER_MS,
@@ -17,235 +17,156 @@ static const uint64_t idle_after[] = {
 	[RINGS_BEHIND] = 0,
 };
 
-struct engine *engine_create(struct machine *machine, const struct engine_options *options)
+struct engine {
+	struct target *target;
+	struct engine_options options;
+	bool stopping;
+	struct probes probes;
+	struct roster roster;
+	struct intake intake;
+	struct change change;
+	struct life life;
+};
+
+static uint64_t *answer(void *context, struct hypercall *hypercall)
+{
+	const struct engine *engine = context;
+
+	return answer_hypercall(engine->target->kernel, &engine->roster.bindings, hypercall);
+}
+
+struct engine *engine_create(struct target *target, const struct engine_options *options)
 {
 	struct engine *engine = allocate(1, sizeof(*engine));
 
-	if (!engine || !(engine->scratch = allocate(1, SCRATCH_SIZE))) {
-		free(engine);
+	if (!engine)
 		return NULL;
-	}
-	engine->machine = machine;
-	machine->before_resume = stops_before_resume;
-	machine->context = engine;
+	engine->target = target;
 	engine->options = *options;
-	engine->lock = LOCK_INITIALIZER;
+	intake_init(&engine->intake, &engine->probes, &engine->roster, options->sink);
+	engine->change.intake = &engine->intake;
+	engine->life = (struct life){
+		.target = target,
+		.change = &engine->change,
+		.options = { options->ring_size,
+			     options->wait_when_full,
+			     options->max_overhead,
+			     { answer, engine } },
+	};
 	return engine;
 }
 
 void engine_destroy(struct engine *engine)
 {
-	engine->machine->before_resume = NULL;
-	boot_forget_kernel(engine);
-	for_each_tracer(tracer, engine)
-		tracer_destroy(tracer);
-	for (size_t i = 0; i < engine->former.count; i++)
-		tracer_destroy(engine->former.items[i]);
-	free((void *)engine->tracers.items);
-	free((void *)engine->former.items);
-	free((void *)engine->infos.items);
-	frames_free(&engine->frames);
-	buffer_free(&engine->notes);
-	free(engine->scratch);
+	commit_free(&engine->change.commit);
+	error_discard(&engine->change.failure);
+	life_end(&engine->life);
+	roster_free(&engine->roster);
+	intake_free(&engine->intake);
 	free(engine);
 }
 
-void engine_lock(struct engine *engine)
+int engine_begin(struct engine *engine)
 {
-	lock_write(&engine->lock);
+	return life_begin(&engine->life);
 }
 
-void engine_unlock(struct engine *engine)
+void engine_leave_machine(struct engine *engine)
 {
-	unlock_write(&engine->lock);
+	life_retire(&engine->life, PRESENCE_ABSENT);
 }
 
-void engine_send(struct engine *engine, struct event *event)
+bool engine_has_kernel(const struct engine *engine)
 {
-	event->kernel = engine->guest.kernel;
-	engine->options.sink.send(engine->options.sink.context, event);
+	return engine->target->state == TARGET_RUNNING && engine->life.phase != LIFE_UNBORN;
 }
 
-void engine_notice(struct engine *engine, const char *kind, const char *format, ...)
+void engine_count_absence(struct engine *engine, uint64_t duration)
 {
-	char message[1024];
-	struct event event = { .type = EVENT_NOTICE,
-			       .ts = engine->guest.clock.last,
-			       .depth = -1,
-			       .kind = kind,
-			       .message = message };
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
-	engine_send(engine, &event);
+	roster_count_absence(&engine->roster, duration);
 }
 
-void engine_report_damage(struct engine *engine, const char *what)
+static bool kernel_runs(struct engine *engine)
 {
-	for_each_tracer(tracer, engine)
-		tracer->info.counters.damaged++;
-	if (!engine->guest.damage_told)
-		engine_notice(
-			engine, "damaged",
-			"the guest has overwritten the tracer's %s; an unknown number of calls is missing",
-			what);
-	engine->guest.damage_told = true;
-}
+	struct machine_status status;
 
-/*
- * A QEMU that ends loses its memory a moment before its machine says so. That is neither damage nor
- * a reboot, but what the guest had counted since our last look is missing.
- */
-static bool memory_has_gone(struct engine *engine)
-{
-	struct machine *machine = engine->machine;
-	uint8_t byte;
-
-	if (!machine->ram_count || !machine_read(machine, machine->ram[0].start, &byte, 1))
-		return false;
-	if (!engine->guest.read_to_the_end && engine->collected_at)
-		engine_count_absence(engine, now_ns() - engine->collected_at);
-	engine->guest.read_to_the_end = true;
-	return true;
-}
-
-void engine_report_ring_damage(void *engine, unsigned int cpu)
-{
-	if (!memory_has_gone(engine))
-		engine_report_damage(engine, "ring");
-}
-
-void engine_catch_up(struct engine *engine)
-{
-	if (engine->phase != PHASE_RUNNING || !engine->guest.ready)
-		return;
-	rings_flush(&engine->guest.rings);
-	counters_collect(engine);
-}
-
-bool engine_is_tracing(const struct engine *engine)
-{
-	return engine->phase == PHASE_RUNNING && engine->guest.ready &&
-	       engine->guest.runtime.planted & DETOUR(EXO_DETOUR_UPDATE);
-}
-
-int engine_while_waiting(void *context)
-{
-	struct engine *engine = context;
-
-	if (engine->options.interrupted && engine->options.interrupted(engine->options.context))
-		return error_of(ERROR_INTERRUPTED, "interrupted while waiting for the guest");
-	if (engine->phase != PHASE_RUNNING || !engine->guest.ready)
-		return 0;
-	if (engine_is_tracing(engine) && requests_serve(engine, false))
-		return -1;
-	if (now_ns() >= engine->quiet_until)
-		rings_drain(&engine->guest.rings);
-	return 0;
-}
-
-/* Without a pause, unless we have been away. */
-static bool kernel_has_gone(struct engine *engine, const struct machine_status *status)
-{
-	uint64_t now = now_ns(), gap = engine->stepped_at ? now - engine->stepped_at : 0;
-	bool in_doubt = gap > SUSPICIOUS_GAP_NS || status->doubts != engine->doubts;
-
-	if (gap > SUSPICIOUS_GAP_NS)
-		engine->longest_gap = gap;
-	if (status->resets != engine->resets)
-		return true;
-	if (status->state != MACHINE_ALIVE)
-		return false;
-	return !runtime_is_ours(&engine->guest.runtime) ||
-	       (in_doubt && !status->unwatched && !engine->machine->launched &&
-		engine_is_tracing(engine) && !boot_kernel_still_runs(engine));
-}
-
-static bool check_kernel(struct engine *engine, struct machine_status *status)
-{
-	machine_status(engine->machine, status);
-	if (engine->phase != PHASE_RUNNING)
-		return false;
-	if (kernel_has_gone(engine, status)) {
-		if (memory_has_gone(engine))
-			return false;
-		boot_leave_kernel(engine);
-	}
-	if (!status->unwatched) {
-		engine->stepped_at = now_ns();
-		engine->doubts = status->doubts;
-	}
-	return engine->phase == PHASE_RUNNING;
+	return life_check(&engine->life, &status);
 }
 
 void engine_flush(struct engine *engine)
 {
-	struct machine_status status;
-
-	if (check_kernel(engine, &status) && engine->tracers.count)
-		engine_catch_up(engine);
+	if (kernel_runs(engine) && engine->roster.tracers.count)
+		intake_catch_up(&engine->intake);
 }
 
 struct kernel *engine_kernel(struct engine *engine)
 {
-	struct machine_status status;
-
-	if (engine->guest.kernel && check_kernel(engine, &status)) {
-		engine_lock(engine);
-		if (modules_refresh(engine->guest.kernel))
-			log_debug("%s", error_text());
-		engine_unlock(engine);
-	}
-	return engine->guest.kernel;
+	return kernel_runs(engine) ? target_kernel(engine->target) : engine->target->kernel;
 }
 
 bool engine_at_gate(const struct engine *engine)
 {
-	return engine->guest.runtime.at_gate;
+	return runtime_at_gate(&engine->probes.setup.runtime);
 }
 
 int engine_release(struct engine *engine)
 {
-	if (!engine_at_gate(engine))
+	if (!engine_at_gate(engine) || engine->target->state != TARGET_RUNNING)
 		return 0;
-	engine->released = true;
-	if (engine->guest.unarmed && arm(engine, NULL))
-		return -1;
-	engine->guest.clock.sampled_at = now_ns();
-	if (service_leave_gate(&engine->guest.runtime))
-		return -1;
-	arm_account(engine);
-	return 0;
+	if (engine->life.phase == LIFE_RUNNING)
+		gate_release(&engine->probes);
+	return PROGRESS_WAITING;
 }
 
 uint64_t engine_now(const struct engine *engine)
 {
-	const struct guest_clock *clock = &engine->guest.clock;
+	return intake_now(&engine->intake);
+}
 
-	if (!clock->scale || engine_at_gate(engine))
-		return clock->last;
-	return MAX(clock->last, clock->ns + now_ns() - clock->sampled_at);
+const struct tracer_info *engine_attach(struct engine *engine, const struct spec *spec)
+{
+	struct tracer *tracer = tracer_create(spec, engine->options.allow_writes);
+
+	if (!tracer)
+		return NULL;
+	if (!roster_add(&engine->roster, tracer))
+		return &tracer->info;
+	tracer_destroy(tracer);
+	return NULL;
+}
+
+const struct tracer_info *engine_detach(struct engine *engine, unsigned int id)
+{
+	struct tracer *tracer = roster_find(&engine->roster, id);
+
+	if (tracer && tracer->state == TRACER_ATTACHED)
+		roster_set_state(&engine->roster, tracer, TRACER_LEAVING);
+	return tracer ? &tracer->info : NULL;
+}
+
+int engine_await(struct engine *engine, const struct tracer_info *info)
+{
+	struct tracer *tracer = container_of(info, struct tracer, info);
+
+	if (tracer->state != TRACER_ATTACHED && tracer->state != TRACER_ENDED)
+		return PROGRESS_WAITING;
+	if (!tracer->refusal.text)
+		return 0;
+	error_restore(&tracer->refusal);
+	roster_drop(&engine->roster, tracer);
+	return -1;
 }
 
 const struct tracer_info *const *engine_tracers(struct engine *engine, size_t *count)
 {
-	struct machine_status status;
-
-	if (check_kernel(engine, &status))
-		counters_collect(engine);
-	for_each_tracer(tracer, engine) {
-		tracer_settle_counters(tracer);
-		engine->infos.items[tracer_at] = &tracer->info;
-	}
-	*count = engine->tracers.count;
-	return engine->infos.items;
+	if (kernel_runs(engine))
+		intake_counters(&engine->intake);
+	return roster_infos(&engine->roster, count);
 }
 
 int engine_read(struct engine *engine, unsigned int id, const struct event_sink *sink)
 {
-	struct tracer *tracer = tracer_find(engine, id);
+	struct tracer *tracer = roster_find(&engine->roster, id);
 
 	if (!tracer)
 		return -1;
@@ -254,194 +175,287 @@ int engine_read(struct engine *engine, unsigned int id, const struct event_sink 
 				id);
 	engine_flush(engine);
 
-	const struct event event = { EVENT_AGGREGATE,	   engine_now(engine),
-				     engine->guest.kernel, &tracer->info,
-				     .depth = -1,	   .aggregate = tracer->aggregate };
+	const struct event event = {
+		EVENT_AGGREGATE, engine_now(engine), engine->target->kernel,
+		&tracer->info,	 .depth = -1,	     .aggregate = tracer->aggregate
+	};
 
 	sink->send(sink->context, &event);
 	return 0;
 }
 
-static int each_match(struct table *table, const struct spec_list *patterns,
-		      const struct function_sink *sink, const char **unmatched)
+/* A change that is under way has read the sites a moment ago, and relies on them. */
+static int refresh_sites(struct engine *engine)
 {
-	for (size_t i = 0; i < patterns->count; i++)
-		if (pattern_prepare(table, patterns->items[i]))
-			return -1;
+	int result = target_settle(engine->target);
 
-	AUTO_FREE uint8_t *marks = allocate(table->all.count + 1, 1);
-
-	if (!marks)
-		return -1;
-	for (size_t i = 0; i < patterns->count; i++)
-		if (!pattern_mark(table, patterns->items[i], marks, 1) && !*unmatched)
-			*unmatched = patterns->items[i];
-	for_each_site(site, &table->all) {
-		if (!marks[site->function.index])
-			continue;
-		if (table_need_prototype(table, site))
-			return -1;
-		sink->take(sink->context, &site->function);
-	}
-	return 0;
+	if (result)
+		return result;
+	if (engine->life.phase != LIFE_RUNNING)
+		return PROGRESS_WAITING;
+	if (engine->change.stage != CHANGE_NONE && engine->probes.setup.table.all.count)
+		return 0;
+	return attach_refresh_sites(&engine->intake);
 }
 
 int engine_each_function(struct engine *engine, const struct spec_list *patterns,
 			 const struct function_sink *sink, const char **unmatched)
 {
+	int result = refresh_sites(engine);
+
 	*unmatched = NULL;
-	if (sites_refresh(engine))
-		return -1;
-	engine_lock(engine);
-
-	int result = each_match(&engine->guest.table, patterns, sink, unmatched);
-
-	engine_unlock(engine);
+	if (result)
+		return result;
+	lock_write(&engine->target->lock);
+	result = catalog_functions(&engine->probes.setup.table, patterns, sink, unmatched);
+	unlock_write(&engine->target->lock);
 	return result;
 }
 
 int engine_explain_unmatched(struct engine *engine, const char *pattern)
 {
-	engine_lock(engine);
-	pattern_fail(&engine->guest.table, pattern);
-	engine_unlock(engine);
+	lock_write(&engine->target->lock);
+	pattern_fail(&engine->probes.setup.table, pattern);
+	unlock_write(&engine->target->lock);
 	return -1;
-}
-
-static const char *path_name(const struct engine *engine, const struct site *site)
-{
-	static const char *const names[PATH_TOTAL] = { "muted",	    "count",  "ring",
-						       "hypercall", "direct", "redirect" };
-
-	if (site->state == SITE_YIELDED || site->state == SITE_ASIDE)
-		return "yielded";
-	return names[site->state == SITE_ON || engine_at_gate(engine) ? site->path : PATH_NONE];
 }
 
 void engine_each_callsite(struct engine *engine,
 			  void (*each)(void *context, const struct callsite_info *site),
 			  void *context)
 {
-	AUTO_FREE unsigned int *ids = allocate(engine->tracers.count + 1, sizeof(*ids));
-
-	for_each_site(site, &engine->guest.table.all) {
-		const struct callsite_info info = { &site->function, ids, site->bindings.count,
-						    path_name(engine, site), site->shared };
-
-		if (!ids || !site->present || !site->bindings.count)
-			continue;
-		for_each_binding(binding, site)
-			ids[binding_at] = binding->tracer->info.id;
-		each(context, &info);
-	}
+	catalog_callsites(&engine->probes.setup, &engine->roster.bindings, each, context);
 }
 
-static int trace_step(struct engine *engine, const struct machine_status *status, bool deliver,
-		      struct engine_progress *out)
+/* The calls that a tracer has listed get some time to return. */
+static void detach_full(struct roster *roster)
 {
-	struct guest *guest = &engine->guest;
-	uint64_t now = now_ns();
+	for_each_tracer(tracer, roster)
+		if (tracer->state == TRACER_ATTACHED && tracer->full_at &&
+		    (tracer->info.counters.in_flight == tracer->undecided ||
+		     now_ns() - tracer->full_at > RETURNS_PATIENCE_NS))
+			roster_set_state(roster, tracer, TRACER_LEAVING);
+}
 
-	if (stops_rest(engine, status, deliver)) {
-		out->idle_ns = idle_after[RINGS_EMPTY];
-		tracers_detach_full(engine);
-		return 0;
+static void accept_epoch(struct engine *engine)
+{
+	requests_accept_epoch(&engine->probes.requests);
+	for_each_tracer(tracer, &engine->roster)
+		tracer->info.counters.muted_ns += engine->probes.longest_gap + 1;
+	deliver_notice(&engine->intake.delivery, NULL, "resumed",
+		       "vmm did not answer in time, so the guest went on without it and calls may "
+		       "have been missed; arming the tracers again");
+}
+
+/* Modules go on when the change has ended, or at once if they need none. */
+static int arm_afresh(struct engine *engine, enum request request)
+{
+	struct probes *probes = &engine->probes;
+
+	if (request == REQUEST_EPOCH)
+		accept_epoch(engine);
+	else
+		requests_note_modules(&probes->requests);
+
+	int result = attach_refresh_sites(&engine->intake);
+
+	if (!result)
+		probes_distrust(probes, request == REQUEST_MODULES);
+	if (!result && probes->setup.table.dirty.count)
+		change_begin(&engine->change);
+	else
+		requests_admit_modules(&probes->requests);
+	return result;
+}
+
+static int answer_request(struct engine *engine, enum request request, struct engine_progress *out)
+{
+	if (request >= REQUEST_POWER_OFF)
+		intake_catch_up(&engine->intake);
+	if (request == REQUEST_POWER_OFF) {
+		engine->intake.read_to_the_end = true;
+		requests_allow_power_off(&engine->probes.requests);
+	} else if (request == REQUEST_RESTART) {
+		engine->life.phase = LIFE_RESTARTING;
+		out->news = ENGINE_RESTARTING;
+	} else if (request && engine->change.stage == CHANGE_NONE && !engine->stopping) {
+		return arm_afresh(engine, request);
 	}
-	if (requests_serve(engine, true))
+	return 0;
+}
+
+static int serve_guest(struct engine *engine, struct engine_progress *out)
+{
+	uint64_t generation = engine->probes.setup.table.generation;
+	enum request request;
+	int result = probes_serve(&engine->probes, &request);
+
+	if (result < 0)
 		return -1;
-	if (engine->phase != PHASE_RUNNING)
-		return 0;
-	if (now > engine->nudged_at + NUDGE_PERIOD_NS) {
-		prepare_nudge(engine);
-		audit_next(engine);
+	if (engine->probes.setup.table.generation != generation)
+		roster_account(&engine->roster);
+	intake_notices(&engine->intake);
+	return answer_request(engine, request, out) ?: result;
+}
+
+/* Returns whether the guest is stopped, and has nothing more for us. */
+static bool guest_rests(struct engine *engine, const struct machine_status *status, bool deliver)
+{
+	struct pulse *pulse = &engine->probes.pulse;
+
+	pulse_follow_stops(pulse, status);
+	if (pulse->rest == REST_DUE && deliver) {
+		intake_catch_up(&engine->intake);
+		pulse_rest(pulse);
 	}
-	out->idle_ns = idle_after[deliver ? rings_drain(&guest->rings) : RINGS_CAUGHT_UP];
-	if (now - engine->collected_at >
-		    (guest->rings.has_losses ? LOSSES_PERIOD_NS : COLLECT_PERIOD_NS) &&
-	    now > engine->collected_at)
-		counters_collect(engine);
-	tracers_detach_full(engine);
-	return engine->phase == PHASE_RUNNING ? overhead_limit(engine) : 0;
+	return pulse->rest == REST_ON;
+}
+
+static int trace(struct engine *engine, const struct machine_status *status, bool deliver,
+		 struct engine_progress *out)
+{
+	/* A guest that waits for room in its rings would never get round to a change. */
+	deliver |= engine->change.stage != CHANGE_NONE;
+	out->idle_ns = idle_after[RINGS_EMPTY];
+	if (status->unwatched || guest_rests(engine, status, deliver))
+		return 0;
+
+	int result = serve_guest(engine, out);
+
+	if (result < 0 || out->news || change_is_quiet(&engine->change))
+		return result;
+	out->idle_ns = idle_after[deliver ? intake_drain(&engine->intake) : RINGS_CAUGHT_UP];
+	if (probes_counters_are_due(&engine->probes)) {
+		intake_counters(&engine->intake);
+		probes_limit_overhead(&engine->probes);
+		intake_notices(&engine->intake);
+	}
+	return result;
+}
+
+static enum change_scope scope_of(const struct engine *engine, const struct machine_status *status,
+				  bool runs)
+{
+	enum gate gate = engine->probes.setup.runtime.service.gate;
+
+	if (engine->stopping || (runs && engine->life.phase != LIFE_RUNNING))
+		return CHANGE_ONLY_LEAVING;
+	if (!runs || status->state != MACHINE_ALIVE || status->held || status->unwatched ||
+	    gate == GATE_REACHED)
+		return CHANGE_ONLY_ASKED;
+	return CHANGE_ANY;
+}
+
+static int change(struct engine *engine, enum change_scope scope)
+{
+	detach_full(&engine->roster);
+
+	int result = change_advance(&engine->change, scope);
+
+	if (result || (scope == CHANGE_ANY && engine->probes.lags && !engine->change.retry_at))
+		return result ?: PROGRESS_MORE;
+	return engine->target->state == TARGET_RUNNING ? life_pass_gate(&engine->life) : 0;
+}
+
+/* Returns 0 for a wait, and for a guest that has merely gone, of which the caller hears otherwise.
+ */
+static int take_result(struct engine *engine, int result, struct engine_progress *out)
+{
+	if (result == PROGRESS_MORE)
+		out->idle_ns = 0;
+	else if (result == PROGRESS_WAITING)
+		out->idle_ns = MIN(out->idle_ns, PROGRESS_POLL_NS);
+	if (result >= 0)
+		return 0;
+
+	AUTO_SAVED_ERROR failure = error_save();
+
+	if (intake_memory_has_gone(&engine->intake))
+		return 0;
+	if (failure.kind != ERROR_GUEST_GONE || engine->target->state != TARGET_RUNNING)
+		return error_restore(&failure);
+	probes_let_go(&engine->probes);
+	return 0;
 }
 
 int engine_step(struct engine *engine, bool deliver, struct engine_progress *out)
 {
 	struct machine_status status;
-	int result = 0;
+	bool runs = life_check(&engine->life, &status);
 
 	*out = (struct engine_progress){ .idle_ns = UNTRACED_IDLE_NS };
-	if (check_kernel(engine, &status) && !engine_at_gate(engine)) {
-		if (engine->guest.unarmed && !status.held && !status.unwatched &&
-		    status.state == MACHINE_ALIVE && now_ns() >= engine->guest.retry_at)
-			result = arm(engine, NULL);
-		if (!result && engine_is_tracing(engine))
-			result = trace_step(engine, &status, deliver, out);
-	}
-	if (result && memory_has_gone(engine))
-		return 0;
-	if (result && error_kind() != ERROR_GUEST_GONE)
+	if (runs && probes_are_on(&engine->probes) && !engine_at_gate(engine) &&
+	    take_result(engine, trace(engine, &status, deliver, out), out))
 		return -1;
-	if (result)
-		boot_leave_kernel(engine);
-	if (engine->phase == PHASE_RUNNING)
+	if (out->news) {
+		out->idle_ns = 0;
 		return 0;
-	machine_status(engine->machine, &status);
-	out->kernel_gone = !engine->options.follow_reboots && status.state != MACHINE_POWERED_OFF;
-	return engine->options.follow_reboots ? boot_follow(engine, &status) : 0;
+	}
+	if (take_result(engine, change(engine, scope_of(engine, &status, runs)), out))
+		return -1;
+	if (engine->stopping ||
+	    (engine->target->state == TARGET_RUNNING && engine->life.phase == LIFE_RUNNING))
+		return 0;
+	machine_status(engine->target->machine, &status);
+	if (engine->options.follow_reboots)
+		return take_result(engine, life_follow(&engine->life, &status), out);
+	if (status.state != MACHINE_POWERED_OFF)
+		out->news = ENGINE_KERNEL_GONE;
+	return 0;
 }
 
-/* Looks at the guest afresh, so that no reason for having let go of it can hide our patches. */
-static int check_restored(struct engine *engine)
+static void begin_stop(struct engine *engine)
 {
-	const struct guest *guest = &engine->guest;
-	const char *why = "for a moment, it seemed to run another kernel";
 	struct machine_status status;
+	struct change *change = &engine->change;
+	bool runs = life_check(&engine->life, &status) && status.state == MACHINE_ALIVE;
 
-	machine_status(engine->machine, &status);
-	if (engine->machine->launched || !guest->runtime.claimed || guest->left_in_order ||
-	    status.resets != engine->resets || !runtime_is_ours(&guest->runtime) ||
-	    (!guest->runtime.planted && !(guest->unarmed && engine->phase == PHASE_RUNNING)))
-		return 0;
-	if (status.out_of_reach)
-		why = status.reason;
-	else if (status.state != MACHINE_ALIVE)
-		return 0;
-	else if (engine->phase == PHASE_RUNNING && status.migrating)
-		why = "it has been migrated or saved with our patches";
-	else if (engine->phase == PHASE_RUNNING)
-		why = "it is paused, and has to run for some of our patches to go";
-	else if (!boot_kernel_still_runs(engine))
-		return 0;
-	return error_set("cannot restore the guest, which --cleanup can do later: %s", why);
+	engine->stopping = true;
+	error_of(ERROR_INTERRUPTED, "vmm is ending");
+	change_refuse_all(change);
+	error_discard(&change->failure);
+	for_each_tracer(tracer, &engine->roster)
+		if (tracer->state == TRACER_ATTACHED)
+			roster_set_state(&engine->roster, tracer, TRACER_LEAVING);
+	if (runs && engine_at_gate(engine))
+		service_open_gate(&engine->probes.setup.runtime);
+	if (!runs || engine->target->machine->launched) {
+		if (engine->roster.tracers.count)
+			intake_catch_up(&engine->intake);
+		probes_let_go(&engine->probes);
+	}
+	if (change->stage == CHANGE_NONE && !engine->roster.tracers.count && engine->probes.lags)
+		change_begin(change);
 }
 
 int engine_stop(struct engine *engine)
 {
-	struct machine_status status;
-	bool runs = check_kernel(engine, &status) && status.state == MACHINE_ALIVE;
+	const struct saved_error *failure = &engine->change.failure;
+	struct engine_progress progress;
 
-	if (runs && engine_at_gate(engine)) {
-		engine->guest.runtime.at_gate = false;
-		service_close(&engine->guest.runtime);
-	}
-	return tracers_detach_all(engine, runs && !engine->machine->launched) ?:
-		       check_restored(engine);
+	if (!engine->stopping)
+		begin_stop(engine);
+	/* Whatever goes wrong on the way, the change finds out for itself. */
+	if (engine_step(engine, true, &progress))
+		take_result(engine, change(engine, CHANGE_ONLY_LEAVING), &progress);
+	if (engine->change.stage != CHANGE_NONE || engine->roster.tracers.count)
+		return progress.idle_ns ? PROGRESS_WAITING : PROGRESS_MORE;
+	if (failure->text && failure->kind != ERROR_GUEST_GONE)
+		return error_set("cannot restore the guest, which --cleanup can do later: %s",
+				 failure->text);
+	return probes_check_restored(&engine->probes);
 }
 
-int engine_cleanup(struct engine *engine)
+int engine_clean_up(struct engine *engine, size_t *restored)
 {
-	struct runtime *runtime = &engine->guest.runtime;
-	size_t restored;
+	struct probes *probes = &engine->probes;
+	int result = probes->stage == PROBES_UNCHECKED ? refresh_sites(engine) : 0;
 
-	if (sites_refresh(engine) || prepare_check(engine))
-		return -1;
-
-	int result = leftovers_remove(engine, &restored);
-
-	service_close(runtime);
-	result = result ?: detours_change(runtime, 0);
-	if (result > 0)
+	result = result ?: probes_check(probes);
+	result = result ?: probes_clean_up(probes);
+	*restored = probes->leftovers.restored;
+	if (result == PROGRESS_HELD)
 		return error_of(ERROR_BUSY,
 				"the guest is paused, and has to run for the rest of the cleanup");
-	return result ?: (int)restored;
+	return result;
 }

@@ -109,7 +109,7 @@ static int api_set(struct exotrace_call *public, enum exotrace_value what, unsig
 	const struct parameter *parameter = parameter_of(call, n);
 	struct exo_answer *answer = view->answer;
 
-	if (!answer || !host->allow_writes || call->function->is_tracepoint)
+	if (!answer || !host->allow_writes || call->function->is_instant)
 		return -1;
 	if (what == EXOTRACE_RETURN_VALUE && n == call->returned) {
 		answer->flags |= EXO_ANSWER_RESULT;

@@ -1,11 +1,10 @@
-/* What --redirect may do. */
-#include "vmm/base/error.h"
+#include "vmm/trace/redirect.h"
+
 #include "vmm/linux/symbols.h"
-#include "vmm/trace/tracer.h"
 
 #define LONGEST_CHAIN 64
 
-int redirect_resolve(struct tracer *tracer, struct table *table)
+int redirect_resolve(struct tracer *tracer, const struct table *table)
 {
 	const char *name = tracer->info.spec.redirect;
 	struct symbol symbol, second;
@@ -23,22 +22,25 @@ int redirect_resolve(struct tracer *tracer, struct table *table)
 	return 0;
 }
 
-static gva_t target_at(const struct site *site)
+static gva_t target_at(const struct bindings *bindings, const struct site *site)
 {
-	for_each_binding(binding, site)
+	const struct binding_list *list = bindings_at(bindings, site);
+
+	for_each_binding(binding, list)
 		if (binding->root && binding->tracer->redirect)
 			return binding->tracer->redirect;
 	return 0;
 }
 
-static bool leads_back(const struct table *table, gva_t target, const struct site *origin)
+static bool leads_back(const struct table *table, const struct bindings *bindings, gva_t target,
+		       const struct site *origin)
 {
 	for (int i = 0; target && i < LONGEST_CHAIN; i++) {
 		const struct site *site = table_find(table, target);
 
 		if (site == origin)
 			return true;
-		target = site ? target_at(site) : 0;
+		target = site ? target_at(bindings, site) : 0;
 	}
 	return target;
 }
@@ -58,7 +60,8 @@ static bool may_vanish_first(const struct table *table, gva_t target, const stru
 	return true;
 }
 
-int redirect_check(const struct tracer *tracer, struct table *table, const struct site *site)
+int redirect_check(const struct tracer *tracer, const struct table *table,
+		   const struct bindings *bindings, const struct site *site)
 {
 	const struct prototype *target = prototype_of(table->kernel, tracer->redirect);
 	const struct prototype *own = site->function.prototype;
@@ -78,10 +81,10 @@ int redirect_check(const struct tracer *tracer, struct table *table, const struc
 		return error_of(ERROR_USAGE, "--redirect: the prototypes differ: %s",
 				buffer_text(&both));
 	}
-	if (target_at(site))
+	if (target_at(bindings, site))
 		return error_of(ERROR_BUSY, "--redirect: another tracer redirects %s already",
 				from);
-	if (leads_back(table, tracer->redirect, site))
+	if (leads_back(table, bindings, tracer->redirect, site))
 		return error_of(ERROR_USAGE, "--redirect: %s would lead back to %s for ever", to,
 				from);
 	if (may_vanish_first(table, tracer->redirect, site))

@@ -1,6 +1,9 @@
 #include "vmm/trace/tracer.h"
 
-#include "vmm/base/error.h"
+#include <string.h>
+
+#include "vmm/trace/gaps.h"
+#include "vmm/trace/tracer_check.h"
 
 static int add_value(struct tracer *tracer, const char *flag, const char *text)
 {
@@ -87,14 +90,10 @@ static bool wants_list(const struct spec *spec)
 	return asked || !spec->redirect || spec->condition || spec->limit || spec->via;
 }
 
-struct tracer *tracer_create(const struct spec *spec, unsigned int id, bool allow_writes)
+struct tracer *tracer_create(const struct spec *spec, bool allow_writes)
 {
-	if ((spec->override || spec->redirect) && !allow_writes) {
-		error_of(ERROR_DENIED,
-			 "%s changes what the guest computes: start vmm with --allow-writes",
-			 spec->override ? "--override" : "--redirect");
+	if (tracer_check(spec, allow_writes))
 		return NULL;
-	}
 
 	struct tracer *tracer = allocate(1, sizeof(*tracer));
 
@@ -103,7 +102,7 @@ struct tracer *tracer_create(const struct spec *spec, unsigned int id, bool allo
 		error_set("out of memory");
 		return NULL;
 	}
-	tracer->info.id = id;
+	tracer->may_write = allow_writes;
 	tracer->info.aggregates = spec->count || spec->hist;
 	tracer->info.returns = spec->ret || spec->graph.count;
 	tracer->info.counters.complete = true;
@@ -115,6 +114,27 @@ struct tracer *tracer_create(const struct spec *spec, unsigned int id, bool allo
 		return tracer;
 	tracer_destroy(tracer);
 	return NULL;
+}
+
+static void settle_time(uint64_t *total, uint64_t *since, uint64_t now)
+{
+	if (*since) {
+		*total += now - *since;
+		*since = now;
+	}
+}
+
+void tracer_settle_counters(struct tracer *tracer)
+{
+	struct tracer_counters *counters = &tracer->info.counters;
+	uint64_t answered = __atomic_exchange_n(&tracer->answered, 0, __ATOMIC_RELAXED);
+	uint64_t now = now_ns();
+
+	counters->hits += answered;
+	counters->delivered += answered;
+	settle_time(&counters->muted_ns, &tracer->muted_since, now);
+	settle_time(&counters->absent_ns, &tracer->absent_since, now);
+	counters->complete &= !gaps_exist(counters);
 }
 
 void tracer_retire(struct tracer *tracer)
@@ -131,7 +151,7 @@ void tracer_retire(struct tracer *tracer)
 	free(tracer->patterns.items);
 	free(tracer->losses.items);
 	retries_destroy(tracer->retries);
-	*tracer = (struct tracer){ .info = tracer->info };
+	*tracer = (struct tracer){ tracer->info, tracer->state, .refusal = tracer->refusal };
 }
 
 void tracer_destroy(struct tracer *tracer)
@@ -139,5 +159,6 @@ void tracer_destroy(struct tracer *tracer)
 	tracer_retire(tracer);
 	free((void *)tracer->info.keys.items);
 	spec_free(&tracer->info.spec);
+	error_discard(&tracer->refusal);
 	free(tracer);
 }

@@ -1,8 +1,9 @@
 /* A tracer, and how it is bound to the sites that it matches. */
 #pragma once
 
+#include "vmm/base/error.h"
 #include "vmm/expr/expr.h"
-#include "vmm/probe/table.h"
+#include "vmm/trace/bindings.h"
 #include "vmm/trace/event.h"
 #include "vmm/trace/handler.h"
 #include "vmm/trace/retries.h"
@@ -27,15 +28,34 @@ enum pattern_role {
 	PATTERN_EXCLUDED,
 };
 
+enum pattern_state {
+	PATTERN_UNMATCHED,
+	PATTERN_MATCHED, /* at some time */
+	PATTERN_REPORTED, /* as unmatched */
+};
+
 struct tracer_pattern {
 	const char *text; /* in the spec */
 	enum pattern_role role;
-	bool matched; /* at some time */
-	bool reported; /* as unmatched */
+	enum pattern_state state;
+};
+
+/* In the order in which a tracer passes through them. */
+enum tracer_state {
+	TRACER_QUEUED,
+	TRACER_BOUND, /* its bindings are pending, while the guest gets what they need */
+	TRACER_ENTERED, /* it gets hits, and its attach has yet to end */
+	TRACER_ATTACHED,
+	TRACER_LEAVING,
+	TRACER_LEFT, /* it gets no hits, and its detach has yet to end */
+	TRACER_ENDED,
 };
 
 struct tracer {
 	struct tracer_info info;
+	enum tracer_state state;
+	struct saved_error refusal; /* of its attach */
+	bool may_write; /* its handler, to the guest */
 	VECTOR(struct tracer_pattern) patterns; /* of --trace, --graph and --exclude */
 	struct expr *condition;
 	struct expr *override;
@@ -68,32 +88,14 @@ struct tracer {
 };
 
 /* Checks and parses what needs no kernel. */
-struct tracer *tracer_create(const struct spec *spec, unsigned int id, bool allow_writes);
+struct tracer *tracer_create(const struct spec *spec, bool allow_writes);
 
-/* Frees all but its `info`. */
+/* Brings its `info` up to this moment. */
+void tracer_settle_counters(struct tracer *tracer);
+
+/* Frees all but its `info`, `state` and `refusal`. */
 void tracer_retire(struct tracer *tracer);
 void tracer_destroy(struct tracer *tracer);
-
-/* bind.c */
-
-struct bind_options {
-	bool strict; /* a pattern that matches nothing is an error */
-	bool only_fresh; /* the sites that have just appeared; otherwise the others */
-	void (*notice)(void *context, const char *kind, const char *message);
-	void *context;
-};
-
-/* Fills `pending`, which must enter or leave the table before another tracer is bound. */
-int tracer_bind(struct tracer *tracer, struct table *table, const struct bind_options *options);
-void tracer_enter_table(struct tracer *tracer, struct table *table);
-void tracer_leave_table(struct tracer *tracer, struct table *table);
-void tracer_leave_fresh_sites(struct tracer *tracer, struct table *table);
-
-/* redirect.c */
-
-/* Finds --redirect's function. */
-int redirect_resolve(struct tracer *tracer, struct table *table);
-int redirect_check(const struct tracer *tracer, struct table *table, const struct site *site);
 
 static inline bool tracer_grows_trees(const struct tracer *tracer)
 {

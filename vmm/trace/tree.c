@@ -1,5 +1,4 @@
-/* Holds back the events under a call until its return says whether they are wanted. */
-#include "vmm/trace/core.h"
+#include "vmm/trace/tree.h"
 
 #define MOST_KEPT_EVENTS 131072
 
@@ -24,22 +23,23 @@ struct tree *tree_create(void)
 	return allocate(1, sizeof(struct tree));
 }
 
-static struct kept *keep(struct engine *engine, struct tree *tree, const struct call *call,
+static struct kept *keep(struct delivery *delivery, struct tree *tree, const struct call *call,
 			 const struct verdict *verdict)
 {
 	if (vector_push(&tree->events, (struct kept){ .call = *call }))
 		return NULL;
-	engine->kept_events++;
+	delivery->kept_events++;
 	tree->events.items[tree->events.count - 1].verdict = verdict_copy(verdict);
 	return &tree->events.items[tree->events.count - 1];
 }
 
-size_t tree_add_entry(struct engine *engine, struct tree *tree, const struct sighting *sighting,
+size_t tree_add_entry(struct delivery *delivery, struct tree *tree, const struct sighting *sighting,
 		      struct site *site)
 {
-	struct kept *entry = engine->kept_events < MOST_KEPT_EVENTS ?
-				     keep(engine, tree, sighting->entry, sighting->entry_verdict) :
-				     NULL;
+	struct kept *entry =
+		delivery->kept_events < MOST_KEPT_EVENTS ?
+			keep(delivery, tree, sighting->entry, sighting->entry_verdict) :
+			NULL;
 
 	tree->cpu = sighting->entry->cpu;
 	if (!entry) {
@@ -58,12 +58,12 @@ void tree_miss_return(struct tree *tree, size_t place)
 		tree->events.items[place].no_return = true;
 }
 
-void tree_add_return(struct engine *engine, struct tree *tree, size_t place,
+void tree_add_return(struct delivery *delivery, struct tree *tree, size_t place,
 		     const struct sighting *sighting, struct expr_result condition)
 {
 	struct kept *exit = place == TREE_FULL ?
 				    NULL :
-				    keep(engine, tree, sighting->exit, sighting->exit_verdict);
+				    keep(delivery, tree, sighting->exit, sighting->exit_verdict);
 
 	if (!exit) {
 		tree_miss_return(tree, place);
@@ -74,7 +74,7 @@ void tree_add_return(struct engine *engine, struct tree *tree, size_t place,
 	tree->events.items[place].condition = condition;
 }
 
-static void send_range(struct engine *engine, const struct tree *tree, struct tracer *tracer,
+static void send_range(struct delivery *delivery, const struct tree *tree, struct tracer *tracer,
 		       size_t from, size_t to, int base_depth)
 {
 	for (size_t i = from; i < to; i++) {
@@ -84,7 +84,7 @@ static void send_range(struct engine *engine, const struct tree *tree, struct tr
 		const struct kept *exit = &tree->events.items[entry->partner];
 		const struct sighting sighting = {
 			.tracer = tracer,
-			.binding = site_binding(entry->site, tracer),
+			.binding = bindings_find(delivery->bindings, entry->site, tracer),
 			.entry = &entry->call,
 			.entry_verdict = entry->verdict,
 			.exit = is_return ? &event->call : NULL,
@@ -93,11 +93,11 @@ static void send_range(struct engine *engine, const struct tree *tree, struct tr
 			.no_return = entry->no_return,
 		};
 
-		(is_return ? deliver_return : deliver_entry)(engine, &sighting);
+		(is_return ? deliver_return : deliver_entry)(delivery, &sighting);
 	}
 }
 
-static void reject(struct engine *engine, const struct tree *tree, struct tracer *tracer)
+static void reject(struct delivery *delivery, const struct tree *tree, struct tracer *tracer)
 {
 	uint64_t filtered = tree->dropped;
 
@@ -106,10 +106,10 @@ static void reject(struct engine *engine, const struct tree *tree, struct tracer
 
 		if (event->condition.holds && !tracer->full_at) {
 			deliver_match(tracer);
-			send_range(engine, tree, tracer, i, event->partner + 1, event->depth);
+			send_range(delivery, tree, tracer, i, event->partner + 1, event->depth);
 			i = event->partner;
 		} else if (expr_is_undecided(event->condition)) {
-			deliver_rejection(engine, tracer, event->call.cpu, event->condition);
+			deliver_rejection(delivery, tracer, event->call.cpu, event->condition);
 		} else {
 			filtered += !event->call.returned;
 		}
@@ -118,23 +118,23 @@ static void reject(struct engine *engine, const struct tree *tree, struct tracer
 	tracer->info.counters.filtered += filtered;
 }
 
-void tree_finish(struct engine *engine, struct tree *tree, struct tracer *tracer,
+void tree_finish(struct delivery *delivery, struct tree *tree, struct tracer *tracer,
 		 enum tree_fate fate)
 {
 	struct lost_calls loss = { fate == TREE_LOST ? "in a lost tree" : "tree too large",
 				   tree->cpu, tree->dropped };
 
 	if (fate == TREE_KEPT)
-		send_range(engine, tree, tracer, 0, tree->events.count, 0);
+		send_range(delivery, tree, tracer, 0, tree->events.count, 0);
 	else if (fate == TREE_REJECTED)
-		reject(engine, tree, tracer);
+		reject(delivery, tree, tracer);
 	for (size_t i = 0; i < tree->events.count; i++) {
 		loss.calls += fate == TREE_LOST && !tree->events.items[i].call.returned;
 		free(tree->events.items[i].verdict);
 	}
 	if (fate == TREE_KEPT || fate == TREE_LOST)
-		deliver_loss(engine, tracer, loss);
-	engine->kept_events -= tree->events.count;
+		deliver_loss(delivery, tracer, loss);
+	delivery->kept_events -= tree->events.count;
 	free(tree->events.items);
 	free(tree);
 }

@@ -1,10 +1,13 @@
 /*
  * What one tracer found out about a call while its vCPU waited, packed so that it can be queued and
- * copied. The verdicts on one call follow each other.
+ * copied. The verdicts on one call follow each other in its hit's attachment.
  */
 #pragma once
 
+#include <string.h>
+
 #include "vmm/expr/expr.h"
+#include "vmm/probe/rings.h"
 
 struct verdict {
 	uint32_t size; /* of it all, a multiple of 8 */
@@ -21,19 +24,13 @@ struct verdict {
 	struct value values[]; /* their `bytes` are offsets too */
 };
 
-struct verdicts {
-	const char *bytes;
-	size_t size;
-	bool no_return; /* the guest was told not to report this call's return */
-};
-
 static inline const void *verdict_part(const struct verdict *verdict, size_t offset)
 {
 	return (const char *)verdict + offset;
 }
 
 /* `verdicts` may be NULL. */
-static inline const struct verdict *verdict_find(const struct verdicts *verdicts,
+static inline const struct verdict *verdict_find(const struct attachment *verdicts,
 						 unsigned int tracer)
 {
 	for (size_t at = 0; verdicts && at < verdicts->size;) {
@@ -47,7 +44,7 @@ static inline const struct verdict *verdict_find(const struct verdicts *verdicts
 }
 
 /* Gives a call the arguments, or a return the result, that were passed by reference. */
-static inline void verdicts_give_copies(const struct verdicts *verdicts, struct call *call)
+static inline void verdicts_give_copies(const struct attachment *verdicts, struct call *call)
 {
 	const struct parameter *result = &call->function->prototype->result;
 	size_t first = call->returned ? result->copy : 0;

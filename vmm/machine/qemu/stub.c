@@ -116,7 +116,7 @@ static int make_room(struct stub *stub, struct monitor *monitor)
 	if (!*device || stub->abandoned)
 		return devices ? 0 : -1;
 	if (strncmp(device, IDLE, strlen(IDLE)) != 0 || !strstr(device, ",server"))
-		return error_of(ERROR_BUSY,
+		return error_of(ERROR_STUCK,
 				"a debugger uses this QEMU's gdbstub (%s): detach it first",
 				device);
 	snprintf(stub->displaced, sizeof(stub->displaced), "%s", device + strlen(IDLE));

@@ -27,7 +27,7 @@ struct stub {
 int stub_prepare(struct stub *stub, pid_t qemu, const char *place, bool is_private);
 void stub_discard(struct stub *stub);
 
-/* Makes the socket. Fails with ERROR_BUSY if a debugger uses the stub. */
+/* Makes the socket. Fails with ERROR_STUCK if a debugger uses the stub. */
 int stub_listen(struct stub *stub, struct monitor *monitor);
 
 /* Puts the stub on the socket, which stops the guest if a connection is there. */

@@ -95,7 +95,9 @@ static int register_image(struct runtime *runtime, const struct ksym_layout *lay
 	const gva_t empty_list[] = { node, node };
 	uint8_t bytes[BACKTRACES_SYMBOL_SIZE] = { 0 };
 
-	/* An earlier vmm has put it on the kernel's list. */
+	if (service_awaits(runtime, &call))
+		return service_call(runtime, &call);
+	/* It is on the kernel's list already, perhaps by an earlier vmm. */
 	if (next && next != node)
 		return 0;
 	memcpy(bytes + layout->start.offset, &start, sizeof(start));

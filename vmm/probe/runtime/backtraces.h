@@ -23,5 +23,5 @@ gva_t backtraces_hook(const struct runtime *runtime);
 /* Adds to the batch an ORC rule for the resident code, if the kernel needs one. */
 int backtraces_describe_padding(const struct runtime *runtime, struct text *text);
 
-/* Once the code is in place. May return RUNTIME_LATER. */
+/* Once the code is in place. May wait. */
 int backtraces_register(struct runtime *runtime);

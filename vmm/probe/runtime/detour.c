@@ -1,4 +1,5 @@
-/* Calls inside the kernel that we turn to our doors, where it has no ftrace site for us. */
+#include "vmm/probe/runtime/detour.h"
+
 #include "arch/callsite.h"
 #include "vmm/base/error.h"
 #include "vmm/linux/symbols.h"
@@ -75,27 +76,28 @@ int detour_find(struct runtime *runtime, enum exo_detour_kind kind)
 {
 	const struct detour_place *place = &places[kind];
 
-	if (runtime->detours[kind].address)
+	if (runtime->detours.all[kind].address)
 		return 0;
 	for (size_t i = 0; place->callees[i]; i++)
 		for (size_t j = 0; place->callers[j]; j++)
 			if (find_call(runtime, place->callers[j],
 				      runtime_function(runtime, place->callees[i], NULL),
-				      &runtime->detours[kind]))
+				      &runtime->detours.all[kind]))
 				return 0;
 	return error_of(ERROR_UNSUPPORTED,
 			"this kernel has no plain call of %s() in %s(), which we need to %s",
 			place->callees[0], place->callers[0], place->purpose);
 }
 
-static int read_call(struct runtime *runtime, struct text *text, struct hazards *hazards,
-		     const struct detour *detour, uint8_t *bytes)
+static int read_call(struct runtime *runtime, struct pause *pause, const struct detour *detour,
+		     uint8_t *bytes)
 {
 	size_t size = runtime->machine->arch->callsites->call_size;
 
-	if (size == PAIR_SIZE && hazards_include(hazards, runtime->kernel, detour->address + 4))
+	if (size == PAIR_SIZE &&
+	    hazards_include(&pause->hazards, runtime->kernel, detour->address + 4))
 		return error_of(ERROR_BUSY, "a vCPU may be in the middle of a call that we change");
-	return text_read(text, detour->address, bytes, size);
+	return text_read(&pause->text, detour->address, bytes, size);
 }
 
 static int write_entry(const struct runtime *runtime, struct text *text, enum exo_detour_kind kind,
@@ -107,14 +109,13 @@ static int write_entry(const struct runtime *runtime, struct text *text, enum ex
 }
 
 /* The journal's entry comes before the call is turned, and goes after that is undone. */
-static int plant(struct runtime *runtime, struct text *text, struct hazards *hazards,
-		 enum exo_detour_kind kind)
+static int plant(struct runtime *runtime, struct pause *pause, enum exo_detour_kind kind)
 {
 	const struct arch_callsites *calls = runtime->machine->arch->callsites;
-	const struct detour *detour = &runtime->detours[kind];
+	const struct detour *detour = &runtime->detours.all[kind];
 	uint8_t bytes[CALLSITE_MAX_SIZE];
 
-	if (detour_find(runtime, kind) || read_call(runtime, text, hazards, detour, bytes))
+	if (detour_find(runtime, kind) || read_call(runtime, pause, detour, bytes))
 		return -1;
 	if (memcmp(bytes, detour->original, calls->call_size) != 0 ||
 	    !calls->call_retarget(bytes, detour->address, runtime_door(runtime, places[kind].door)))
@@ -126,8 +127,8 @@ static int plant(struct runtime *runtime, struct text *text, struct hazards *haz
 	struct exo_detour entry = { .address = detour->address };
 
 	memcpy(entry.original, detour->original, sizeof(entry.original));
-	return write_entry(runtime, text, kind, &entry) ?:
-		       text_write(text, detour->address, bytes, calls->call_size);
+	return write_entry(runtime, &pause->text, kind, &entry) ?:
+		       text_write(&pause->text, detour->address, bytes, calls->call_size);
 }
 
 static bool leads_to_us(const struct runtime *runtime, const uint8_t *bytes, gva_t address)
@@ -137,44 +138,43 @@ static bool leads_to_us(const struct runtime *runtime, const uint8_t *bytes, gva
 	return target - runtime->resident < 2 * runtime->code.resident.size;
 }
 
-static int lift(struct runtime *runtime, struct text *text, struct hazards *hazards,
-		enum exo_detour_kind kind)
+static int lift(struct runtime *runtime, struct pause *pause, enum exo_detour_kind kind)
 {
-	const struct detour *detour = &runtime->detours[kind];
+	const struct detour *detour = &runtime->detours.all[kind];
 	size_t size = runtime->machine->arch->callsites->call_size;
 	uint8_t bytes[CALLSITE_MAX_SIZE];
 
-	if (read_call(runtime, text, hazards, detour, bytes) ||
+	if (read_call(runtime, pause, detour, bytes) ||
 	    (leads_to_us(runtime, bytes, detour->address) &&
-	     text_write(text, detour->address, detour->original, size)))
+	     text_write(&pause->text, detour->address, detour->original, size)))
 		return -1;
-	return write_entry(runtime, text, kind, &(struct exo_detour){ 0 });
+	return write_entry(runtime, &pause->text, kind, &(struct exo_detour){ 0 });
 }
 
-int detours_plant(struct runtime *runtime, struct text *text, struct hazards *hazards,
-		  unsigned int wanted)
+int detours_plant(struct runtime *runtime, struct pause *pause, unsigned int wanted)
 {
 	for (size_t kind = 0; kind < EXO_DETOUR_COUNT; kind++)
-		if (wanted & ~runtime->planted & DETOUR(kind) &&
-		    plant(runtime, text, hazards, kind))
+		if (wanted & ~runtime->detours.planted & DETOUR(kind) &&
+		    plant(runtime, pause, kind))
 			return -1;
 	return 0;
 }
 
-int detours_lift(struct runtime *runtime, struct text *text, struct hazards *hazards,
-		 unsigned int wanted)
+int detours_lift_and_commit(struct runtime *runtime, struct pause *pause, unsigned int wanted)
 {
 	for (size_t kind = 0; kind < EXO_DETOUR_COUNT; kind++)
-		if (runtime->planted & ~wanted & DETOUR(kind) && lift(runtime, text, hazards, kind))
+		if (runtime->detours.planted & ~wanted & DETOUR(kind) && lift(runtime, pause, kind))
 			return -1;
+	if (text_commit(&pause->text))
+		return -1;
+	runtime->detours.planted = wanted;
 	return 0;
 }
 
-int detours_set(struct runtime *runtime, struct text *text, struct hazards *hazards,
-		unsigned int wanted)
+int detours_set(struct runtime *runtime, struct pause *pause, unsigned int wanted)
 {
-	return detours_plant(runtime, text, hazards, wanted) ?:
-		       detours_lift(runtime, text, hazards, wanted);
+	return detours_plant(runtime, pause, wanted) ?:
+		       detours_lift_and_commit(runtime, pause, wanted);
 }
 
 /* In the first of the place's callers that has a call into the resident code. */
@@ -227,45 +227,28 @@ void detours_adopt_strays(struct runtime *runtime)
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		struct detour stray = { .target = stray_callee(runtime, kinds[i]) };
 
-		if (runtime->planted & DETOUR(kinds[i]) || !stray.target)
+		if (runtime->detours.planted & DETOUR(kinds[i]) || !stray.target)
 			continue;
 		stray.address = find_stray(runtime, kinds[i], stray.original);
 		if (stray.address && runtime->machine->arch->callsites->call_retarget(
 					     stray.original, stray.address, stray.target)) {
-			runtime->detours[kinds[i]] = stray;
-			runtime->planted |= DETOUR(kinds[i]);
+			runtime->detours.all[kinds[i]] = stray;
+			runtime->detours.planted |= DETOUR(kinds[i]);
 		}
 	}
 }
 
-int detours_commit(struct runtime *runtime, struct text *text, unsigned int wanted)
-{
-	if (text_commit(text))
-		return -1;
-	runtime->planted = wanted;
-	return 0;
-}
-
-struct detour_change {
-	struct runtime *runtime;
-	unsigned int wanted;
-};
-
-static int change(void *context, struct text *text, struct hazards *hazards)
-{
-	const struct detour_change *job = context;
-
-	if ((job->wanted && runtime_claim(job->runtime)) ||
-	    detours_set(job->runtime, text, hazards, job->wanted))
-		return -1;
-	return detours_commit(job->runtime, text, job->wanted);
-}
-
 int detours_change(struct runtime *runtime, unsigned int wanted)
 {
-	struct detour_change job = { runtime, wanted };
+	struct pause *pause = &runtime->pause;
 
-	if (wanted == runtime->planted && (runtime->claimed || !wanted))
+	if (wanted == runtime->detours.planted && (runtime_is_claimed(runtime) || !wanted))
 		return 0;
-	return runtime_change(runtime, change, &job);
+
+	int result = pause_begin(runtime, pause);
+
+	if (result)
+		return result;
+	result = wanted ? runtime_claim(runtime) : 0;
+	return pause_end(runtime, pause, result ?: detours_set(runtime, pause, wanted));
 }

@@ -1,4 +1,5 @@
-/* Whether our code fits this kernel, and fitting it. Nothing here writes to the guest. */
+#include "vmm/probe/runtime/fit.h"
+
 #include "arch/callsite.h"
 #include "vmm/base/error.h"
 #include "vmm/linux/symbols.h"

@@ -1,20 +1,15 @@
-/* Gets the runtime's memory from the guest, or adopts what is there, and puts its code in. */
+#include "vmm/probe/runtime/install.h"
+
 #include "arch/callsite.h"
 #include "vmm/base/error.h"
 #include "vmm/probe/runtime/backtraces.h"
-#include "vmm/probe/runtime/lookup.h"
+#include "vmm/probe/runtime/fit.h"
 #include "vmm/probe/runtime/memory.h"
 #include "vmm/probe/runtime/ring_memory.h"
 #include "vmm/probe/runtime/slots.h"
 #include "vmm/probe/runtime/table_memory.h"
 
 #define SHARED_SIZE (sizeof(struct exo_shared) + BACKTRACES_ROOM)
-
-gva_t runtime_code(const struct runtime *runtime, unsigned int code)
-{
-	return runtime->image +
-	       ((const struct exo_runtime *)runtime->code.runtime.bytes)->code[code];
-}
 
 static size_t in_pages(const struct runtime *runtime, size_t size)
 {
@@ -27,7 +22,7 @@ static size_t blocks_size(const struct runtime *runtime)
 	return in_pages(runtime, cpu_block(runtime->cpus)) + kernel_page_size(runtime->kernel);
 }
 
-static bool has_code(const struct runtime *runtime)
+bool install_finds_code(const struct runtime *runtime)
 {
 	return region_load(&runtime->anchor, MEMBER(exo_anchor, bracket));
 }
@@ -38,51 +33,55 @@ static int check_room(struct runtime *runtime, uint64_t rings)
 	uint64_t rest = SHARED_SIZE + blocks_size(runtime) + runtime->code.runtime.size +
 			slots_chunk_size(runtime) + table_memory_needed(runtime, EXO_CHUNK_OPS);
 
-	return has_code(runtime) ? 0 : memory_check_room(runtime, rings + rest);
+	return install_finds_code(runtime) ? 0 : memory_check_room(runtime, rings + rest);
 }
 
-static int get_memory(struct runtime *runtime, uint64_t ring_size)
+static int run_stage(struct runtime *runtime, struct install *install)
 {
-	uint64_t rings = 0;
-	int result = memory_put(runtime, memory_home(runtime, EXO_MEMORY_SPARE));
-
-	result = result ?: ring_memory_choose(runtime, ring_size, &rings);
-	result = result ?: check_room(runtime, rings);
-	result = result ?:
-			  memory_get(runtime, memory_home(runtime, EXO_MEMORY_SHARED), SHARED_SIZE,
-				     &runtime->shared);
-	result = result ?:
-			  memory_get(runtime, memory_home(runtime, EXO_MEMORY_CPUS),
-				     blocks_size(runtime), &runtime->cpu_blocks);
-	result = result ?:
-			  memory_get_code(runtime, memory_home(runtime, EXO_MEMORY_CODE),
-					  in_pages(runtime, runtime->code.runtime.size),
-					  runtime->guards.return_thunk, &runtime->image);
-	result = result ?: table_memory_get(runtime);
-	return result ?: ring_memory_get(runtime);
+	switch (install->stage) {
+	case INSTALL_CLAIMING:
+		return detours_change(runtime,
+				      runtime_at_gate(runtime) ? 0 : DETOUR(EXO_DETOUR_TICK));
+	case INSTALL_FREEING_SPARE:
+		return memory_put(runtime, memory_home(runtime, EXO_MEMORY_SPARE));
+	case INSTALL_SIZING_RINGS:
+		return ring_memory_choose(runtime, install->wanted_ring_size, &install->new_rings);
+	case INSTALL_CHECKING_ROOM:
+		return check_room(runtime, install->new_rings);
+	case INSTALL_GETTING_DATA:
+		return memory_get(runtime, memory_home(runtime, EXO_MEMORY_SHARED), SHARED_SIZE, &runtime->shared) ?:
+			       memory_get(runtime, memory_home(runtime, EXO_MEMORY_CPUS),
+					  blocks_size(runtime), &runtime->cpu_blocks);
+	case INSTALL_GETTING_CODE:
+		return memory_get_code(runtime, memory_home(runtime, EXO_MEMORY_CODE),
+				       in_pages(runtime, runtime->code.runtime.size),
+				       runtime->guards.return_thunk, &runtime->image);
+	case INSTALL_GETTING_TABLE:
+		return table_memory_get(runtime);
+	default:
+		return ring_memory_get(runtime);
+	}
 }
 
-static int switch_rings(void *context, struct text *text, struct hazards *hazards)
+int install_memory(struct runtime *runtime, struct install *install)
 {
-	return ring_memory_switch(context, text) ?: text_commit(text);
-}
+	int result = 0;
 
-struct code_job {
-	struct runtime *runtime;
-	gva_t address;
-	const void *bytes;
-	size_t size;
-};
+	while (install->stage != INSTALL_HAS_MEMORY && !(result = run_stage(runtime, install)))
+		install->stage++;
+	/* The next tracer may find the guest with more memory, or with less. */
+	if (result < 0)
+		install->stage = INSTALL_CLAIMING;
+	return result;
+}
 
 /* The anchor names the bracket only when all else is in place. */
-static int put_code(void *context, struct text *text, struct hazards *hazards)
+static int put_code(struct runtime *runtime, struct text *text, const struct exo_runtime *image)
 {
-	const struct code_job *job = context;
-	struct runtime *runtime = job->runtime;
 	gva_t bracket = runtime_code(runtime, EXO_CODE_BRACKET);
 
 	if (ring_memory_switch(runtime, text) ||
-	    text_write(text, job->address, job->bytes, job->size) ||
+	    text_write(text, runtime->image, image, runtime->code.runtime.size) ||
 	    runtime_refit_resident(runtime, text) ||
 	    table_memory_publish(runtime, &runtime->table, text) ||
 	    backtraces_describe_padding(runtime, text) ||
@@ -92,10 +91,10 @@ static int put_code(void *context, struct text *text, struct hazards *hazards)
 	return text_commit(text);
 }
 
-static int install_code(struct runtime *runtime, int doorbell)
+int install_code(struct runtime *runtime, int doorbell)
 {
-	AUTO_FREE struct exo_runtime *header = doorbell < 0 ? NULL : runtime_fit_image(runtime);
-	struct code_job job = { runtime, runtime->image, header, runtime->code.runtime.size };
+	AUTO_FREE struct exo_runtime *header = runtime_fit_image(runtime);
+	struct pause *pause = &runtime->pause;
 
 	if (!header)
 		return -1;
@@ -108,59 +107,44 @@ static int install_code(struct runtime *runtime, int doorbell)
 	header->doorbell_page =
 		header->cpus + blocks_size(runtime) - kernel_page_size(runtime->kernel);
 	header->ops_stride = runtime->ops_stride;
-	return runtime_change(runtime, put_code, &job);
+	return pause_begin(runtime, pause) ?:
+		       pause_end(runtime, pause, put_code(runtime, &pause->text, header));
 }
 
-/* The doorbell starts from the words in the CPUs' blocks, so used blocks are cleared before it. */
-static int start(struct runtime *runtime, int (*open_doorbell)(void *context))
+int install_rings(struct runtime *runtime)
 {
-	if (!has_code(runtime))
-		return install_code(runtime, open_doorbell(runtime->context));
-
-	int result = runtime_change(runtime, switch_rings, runtime);
+	struct pause *pause = &runtime->pause;
+	int result = pause_begin(runtime, pause);
 
 	if (result)
 		return result;
-	return open_doorbell(runtime->context) < 0 ? -1 : 0;
+	result = ring_memory_switch(runtime, &pause->text) ?: text_commit(&pause->text);
+	return pause_end(runtime, pause, result);
 }
 
-int runtime_install(struct runtime *runtime, uint64_t ring_size,
-		    int (*open_doorbell)(void *context))
+/* The spare is now the rings that were replaced, if any. */
+int install_finish(struct runtime *runtime)
 {
-	if (runtime->installed)
-		return 0;
-
-	int result = detours_change(runtime, runtime->at_gate ? 0 : DETOUR(EXO_DETOUR_TICK));
-
-	result = result ?: get_memory(runtime, ring_size);
-	result = result ?: start(runtime, open_doorbell);
-	result = result ?: memory_put(runtime, memory_home(runtime, EXO_MEMORY_SPARE));
-	result = result ?: backtraces_register(runtime);
-	runtime->installed = !result;
-	return result;
+	return memory_put(runtime, memory_home(runtime, EXO_MEMORY_SPARE)) ?:
+		       backtraces_register(runtime);
 }
 
-static int put_bytes(void *context, struct text *text, struct hazards *hazards)
+int install_veneer(struct runtime *runtime)
 {
-	const struct code_job *job = context;
-
-	return text_write(text, job->address, job->bytes, job->size) ?: text_commit(text);
-}
-
-int runtime_make_veneer(struct runtime *runtime)
-{
+	struct pause *pause = &runtime->pause;
 	uint8_t bytes[CALLSITE_MAX_VENEER];
-	struct code_job job = { runtime, .bytes = bytes, .size = sizeof(bytes) };
-
-	if (runtime->veneer)
-		return 0;
-	runtime->machine->arch->callsites->veneer(runtime_site_door(runtime), bytes);
-
+	gva_t address;
 	int result = memory_get_code(runtime, memory_home(runtime, EXO_MEMORY_VENEER),
-				     kernel_page_size(runtime->kernel), true, &job.address);
+				     kernel_page_size(runtime->kernel), true, &address);
 
-	result = result ?: runtime_change(runtime, put_bytes, &job);
+	result = result ?: pause_begin(runtime, pause);
+	if (result)
+		return result;
+	runtime->machine->arch->callsites->veneer(runtime_site_door(runtime), bytes);
+	result = text_write(&pause->text, address, bytes, sizeof(bytes)) ?:
+									   text_commit(&pause->text);
+	result = pause_end(runtime, pause, result);
 	if (!result)
-		runtime->veneer = job.address;
+		runtime->veneer = address;
 	return result;
 }

@@ -67,18 +67,17 @@ static int ask(struct runtime *runtime, const char *function, uint64_t *out)
 /* At the gate, the page allocator may have been given only a part of the RAM so far. */
 static int available_at_gate(struct runtime *runtime, uint64_t *out)
 {
-	uint64_t all = 0, reserved = 0;
-	int result = ask(runtime, "memblock_phys_mem_size", &all);
+	uint64_t reserved = 0;
+	int result = runtime->ram ? 0 : ask(runtime, "memblock_phys_mem_size", &runtime->ram);
 
-	if (!result)
-		result = ask(runtime, "memblock_reserved_size", &reserved);
-	*out = all - MIN(all, reserved + runtime->taken);
+	result = result ?: ask(runtime, "memblock_reserved_size", &reserved);
+	*out = runtime->ram - MIN(runtime->ram, reserved + runtime->taken);
 	return result;
 }
 
 int memory_available(struct runtime *runtime, uint64_t *out)
 {
-	if (runtime->at_gate && runtime_function(runtime, "deferred_init_memmap", NULL))
+	if (runtime_at_gate(runtime) && runtime_function(runtime, "deferred_init_memmap", NULL))
 		return available_at_gate(runtime, out);
 
 	int result = ask(runtime, "si_mem_available", out);
@@ -111,12 +110,15 @@ gva_t memory_kept_at(const struct runtime *runtime, gva_t keep_at)
 
 static int take(struct runtime *runtime, struct service_call *call, size_t size)
 {
-	call->result = memory_kept_at(runtime, call->keep_at);
-	if (call->result)
-		return 0;
+	int result = 0;
 
-	int result = memory_check_room(runtime, size) ?: service_call(runtime, call);
-
+	if (!service_awaits(runtime, call)) {
+		call->result = memory_kept_at(runtime, call->keep_at);
+		if (call->result)
+			return 0;
+		result = memory_check_room(runtime, size);
+	}
+	result = result ?: service_call(runtime, call);
 	if (result)
 		return result;
 	if (!call->result)
@@ -163,17 +165,30 @@ int memory_get(struct runtime *runtime, gva_t keep_at, size_t size, struct regio
 	return take(runtime, &call, size) ?: region_open(out, runtime->kernel, call.result, size);
 }
 
-static int protect(struct runtime *runtime, const char *function, gva_t address, size_t size)
+static int protect(struct runtime *runtime, gva_t address, size_t size)
 {
-	struct service_call call = {
-		.function = runtime_function(runtime, function, NULL),
-		.arguments = { address, size / kernel_page_size(runtime->kernel) },
-	};
-	int result = service_call(runtime, &call);
+	static const char *const names[] = { "set_memory_ro", "set_memory_x" };
+	struct service_call calls[ARRAY_SIZE(names)];
+	size_t next = 0;
 
-	if (!result && (int)call.result)
-		return error_set("the guest's %s() failed with %d", function, (int)call.result);
-	return result;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		calls[i] = (struct service_call){
+			.function = runtime_function(runtime, names[i], NULL),
+			.arguments = { address, size / kernel_page_size(runtime->kernel) },
+		};
+		if (service_awaits(runtime, &calls[i]))
+			next = i;
+	}
+	for (; next < ARRAY_SIZE(names); next++) {
+		int result = service_call(runtime, &calls[next]);
+
+		if (result)
+			return result;
+		if ((int)calls[next].result)
+			return error_set("the guest's %s() failed with %d", names[next],
+					 (int)calls[next].result);
+	}
+	return 0;
 }
 
 int memory_get_code(struct runtime *runtime, gva_t keep_at, size_t size, bool near, gva_t *out)
@@ -183,24 +198,27 @@ int memory_get_code(struct runtime *runtime, gva_t keep_at, size_t size, bool ne
 
 	call.keep_at = keep_at;
 	result = call.function ? take(runtime, &call, size) : -1;
-	if (!result)
-		result = protect(runtime, "set_memory_ro", call.result, size);
-	if (!result)
-		result = protect(runtime, "set_memory_x", call.result, size);
+	result = result ?: protect(runtime, call.result, size);
 	*out = result ? 0 : call.result;
 	return result;
 }
 
 int memory_put(struct runtime *runtime, gva_t keep_at)
 {
+	const struct service_call *pending = service_pending(runtime);
 	struct service_call call = { .function = runtime_needs(runtime, "vfree", NULL),
 				     .arguments = { memory_kept_at(runtime, keep_at) } };
 
+	if (pending && call.function && pending->function == call.function)
+		return service_settle(runtime);
 	if (!call.arguments[0])
 		return 0;
+
+	int result = call.function ? service_open(runtime) : -1;
+
 	/* Forgotten first: a leak is better than a second free. */
-	if (!call.function ||
-	    region_store(&runtime->anchor, keep_at - runtime->anchor.address, sizeof(gva_t), 0))
-		return -1;
-	return service_call(runtime, &call);
+	result = result ?:
+			  region_store(&runtime->anchor, keep_at - runtime->anchor.address,
+				       sizeof(gva_t), 0);
+	return result ?: service_call(runtime, &call);
 }

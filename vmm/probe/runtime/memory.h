@@ -1,7 +1,7 @@
 /*
  * Memory from the guest's allocator. One vmm takes at most half of what the guest has available,
  * and asks in a way that fails in silence rather than wake the OOM killer. All of these use the
- * service, so they may return RUNTIME_LATER.
+ * service, so they may wait.
  *
  * `keep_at` is a word of the guest's that names the memory, so that none leaks if we die. Where it
  * names some already, that is taken as it is.

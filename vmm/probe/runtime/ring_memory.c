@@ -107,7 +107,7 @@ int ring_memory_switch(struct runtime *runtime, struct text *text)
 {
 	struct exo_anchor anchor;
 
-	if (runtime->found && rings_are_in_use(runtime))
+	if (runtime->inherited && rings_are_in_use(runtime))
 		return error_of(ERROR_BUSY, "a CPU of the guest is still writing to its old ring");
 	/* If we die, the next vmm frees the spare, which must not be rings that a CPU is on. */
 	if (region_store(&runtime->anchor, MEMBER(exo_anchor, memory[EXO_MEMORY_SPARE]), 0) ||

@@ -1,13 +1,14 @@
-/* The host's side of the service that calls kernel functions: see guest/common/service.c. */
+#include "vmm/probe/runtime/service.h"
+
 #include <sched.h>
+#include <string.h>
 
 #include "vmm/base/error.h"
 #include "vmm/probe/runtime/runtime.h"
 
-#define ATTACHED_PATIENCE_NS (30 * NS_PER_SECOND)
+#define PATIENCE_NS (30 * NS_PER_SECOND)
+/* A service that is polling answers most calls within this. */
 #define SPIN_NS (300 * NS_PER_US)
-#define POLL_NS (100 * NS_PER_US)
-#define LOOK_AROUND_NS NS_PER_MS
 
 static bool is_answered(const struct runtime *runtime)
 {
@@ -20,43 +21,58 @@ static bool is_serving(const struct runtime *runtime)
 	return region_load(&runtime->anchor, MEMBER(exo_anchor, serving));
 }
 
+const struct service_call *service_pending(const struct runtime *runtime)
+{
+	return runtime->service.state >= SERVICE_ASKED ? &runtime->service.asked : NULL;
+}
+
+bool service_awaits(const struct runtime *runtime, const struct service_call *call)
+{
+	const struct service_call *asked = service_pending(runtime);
+
+	return asked && asked->function == call->function && asked->keep_at == call->keep_at &&
+	       !memcmp(asked->arguments, call->arguments, sizeof(call->arguments));
+}
+
 static int give_up(struct runtime *runtime)
 {
 	runtime->stuck = true;
 	return error_of(ERROR_STUCK,
 			"the guest's kernel has run no work item for %llu s: it seems to be "
 			"hung, which --stacks and --dmesg can explain",
-			ATTACHED_PATIENCE_NS / NS_PER_SECOND);
+			PATIENCE_NS / NS_PER_SECOND);
 }
 
-static int look_around(struct runtime *runtime, uint64_t *deadline)
+/* Says whether there is any sense in waiting on. */
+static int look_around(struct runtime *runtime)
 {
+	struct service *service = &runtime->service;
 	struct machine_status status;
 
 	machine_status(runtime->machine, &status);
 	if (status.state != MACHINE_ALIVE || !runtime_is_ours(runtime))
 		return error_of(ERROR_GUEST_GONE, "the guest ended while we were waiting for it");
 	if (status.held)
-		*deadline = now_ns() + ATTACHED_PATIENCE_NS;
+		service->deadline = now_ns() + PATIENCE_NS;
 	if (status.held && !is_serving(runtime))
-		return RUNTIME_LATER;
-	if (!runtime->at_gate && now_ns() > *deadline)
-		return give_up(runtime);
-	return runtime->while_waiting(runtime->context);
+		return PROGRESS_HELD;
+	return !service->gate && now_ns() > service->deadline ? give_up(runtime) : PROGRESS_WAITING;
 }
 
 static int begin_turns(struct runtime *runtime)
 {
-	runtime->in_turns = !machine_pause(runtime->machine);
-	return runtime->in_turns ? 0 : -1;
+	if (machine_pause(runtime->machine))
+		return -1;
+	runtime->service.state = SERVICE_ASKED_IN_TURNS;
+	return 0;
 }
 
 static int end_turns(struct runtime *runtime)
 {
-	bool began = runtime->in_turns;
-
-	runtime->in_turns = false;
-	return began ? machine_resume(runtime->machine) : 0;
+	if (runtime->service.state != SERVICE_ASKED_IN_TURNS)
+		return 0;
+	runtime->service.state = SERVICE_ASKED;
+	return machine_resume(runtime->machine);
 }
 
 /* A pause that was broken is made anew, unless the guest's owner has other plans. */
@@ -72,122 +88,180 @@ static int take_turns(struct runtime *runtime)
 	return status.held || status.migrating ? 0 : begin_turns(runtime);
 }
 
-static int wait_until(struct runtime *runtime, bool (*done)(const struct runtime *))
+static int end_call(struct runtime *runtime)
 {
-	uint64_t began = now_ns(), looked = began, deadline = began + ATTACHED_PATIENCE_NS;
+	int result = end_turns(runtime);
+
+	if (runtime->service.state == SERVICE_ASKED)
+		runtime->service.state = SERVICE_OPEN;
+	return result;
+}
+
+/* The guest answers a request without a function, and calls nothing. */
+static void withdraw(struct runtime *runtime)
+{
+	if (service_pending(runtime) && runtime_is_ours(runtime))
+		region_store(&runtime->anchor, MEMBER(exo_anchor, function), 0);
+}
+
+static int await_answer(struct runtime *runtime)
+{
 	int result = 0;
 
-	while (!result && !done(runtime)) {
-		uint64_t now = now_ns();
-
-		if (runtime->in_turns)
-			result = take_turns(runtime);
-		else if (now - began < SPIN_NS)
-			sched_yield();
-		else
-			sleep_ns(POLL_NS);
-		if (!result && now - looked >= LOOK_AROUND_NS) {
-			looked = now;
-			result = look_around(runtime, &deadline);
-		}
-	}
-	return result;
+	if (runtime->service.state == SERVICE_ASKED_IN_TURNS && !is_answered(runtime))
+		result = take_turns(runtime);
+	if (!result && !is_answered(runtime))
+		result = look_around(runtime);
+	if (result == PROGRESS_WAITING)
+		return result;
+	if (result > 0 || (result && error_kind() != ERROR_GUEST_GONE))
+		withdraw(runtime);
+	return end_call(runtime) ?: result;
 }
 
-static int ask(struct runtime *runtime, const struct service_call *call)
+/* Sees to it that the guest will come and look for a request. */
+static int summon(struct runtime *runtime)
 {
-	const struct region *anchor = &runtime->anchor;
-	uint32_t request = region_load(anchor, MEMBER(exo_anchor, reply)) + 1;
-
-	return region_write(anchor, offsetof(struct exo_anchor, arguments), call->arguments,
-			    sizeof(call->arguments)) ||
-			       region_store(anchor, MEMBER(exo_anchor, keep_at), call->keep_at) ||
-			       region_store(anchor, MEMBER(exo_anchor, function), call->function) ||
-			       region_store(anchor, MEMBER(exo_anchor, open), 1) ||
-			       region_store(anchor, MEMBER(exo_anchor, request), request) ?
-		       -1 :
-		       0;
-}
-
-/* A request that an earlier vmm left, or that we gave up on, is answered first. */
-static int exchange(struct runtime *runtime, struct service_call *call)
-{
-	int result = wait_until(runtime, is_answered);
-
-	if (!result)
-		result = ask(runtime, call) ?: wait_until(runtime, is_answered);
-	if (!result)
-		call->result = region_load(&runtime->anchor, MEMBER(exo_anchor, result));
-	else if (runtime_is_ours(runtime) && (result > 0 || error_kind() != ERROR_GUEST_GONE))
-		region_store(&runtime->anchor, MEMBER(exo_anchor, function), 0);
-	return result;
-}
-
-static int exchange_safely(struct runtime *runtime, struct service_call *call)
-{
-	if (!call->patches_text || !runtime->machine->misses_code_writes)
-		return exchange(runtime, call);
-
-	int result = begin_turns(runtime) ?: exchange(runtime, call);
-
-	return end_turns(runtime) ?: result;
-}
-
-int service_call(struct runtime *runtime, struct service_call *call)
-{
+	struct service *service = &runtime->service;
 	struct machine_status status;
+	int result = 0;
 
 	machine_status(runtime->machine, &status);
 	if (status.held)
-		return RUNTIME_LATER;
+		return PROGRESS_HELD;
 	if (runtime->stuck && !is_answered(runtime))
 		return give_up(runtime);
-	if (!runtime->at_gate)
-		return detours_change(runtime, runtime->planted | DETOUR(EXO_DETOUR_TICK)) ?:
-			       exchange_safely(runtime, call);
-	if (machine_resume(runtime->machine))
-		return -1;
+	if (!service->gate)
+		result =
+			detours_change(runtime, runtime->detours.planted | DETOUR(EXO_DETOUR_TICK));
+	else if (service->state == SERVICE_CLOSED)
+		result = machine_resume(runtime->machine);
+	if (!result)
+		service->state = SERVICE_OPEN;
+	return result;
+}
 
-	int result = exchange(runtime, call);
-
-	return machine_pause(runtime->machine) ? -1 : result;
+static void expect(struct service *service, const struct service_call *call)
+{
+	service->state = SERVICE_ASKED;
+	service->asked = *call;
+	service->deadline = now_ns() + PATIENCE_NS;
 }
 
 int service_settle(struct runtime *runtime)
 {
-	struct service_call nothing = { 0 };
+	if (service_pending(runtime))
+		return await_answer(runtime);
+	if (is_answered(runtime))
+		return 0;
 
-	return is_answered(runtime) ? 0 : service_call(runtime, &nothing);
+	int result = summon(runtime);
+
+	if (result)
+		return result;
+	expect(&runtime->service, &(struct service_call){ 0 });
+	return await_answer(runtime);
+}
+
+int service_open(struct runtime *runtime)
+{
+	return service_settle(runtime) ?: summon(runtime);
+}
+
+static int write_request(const struct region *anchor, const struct service_call *call)
+{
+	uint32_t request = region_load(anchor, MEMBER(exo_anchor, reply)) + 1;
+
+	if (region_write(anchor, offsetof(struct exo_anchor, arguments), call->arguments,
+			 sizeof(call->arguments)) ||
+	    region_store(anchor, MEMBER(exo_anchor, keep_at), call->keep_at) ||
+	    region_store(anchor, MEMBER(exo_anchor, function), call->function) ||
+	    region_store(anchor, MEMBER(exo_anchor, open), 1))
+		return -1;
+	return region_store(anchor, MEMBER(exo_anchor, request), request);
+}
+
+static int ask(struct runtime *runtime, const struct service_call *call)
+{
+	bool in_turns = call->patches_text && runtime->machine->misses_code_writes;
+	int result = service_open(runtime);
+
+	if (result)
+		return result;
+	expect(&runtime->service, call);
+	if ((in_turns && begin_turns(runtime)) || write_request(&runtime->anchor, call)) {
+		end_call(runtime);
+		return -1;
+	}
+	for (uint64_t began = now_ns();
+	     !in_turns && !is_answered(runtime) && now_ns() - began < SPIN_NS;)
+		sched_yield();
+	return 0;
+}
+
+int service_call(struct runtime *runtime, struct service_call *call)
+{
+	int result = service_awaits(runtime, call) ? 0 : ask(runtime, call);
+
+	result = result ?: await_answer(runtime);
+	if (!result)
+		call->result = region_load(&runtime->anchor, MEMBER(exo_anchor, result));
+	return result;
+}
+
+void service_abandon(struct runtime *runtime)
+{
+	struct service *service = &runtime->service;
+
+	end_call(runtime);
+	if (service->gate >= GATE_REACHED && service->state == SERVICE_OPEN)
+		machine_pause(runtime->machine);
+	service->state = SERVICE_CLOSED;
 }
 
 void service_close(struct runtime *runtime)
 {
-	if (runtime->claimed && !runtime->at_gate && runtime_is_ours(runtime))
+	withdraw(runtime);
+	service_abandon(runtime);
+	if (runtime_is_claimed(runtime) && !runtime->service.gate && runtime_is_ours(runtime))
 		region_store(&runtime->anchor, MEMBER(exo_anchor, open), 0);
+}
+
+static int head_for_gate(struct runtime *runtime)
+{
+	int result = detour_find(runtime, EXO_DETOUR_GATE) ?:
+			     detours_change(runtime, DETOUR(EXO_DETOUR_GATE));
+
+	result = result ?: region_store(&runtime->anchor, MEMBER(exo_anchor, open), 1);
+	result = result ?: machine_resume(runtime->machine);
+	if (!result)
+		runtime->service.gate = GATE_AHEAD;
+	return result;
+}
+
+static int reach_gate(struct runtime *runtime)
+{
+	if (!is_serving(runtime))
+		return look_around(runtime);
+	if (machine_pause(runtime->machine))
+		return -1;
+	runtime->service.gate = GATE_REACHED;
+	return kernel_settle(runtime->kernel);
 }
 
 int service_run_to_gate(struct runtime *runtime)
 {
-	if (detour_find(runtime, EXO_DETOUR_GATE) ||
-	    detours_change(runtime, DETOUR(EXO_DETOUR_GATE)) ||
-	    region_store(&runtime->anchor, MEMBER(exo_anchor, open), 1) ||
-	    machine_resume(runtime->machine))
-		return -1;
-	runtime->at_gate = true;
+	int result = runtime->service.gate == GATE_NONE ? head_for_gate(runtime) : 0;
 
-	int result = wait_until(runtime, is_serving);
-
-	if (machine_pause(runtime->machine) || result)
-		return -1;
+	if (!result && runtime->service.gate == GATE_AHEAD)
+		result = reach_gate(runtime);
 	/* The guest is past the call, and its text is about to be changed in other ways too. */
-	return kernel_settle(runtime->kernel) ?: detours_change(runtime, 0);
+	return result ?: detours_change(runtime, 0);
 }
 
-int service_leave_gate(struct runtime *runtime)
+void service_open_gate(struct runtime *runtime)
 {
-	if (!runtime->at_gate)
-		return 0;
-	runtime->at_gate = false;
 	service_close(runtime);
-	return machine_resume(runtime->machine);
+	runtime->service.gate = GATE_NONE;
+	service_close(runtime);
 }

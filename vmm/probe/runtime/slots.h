@@ -28,7 +28,7 @@ static inline size_t slots_count(const struct slots *slots)
 /* In bytes. */
 size_t slots_chunk_size(const struct runtime *runtime);
 
-/* Adds a chunk. May return RUNTIME_LATER. */
+/* Adds a chunk. May wait. */
 int slots_grow(struct slots *slots);
 
 gva_t slot_address(const struct slots *slots, size_t slot);

@@ -62,46 +62,54 @@ uint64_t table_memory_needed(const struct runtime *runtime, size_t sites)
 	return size ? size + EXO_TABLE_OVERFLOW : 0;
 }
 
-struct growth {
-	struct runtime *runtime;
-	struct region table;
-};
-
-static int move_entries(void *context, struct text *text, struct hazards *hazards)
+static int move_entries(struct runtime *runtime, struct text *text)
 {
-	struct growth *growth = context;
-	struct runtime *runtime = growth->runtime;
+	struct region *next = &runtime->next_table;
 
 	/* The word that is never searched keeps the old table from looking leaked to kmemleak. */
-	if (lookup_copy(&runtime->table, &growth->table) ||
-	    region_store(&growth->table, growth->table.size - sizeof(gva_t), sizeof(gva_t),
-			 runtime->table.address) ||
+	if (lookup_copy(&runtime->table, next) ||
+	    region_store(next, next->size - sizeof(gva_t), sizeof(gva_t), runtime->table.address) ||
 	    region_store(&runtime->anchor, MEMBER(exo_anchor, memory[EXO_MEMORY_SPARE]), 0) ||
-	    table_memory_publish(runtime, &growth->table, text) || text_commit(text))
+	    table_memory_publish(runtime, next, text) || text_commit(text))
 		return -1;
 	region_close(&runtime->table);
-	runtime->table = growth->table;
-	growth->table = (struct region){ 0 };
+	runtime->table = *next;
+	*next = (struct region){ 0 };
 	return 0;
+}
+
+static int choose_next_size(struct runtime *runtime, uint64_t size)
+{
+	uint64_t available = 0;
+
+	region_close(&runtime->next_table);
+
+	int result = memory_put(runtime, memory_home(runtime, EXO_MEMORY_SPARE)) ?:
+			     memory_available(runtime, &available);
+
+	while (size < LOOKUP_LARGEST && 2 * size <= available / PARTS_OF_AVAILABLE)
+		size *= 2;
+	runtime->next_table_size = result ? 0 : size;
+	return result;
 }
 
 int table_memory_grow(struct runtime *runtime, size_t sites)
 {
-	gva_t spare = memory_home(runtime, EXO_MEMORY_SPARE);
-	uint64_t size = least_size(runtime, sites), available = 0;
-	struct growth growth = { .runtime = runtime };
+	struct pause *pause = &runtime->pause;
+	uint64_t size = least_size(runtime, sites);
 
 	if (!size)
 		return 0;
 
-	int result = memory_put(runtime, spare) ?: memory_available(runtime, &available);
+	int result = runtime->next_table_size < size ? choose_next_size(runtime, size) : 0;
 
-	while (size < LOOKUP_LARGEST && 2 * size <= available / PARTS_OF_AVAILABLE)
-		size *= 2;
 	if (!result)
-		result = memory_get(runtime, spare, size + EXO_TABLE_OVERFLOW, &growth.table);
-	if (!result)
-		result = runtime_change(runtime, move_entries, &growth);
-	region_close(&growth.table);
+		result = memory_get(runtime, memory_home(runtime, EXO_MEMORY_SPARE),
+				    runtime->next_table_size + EXO_TABLE_OVERFLOW,
+				    &runtime->next_table);
+	result = result ?: pause_begin(runtime, pause);
+	result = result ?: pause_end(runtime, pause, move_entries(runtime, &pause->text));
+	if (result != PROGRESS_WAITING)
+		runtime->next_table_size = 0;
 	return result;
 }

@@ -1,7 +1,7 @@
 /*
  * The memory of the hash table of sites. It starts small and grows with them. One that is replaced
  * is never freed, since a task may be preempted in the middle of a search. In a kernel with ops
- * literals these do nothing. Those that allocate may return RUNTIME_LATER.
+ * literals these do nothing. Those that allocate may wait.
  */
 #pragma once
 

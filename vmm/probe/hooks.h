@@ -1,0 +1,10 @@
+/* Sites of our own, at which the guest waits for us: before a module's init, and before its end. */
+#pragma once
+
+#include "vmm/probe/setup.h"
+
+/* Appends those that this kernel has. */
+int hooks_list(struct setup *setup, struct site_list *out);
+
+/* Marks those that change as dirty. */
+void hooks_set(struct setup *setup, bool on);

@@ -1,0 +1,13 @@
+/* Compiles a site's needs to the cheapest steps that serve them. */
+#pragma once
+
+#include "vmm/probe/setup.h"
+
+/*
+ * Sets the site's path and its ops but for the journal. Returns where the site may jump to without
+ * any step, or 0. Sets `steps.failed` if there was no room, and then the site does nothing.
+ */
+gva_t plan_site(struct setup *setup, struct site *site);
+
+/* The path that these needs take, but for a direct jump. */
+enum site_path plan_path(const struct needs *needs);

@@ -1,0 +1,83 @@
+#include "vmm/probe/pulse.h"
+
+/* An earlier vmm's heartbeat must not come again, since the guest may have given up on it. */
+int pulse_start(struct pulse *pulse, struct setup *setup)
+{
+	pulse_free(pulse);
+	*pulse = (struct pulse){
+		.setup = setup,
+		.interrupt_stacks = allocate(setup->runtime.cpus, sizeof(gva_t)),
+		.heartbeat = setup->runtime.cookie >> 1,
+		.clock_wanted = 1,
+	};
+	return pulse->interrupt_stacks ? 0 : -1;
+}
+
+void pulse_free(struct pulse *pulse)
+{
+	free(pulse->interrupt_stacks);
+	pulse->interrupt_stacks = NULL;
+}
+
+void pulse_beat(struct pulse *pulse)
+{
+	region_store(&pulse->setup->runtime.shared, MEMBER(exo_shared, heartbeat),
+		     ++pulse->heartbeat);
+}
+
+/* Without room, the next record on each CPU takes the slow path, which samples the clock. */
+void pulse_nudge(struct pulse *pulse)
+{
+	const struct runtime *runtime = &pulse->setup->runtime;
+	const struct task_layout *layout = &runtime->layout;
+
+	pulse->nudged_at = now_ns();
+	pulse->clock_wanted++;
+	for (unsigned int cpu = 0; cpu < runtime->cpus; cpu++) {
+		size_t block = cpu_block(cpu);
+		gva_t *stack = &pulse->interrupt_stacks[cpu];
+
+		region_store(&runtime->cpu_blocks, block + MEMBER(exo_cpu, clock_wanted),
+			     pulse->clock_wanted);
+		region_store(&runtime->cpu_blocks, block + MEMBER(exo_cpu, room), 0);
+		if (*stack || layout->interrupt_stack_size < layout->stack_size ||
+		    !(*stack = cpu_interrupt_stack(runtime->kernel, cpu)))
+			continue;
+		region_store(&runtime->cpu_blocks, block + MEMBER(exo_cpu, interrupt_stack),
+			     *stack + layout->interrupt_stack_size - layout->stack_size);
+	}
+}
+
+/* A sample that is asked for during a stop comes before the first record after it. */
+static void ask_for_samples(struct pulse *pulse, bool drained)
+{
+	if (!pulse->setup->runtime.machine->counts_in_stops)
+		return;
+	pulse_nudge(pulse);
+	clock_note_stop(&pulse->setup->clock, drained);
+}
+
+void pulse_note_pause(struct pulse *pulse)
+{
+	ask_for_samples(pulse, false);
+}
+
+void pulse_follow_stops(struct pulse *pulse, const struct machine_status *status)
+{
+	bool is_new = status->stops != pulse->stops;
+
+	pulse->stops = status->stops;
+	if (is_new)
+		ask_for_samples(pulse, false);
+	if (!status->held)
+		pulse->rest = REST_NONE;
+	else if (is_new || pulse->rest == REST_NONE)
+		pulse->rest = REST_DUE;
+}
+
+void pulse_rest(struct pulse *pulse)
+{
+	pulse_beat(pulse);
+	ask_for_samples(pulse, true);
+	pulse->rest = REST_ON;
+}

@@ -1,0 +1,39 @@
+/* What the guest has to be told again and again, and what its stops mean for that. */
+#pragma once
+
+#include "vmm/probe/setup.h"
+
+enum rest {
+	REST_NONE,
+	REST_DUE, /* the guest is stopped, and may have records left */
+	REST_ON, /* it gets no writes */
+};
+
+struct pulse {
+	struct setup *setup;
+	gva_t *interrupt_stacks; /* per CPU */
+	uint64_t heartbeat;
+	uint64_t clock_wanted;
+	uint64_t nudged_at;
+	uint64_t stops; /* the machine's count, as last seen */
+	enum rest rest;
+};
+
+int pulse_start(struct pulse *pulse, struct setup *setup);
+void pulse_free(struct pulse *pulse);
+
+/* A guest that waits for us gives up when these cease. */
+void pulse_beat(struct pulse *pulse);
+
+/* Has each CPU sample its clock at its next record, and tells it of its interrupt stack. */
+void pulse_nudge(struct pulse *pulse);
+
+/* While the guest stands, in one of our pauses. */
+void pulse_note_pause(struct pulse *pulse);
+
+/*
+ * A stopped guest can be reverted to a snapshot without any sign. So once it has had a last
+ * heartbeat and its rings are empty, nothing is written until it runs and is known to be the same.
+ */
+void pulse_follow_stops(struct pulse *pulse, const struct machine_status *status);
+void pulse_rest(struct pulse *pulse);

@@ -1,0 +1,76 @@
+/*
+ * The kinds of site that produce hits. A source is one file, source_NAME.c, with one struct source,
+ * and one row in sources.c. It knows what is needed of a site, and nothing of who needs it.
+ */
+#pragma once
+
+#include "vmm/probe/pattern.h"
+#include "vmm/probe/runtime/lookup.h"
+#include "vmm/probe/setup.h"
+
+enum patch_mode {
+	PATCH_ALL,
+	PATCH_STEP_ASIDE, /* from the sites that the guest's ftrace is about to change */
+};
+
+/* One batch of changes to sites, in a pause. */
+struct patching {
+	struct setup *setup;
+	struct pause *pause;
+	enum patch_mode mode;
+	struct lookup lookup;
+	struct site_list lifted; /* their journals are cleared once the text has landed */
+	bool again; /* a site was lifted, to be planted differently */
+	bool blocked; /* a site has to wait for a better moment */
+	size_t yielded;
+	const struct site *first_yielded;
+	const char *reason;
+};
+
+/* Those that are optional may be NULL. */
+struct source {
+	/* Optional. Adds to the table the sites that the pattern may mean. */
+	int (*load)(struct table *table, const struct pattern *pattern);
+	/* Sets `bit` in marks[function.index] for each match, unless NULL. Returns their number. */
+	size_t (*match)(const struct table *table, const struct pattern *pattern, uint8_t *marks,
+			uint8_t bit);
+
+	/* While the guest runs: gets what a site needs besides its slot. May wait. */
+	int (*provide)(struct setup *setup, struct site *site);
+	/* In a pause: turns the site on or off, as its needs say. The caller writes its ops. */
+	int (*apply)(struct patching *patching, struct site *site);
+	/*
+	 * Optional. While the guest runs: takes out what `provide` has registered with the kernel,
+	 * by a journal that has `is_probe`. That may be an earlier vmm's. May wait.
+	 */
+	int (*withdraw)(struct runtime *runtime, gva_t ops_address, const struct exo_ops *journal);
+
+	/* Is this journal, which an earlier vmm has left, one of this source's? */
+	bool (*owns)(const struct runtime *runtime, const struct exo_ops *journal);
+	/* The site of such a journal, if it is still there. */
+	struct site *(*find)(struct table *table, const struct exo_ops *journal);
+	/* Optional. Is the guest's text as `apply` has left it? True when in doubt. */
+	bool (*is_intact)(const struct setup *setup, struct text *text, const struct site *site);
+};
+
+extern const struct source source_function, source_tracepoint;
+
+/* By enum source_kind. A pattern that could mean several takes the first that has a match. */
+extern const struct source *const sources[SOURCE_COUNT];
+
+const struct source *source_of_journal(const struct runtime *runtime,
+				       const struct exo_ops *journal);
+
+/* Call it before sizing `marks` by the table. */
+int sources_load(struct table *table, const char *pattern);
+
+/* As a source's `match`, for the text of a pattern. */
+size_t sources_match(const struct table *table, const char *pattern, uint8_t *marks, uint8_t bit);
+
+/* For `match`. `site` may be NULL. */
+static inline size_t source_mark(const struct site *site, uint8_t *marks, uint8_t bit)
+{
+	if (site && marks)
+		marks[site->function.index] |= bit;
+	return site != NULL;
+}

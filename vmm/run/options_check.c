@@ -1,0 +1,182 @@
+/* What is wrong with a command line as a whole, found before a guest is started or touched. */
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "vmm/base/error.h"
+#include "vmm/run/options.h"
+#include "vmm/trace/tracer_check.h"
+
+static int check_guest(const struct options *options)
+{
+	const struct machine_config *machine = &options->machine;
+	int ways = !!machine->kernel + !!machine->qmp + !!machine->domain;
+
+	if (!ways)
+		return error_of(
+			ERROR_USAGE,
+			"name a guest: --kernel FILE launches one, --qmp SOCKET or --domain NAME attaches to one; see --help");
+	if (ways > 1)
+		return error_of(ERROR_USAGE, "give only one of --kernel, --qmp and --domain");
+	if (machine->connect && !machine->domain)
+		return error_of(ERROR_USAGE, "--connect needs --domain");
+	if (machine->copy_count && !machine->exec)
+		return error_of(ERROR_USAGE, "--copy needs --exec");
+	if (machine->kernel && options->cleanup)
+		return error_of(ERROR_USAGE,
+				"--cleanup is for a running guest: give --qmp or --domain");
+	if (options->wait && !machine->qmp && !machine->domain)
+		return error_of(
+			ERROR_USAGE,
+			"--wait is for a guest that someone else starts: give --qmp or --domain");
+	if (!machine->kernel && options->console && strcmp(options->console, "none") != 0)
+		return error_of(ERROR_USAGE,
+				"--console is for a guest that is launched with --kernel");
+	if (options->paused && !options->socket)
+		return error_of(ERROR_USAGE,
+				"--paused needs --socket, or nothing could resume the guest");
+	return 0;
+}
+
+/* A flag that only a run that goes on has a use for, or NULL. */
+static const char *lasting_flag(const struct options *options)
+{
+	const struct {
+		const char *name;
+		bool given;
+	} flags[] = {
+		{ "--trace", options->tracers.list.count },
+		{ "--socket", options->socket },
+		{ "--wait", options->wait },
+		{ "--duration", options->duration },
+		{ "--flight", options->flight },
+		{ "--interval", options->interval },
+		{ "--fail-on", options->fail_on },
+		{ "--fail-on-log", options->fail_on_log.count },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
+		if (flags[i].given)
+			return flags[i].name;
+	return NULL;
+}
+
+static int check_job(const struct options *options)
+{
+	const char *lasting = lasting_flag(options);
+
+	if (options->ignore_log.count && !options_judge_log(options))
+		return error_of(ERROR_USAGE, "--ignore-log needs --fail-on or --fail-on-log");
+	if (options->cleanup && (lasting || options_inspect(options)))
+		return error_of(ERROR_USAGE, "--cleanup does nothing else: run it by itself");
+	if (!options_inspect(options))
+		return 0;
+	if (lasting)
+		return error_of(
+			ERROR_USAGE,
+			"--list, --ps, --lsmod, --dmesg and --stacks print and leave, so they cannot go with %s",
+			lasting);
+	if (options->outputs.count > 1)
+		return error_of(ERROR_USAGE, "a listing goes to one output: give -o once");
+	return 0;
+}
+
+static int check_formats(const struct options *options)
+{
+	size_t paired = 0;
+
+	for (size_t i = 0; i < options->outputs.count; i++)
+		paired += options->outputs.items[i].format != NULL;
+	if (options->format_count > 1 && paired != options->format_count)
+		return error_of(
+			ERROR_USAGE,
+			"--format is given twice; put each after the -o that it belongs to");
+	return 0;
+}
+
+static int check_tracers(const struct options *options)
+{
+	size_t handlers = 0;
+
+	for (size_t i = 0; i < options->tracers.list.count; i++) {
+		const struct spec *spec = &options->tracers.list.items[i];
+
+		handlers += spec->handler != NULL;
+		if (tracer_check(spec, options->allow_writes))
+			return error_of(ERROR_USAGE, "%s", error_text());
+	}
+	if (options->handlers.count > handlers && !options->socket)
+		return error_of(ERROR_USAGE,
+				"--handler belongs to a tracer: put it after a --trace");
+	for (size_t i = 0; i < options->handlers.count; i++) {
+		const char *handler = options->handlers.items[i];
+		AUTO_FREE char *file = tracer_handler_file(handler);
+
+		if (!file || access(file, R_OK))
+			return error_errno("cannot read the handler %s", file ? file : handler);
+	}
+	if (options->btf && access(options->btf, R_OK))
+		return error_errno("cannot read --btf %s", options->btf);
+	return 0;
+}
+
+static bool same_file(const char *first, const char *second)
+{
+	struct stat a, b;
+
+	if (!first || !second)
+		return false;
+	if (stat(first, &a) || stat(second, &b))
+		return !strcmp(first, second);
+	return a.st_dev == b.st_dev && a.st_ino == b.st_ino &&
+	       (S_ISREG(a.st_mode) || S_ISBLK(a.st_mode));
+}
+
+static int check_not_an_input(const struct options *options, const char *flag, const char *path)
+{
+	const struct machine_config *machine = &options->machine;
+	const char *exec = machine->exec ? machine->exec : "";
+	char program[PATH_MAX];
+
+	snprintf(program, sizeof(program), "%.*s", (int)strcspn(exec, " "), exec);
+
+	bool input = same_file(path, machine->kernel) || same_file(path, machine->initrd) ||
+		     same_file(path, options->btf) || same_file(path, program);
+
+	for (size_t i = 0; i < machine->disk_count; i++)
+		input |= same_file(path, machine->disks[i].path);
+	for (size_t i = 0; i < machine->copy_count; i++)
+		input |= same_file(path, machine->copies[i]);
+	if (input)
+		return error_of(ERROR_USAGE, "%s %s would overwrite one of the guest's own files",
+				flag, path);
+	return 0;
+}
+
+static int check_files(const struct options *options)
+{
+	const char *console = options->console;
+
+	if (check_not_an_input(options, "--console", console))
+		return -1;
+	for (size_t i = 0; i < options->outputs.count; i++) {
+		const char *path = options->outputs.items[i].path;
+
+		if (check_not_an_input(options, "-o", path))
+			return -1;
+		if (same_file(path, console) || same_file(path, options->socket))
+			return error_of(ERROR_USAGE, "-o %s is also the console or the socket",
+					path);
+	}
+	return 0;
+}
+
+int options_check(const struct options *options)
+{
+	if (check_guest(options) || check_job(options) || check_formats(options) ||
+	    check_tracers(options))
+		return -1;
+	return check_files(options);
+}

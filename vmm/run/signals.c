@@ -1,0 +1,74 @@
+#include "vmm/run/signals.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "vmm/run/spool.h"
+
+static atomic_int ending;
+static atomic_bool suspend_asked;
+
+static void on_end(int number)
+{
+	int none = 0, saved_errno = errno;
+
+	if (atomic_compare_exchange_strong(&ending, &none, number))
+		spool_start_after(0);
+	errno = saved_errno;
+}
+
+static void on_suspend(int number)
+{
+	suspend_asked = true;
+}
+
+/* Not SIG_IGN, which QEMU would inherit. */
+static void on_nothing(int number)
+{
+}
+
+static void handle(int number, void (*handler)(int))
+{
+	struct sigaction action = { .sa_handler = handler, .sa_flags = SA_RESTART };
+
+	sigaction(number, &action, NULL);
+}
+
+static bool is_ignored(int number)
+{
+	struct sigaction action;
+
+	return !sigaction(number, NULL, &action) && action.sa_handler == SIG_IGN;
+}
+
+void signals_install(bool attached)
+{
+	spool_install();
+	handle(SIGINT, on_end);
+	handle(SIGTERM, on_end);
+	handle(SIGQUIT, on_end);
+	if (!is_ignored(SIGHUP))
+		handle(SIGHUP, on_end);
+	handle(SIGPIPE, on_nothing);
+	handle(SIGXFSZ, on_nothing);
+	if (!attached)
+		return;
+	handle(SIGTSTP, on_suspend);
+	handle(SIGTTOU, SIG_IGN);
+}
+
+int signals_ending(void)
+{
+	return ending;
+}
+
+void signals_suspend_if_asked(void)
+{
+	if (!atomic_exchange(&suspend_asked, false))
+		return;
+	handle(SIGTSTP, SIG_DFL);
+	raise(SIGTSTP);
+	handle(SIGTSTP, on_suspend);
+}
