@@ -117,8 +117,9 @@ def test_waiting_for_a_safe_moment_to_begin_is_not_muted_time(guest):
 
 @any_kernel
 def test_the_hottest_site_is_muted_and_named(guest):
-    with guest.attach("--max-overhead", "1", "--trace", f"{PROBE},ksys_write", "--count", "--by",
-                      "fn,current->pid") as vmm:
+    """The cool site goes by ring: on a busy host, one hypercall alone can cost more than 1%."""
+    with guest.attach("--max-overhead", "1", "--trace", PROBE, "--count", "--by", "current->pid",
+                      "--trace", "ksys_write", "--count", "--by", "tid") as vmm:
         load = guest.start_workload("calls --endless --cpu 0")
         (notice,) = rig.wait_until(lambda: rig.of_type(vmm.events(), "notice", kind="muted"),
                                    "the notice")
@@ -127,10 +128,9 @@ def test_the_hottest_site_is_muted_and_named(guest):
         assert vmm.stop() == 0
         events = vmm.events()
     assert PROBE in notice["message"] and "ksys_write" not in notice["message"]
-    assert rig.of_type(events, "count", key={"fn": "ksys_write", "current->pid": writer["tid"]})[0][
-        "count"] == 9
-    (summary,) = rig.of_type(events, "summary")
-    assert summary["muted_ns"] > 0 and not summary["complete"]
+    assert rig.of_type(events, "count", key={"tid": writer["tid"]})[0]["count"] == 9
+    hot, cool = rig.of_type(events, "summary")
+    assert hot["muted_ns"] > 0 and not hot["complete"] and cool["complete"]
 
 
 @any_kernel

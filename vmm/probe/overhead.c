@@ -84,7 +84,8 @@ void overhead_free(struct overhead *overhead)
 
 void overhead_charge(struct overhead *overhead, struct site *site, unsigned int cpu, uint64_t ps)
 {
-	if (!overhead->cpus)
+	/* What a muted site costs until its patch lands is no reason to mute another. */
+	if (!overhead->cpus || site->muted)
 		return;
 	if (!site->load.spent) {
 		if (vector_push(&overhead->charged, site))
