@@ -1,11 +1,18 @@
 """Fixtures and hooks for all tests. The API that they use is in rig/."""
 
+import contextlib
 import os
 
 import pytest
 
 import rig
-from rig import process
+from rig import process, restored
+
+
+def pytest_configure(config):
+    stack = contextlib.ExitStack()
+    stack.enter_context(restored.saved_boots())
+    config.add_cleanup(stack.close)
 
 
 @pytest.fixture(scope="module")
@@ -16,8 +23,8 @@ def kernel(request):
 
 @pytest.fixture(scope="module")
 def shared_guest(kernel):
-    """One PlainGuest for all the tests of a file that use this kernel. Leave it as you found it."""
-    with rig.PlainGuest(kernel) as guest:
+    """One guest for all the tests of a file that use this kernel. Leave it as you found it."""
+    with rig.RestoredGuest(kernel) as guest:
         yield guest
 
 

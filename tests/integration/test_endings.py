@@ -202,7 +202,7 @@ def test_a_migration_is_left_alone(guest):
 
 @rig.on_kernels("arm64-trixie", long=rig.ONE_PER_CPU)
 def test_an_attached_guest_is_followed_through_a_reboot_and_to_a_panic(kernel):
-    with rig.PlainGuest(kernel) as guest:
+    with rig.RestoredGuest(kernel) as guest:
         with guest.attach("--trace", PROBE) as vmm:
             reboot_between_calls(guest, vmm)
             assert vmm.stop() == 0

@@ -90,7 +90,7 @@ def test_nmis_lose_no_call_in_silence():
 def test_tracers_follow_a_kexec_to_another_kernel(kernel):
     """Debian's arm64 kernels lack kexec_file_load(), which the workload needs."""
     other = rig.Kernel(f"{kernel.arch}-trixie")
-    with rig.PlainGuest(kernel) as guest, guest.attach("--trace", PROBE) as vmm:
+    with rig.RestoredGuest(kernel) as guest, guest.attach("--trace", PROBE) as vmm:
         guest.put("/kernel", other.vmlinuz.read_bytes())
         guest.put("/initrd", other.initrd.read_bytes())
         guest.workload("calls --count 3 --cpu 0")

@@ -42,7 +42,7 @@ def test_a_guest_that_runs_no_work_item_is_kept(kernel):
 
 @rig.on_kernels("arm64-bookworm")
 def test_the_socket_answers_while_a_debugger_holds_the_guest(kernel):
-    with rig.PlainGuest(kernel) as guest:
+    with rig.RestoredGuest(kernel) as guest:
         path = guest.folder / "gdb"
         guest.monitor.human(f"gdbserver unix:{path},server=on,wait=off")
         original = code_of(guest, "ksys_readahead")

@@ -79,7 +79,7 @@ def test_a_running_vcpu_has_a_whole_stack_around_exceptions(kernel):
                 for _ in range(60)]
 
     entry_code = {"handle_exception", "ret_from_exception"}
-    with rig.PlainGuest(kernel, cpus=1) as guest, guest.attach(socket=True) as vmm:
+    with rig.RestoredGuest(kernel, cpus=1) as guest, guest.attach(socket=True) as vmm:
         client = vmm.client()
         load = guest.start_workload("calls --endless")
         from_user = [stack for stack in stacks() if stack and stack[0] in entry_code]
@@ -131,7 +131,7 @@ def test_a_stack_is_whole_at_each_instruction_of_a_thunk_and_of_interrupt_entry(
 
 @rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
 def test_a_task_that_has_never_run_is_at_the_start_of_its_first_function(kernel):
-    with rig.PlainGuest(kernel, cpus=1) as guest:
+    with rig.RestoredGuest(kernel, cpus=1) as guest:
         wake, switch = addresses_of(guest, ("wake_up_new_task", "__switch_to"))
         guest.out("while :; do /bin/true; done & sleep 0.1")
         debugger = Debugger(guest)
@@ -158,7 +158,7 @@ def assert_is_this_boot(guest):
 
 @rig.on_kernels("arm64-bookworm", long=rig.ONE_PER_CPU)
 def test_other_kernels_in_memory_fool_nothing(kernel):
-    with rig.PlainGuest(kernel) as guest:
+    with rig.RestoredGuest(kernel) as guest:
         guest.put("/tmp/same", kernel.vmlinuz.read_bytes())
         guest.put("/tmp/other", rig.Kernel("arm64-trixie").vmlinuz.read_bytes())
         assert_is_this_boot(guest)

@@ -36,7 +36,7 @@ def test_stacks_lead_out_of_interrupts(shared_guest):
 def test_an_interrupt_at_a_functions_first_instruction_names_that_function(shared_guest):
     """Only a return address can lie at a function's end. An emulator interrupts at branches."""
     load = shared_guest.start_workload("calls --endless")
-    with shared_guest.attach(socket=True) as vmm:
+    with shared_guest.attach("--max-overhead", "100", socket=True) as vmm:
         with (traced(vmm, "hrtimer_interrupt", stack=True) as listed,
               traced(vmm, "hrtimer_interrupt", by=["stack"], limit=1000) as counted):
             pass

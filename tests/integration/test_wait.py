@@ -115,7 +115,7 @@ def test_a_domain_is_started_late_and_stopped_and_started(kernel, tmp_path):
 
 @rig.on_kernels("arm64-trixie", long=["riscv64-trixie", "x86_64-trixie"])
 def test_the_last_calls_before_a_power_off_are_counted(kernel):
-    with rig.PlainGuest(kernel, cpus=1) as guest, guest.attach(*COUNT) as vmm:
+    with rig.RestoredGuest(kernel, cpus=1) as guest, guest.attach(*COUNT) as vmm:
         guest.send("workload calls --count 9; poweroff -f")
         assert vmm.wait() == 0
         [summary] = rig.of_type(vmm.events(), "summary")

@@ -6,12 +6,13 @@ from .kernels import ALL, FLAVOURS, ONE_PER_CPU, Kernel, all_kernels, each_cpu, 
 from .kvm import KVM_HOST, KvmGuest, kvm_host
 from .process import BUILD, CHECKOUT, DEADLINE, Process, RigError, wait_until
 from .qemu import Monitor, PlainGuest, debian_guest
+from .restored import RestoredGuest
 from .vmm import VMM, VMMCTL, LaunchedGuest, Vmm, of_type, parse_jsonl, read_jsonl, run
 
 __all__ = [
     "ALL", "BUILD", "CHECKOUT", "Client", "DEADLINE", "FLAVOURS", "Guest", "GuestLost", "KVM_HOST",
     "Kernel", "KvmGuest", "LaunchedGuest", "Monitor", "ONE_PER_CPU", "PlainGuest", "Process",
-    "RigError", "RpcError", "VMM", "VMMCTL", "Vmm", "all_kernels", "debian_guest", "each_cpu",
-    "kvm_host", "log_problems", "of_type", "on_kernels", "parse_jsonl",
-    "qemu10", "read_jsonl", "run", "wait_until",
+    "RestoredGuest", "RigError", "RpcError", "VMM", "VMMCTL", "Vmm", "all_kernels", "debian_guest",
+    "each_cpu", "kvm_host", "log_problems", "of_type", "on_kernels", "parse_jsonl", "qemu10",
+    "read_jsonl", "run", "wait_until",
 ]
