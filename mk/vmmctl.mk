@@ -1,4 +1,4 @@
-# vmmctl takes only proto/ and vmm/base/ from the archive, so json-c is all that it links with.
+# vmmctl takes only proto/, vmm/base/ and vmm/client/ from the archive, so it needs only json-c.
 
 VMMCTL_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tools/vmmctl/*.c))
 

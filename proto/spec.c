@@ -33,6 +33,7 @@ const struct spec_field spec_fields[] = {
 	{ "--limit", "limit", SPEC_NUMBER, AT(limit) },
 	{ "--via", "via", SPEC_VIA, AT(via) },
 	{ NULL, "keep", SPEC_SWITCH, AT(keep) },
+	{ NULL, "private", SPEC_SWITCH, AT(is_private) },
 	{ 0 },
 };
 

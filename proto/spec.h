@@ -42,6 +42,7 @@ struct spec {
 	bool stack;
 	bool count;
 	bool keep;
+	bool is_private; /* its events are for the socket alone, and not for the outputs */
 };
 
 /* Makes a deep copy. Returns false, with nothing to free, when memory runs out. */

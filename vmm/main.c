@@ -5,6 +5,7 @@
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
 #include "vmm/run/ending.h"
+#include "vmm/run/list_guests.h"
 #include "vmm/run/run.h"
 
 /*
@@ -37,7 +38,11 @@ static int obey(struct options *options, char *const *arguments)
 		return print(options_help);
 	if (options->version)
 		return print("vmm (Exotrace) " EXOTRACE_VERSION "\n");
-	return options_check(options) ? refuse() : run_main(options);
+	if (options_check(options))
+		return refuse();
+	if (options->guests)
+		return list_guests(options) ? refuse() : STATUS_DONE;
+	return run_main(options);
 }
 
 int main(int count, char **arguments)

@@ -65,6 +65,8 @@ def test_every_method_keeps_to_the_schema(shared_guest, vmm):
         client.call("tracer.attach", functions=[PROBE], **more)["id"] for more in (
             {"ret": True, "stack": True, "show": ["current->pid"], "name": "all"},
             {"by": ["comm"]}, {"hist": "duration"}))
+    assert [row["id"] for row in client.call("events.header")["tracers"]] == [
+        listing, table, histogram]
     shared_guest.workload("calls --count 5 --cpu 0 --comm probe")
     [site] = client.call("callsites.list")
     assert (site["fn"], site["tracers"]) == (PROBE, [listing, table, histogram])

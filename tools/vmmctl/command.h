@@ -1,8 +1,8 @@
 /* What vmmctl was asked to do. */
 #pragma once
 
-#include "tools/vmmctl/connection.h"
 #include "vmm/base/flags.h"
+#include "vmm/client/connection.h"
 
 struct command {
 	const char *socket;

@@ -1,22 +1,11 @@
 /* vmmctl trace. */
-#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
-#include <unistd.h>
 
-#include "proto/spec_json.h"
 #include "tools/vmmctl/command.h"
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
-
-struct session {
-	const struct command *command;
-	struct connection *connection;
-	int64_t *ids;
-	size_t attached;
-	size_t summaries;
-	bool ended;
-};
+#include "vmm/client/session.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -35,125 +24,84 @@ static void catch_signals(void)
 	sigaction(SIGTERM, &action, NULL);
 }
 
-static void print_event(void *context, struct json_object *params)
+static void print_event(void *context, const char *type, struct json_object *params)
 {
-	struct session *session = context;
-	const char *type = json_object_get_string(json_object_object_get(params, "type"));
+	const struct command *command = context;
 
-	command_print(session->command->json ? params : json_object_object_get(params, "text"));
-	session->summaries += type && !strcmp(type, "summary");
-	session->ended |= type && !strcmp(type, "end");
+	command_print(command->json ? params : json_object_object_get(params, "text"));
 }
 
-static int call(struct session *session, const char *method, struct json_object *params)
+static int flush_events(void *context)
 {
-	struct json_object *result = connection_call(session->connection, method, params);
-
-	json_object_put(result);
-	return result ? 0 : -1;
+	fflush(stdout);
+	return 0;
 }
 
-static int subscribe(struct session *session)
+static int subscribe(const struct command *command, struct session *session)
 {
-	struct json_object *params = command_params(session->command);
-	const char *on_full = session->command->on_full;
+	struct json_object *params = command_params(command);
 
-	json_object_object_add(params, "tracers", json_object_new_string("own"));
-	if (on_full)
-		json_object_object_add(params, "on_full", json_object_new_string(on_full));
-	session->connection->notify = print_event;
-	session->connection->context = session;
-	return call(session, "events.subscribe", params);
+	if (command->on_full)
+		json_object_object_add(params, "on_full", json_object_new_string(command->on_full));
+	return session_subscribe(session, params);
 }
 
-/* vmm has another working folder than ours. */
-static char *absolute_handler(const char *handler)
+static int attach(const struct command *command, struct session *session, struct spec spec)
 {
-	char folder[PATH_MAX], *path;
+	spec.keep = command->keep;
 
-	if (handler[0] == '/' || !getcwd(folder, sizeof(folder)) ||
-	    asprintf(&path, "%s/%s", folder, handler) < 0)
-		return duplicate(handler);
-	return path;
-}
-
-static int attach(struct session *session, struct spec spec)
-{
-	AUTO_FREE char *handler = spec.handler ? absolute_handler(spec.handler) : NULL;
-
-	if (spec.handler && !handler)
-		return -1;
-	spec.handler = handler;
-	spec.keep = session->command->keep;
-
-	struct json_object *result =
-		connection_call(session->connection, "tracer.attach", spec_to_json(&spec));
+	struct json_object *result = session_attach(session, spec);
 
 	if (!result)
 		return -1;
 
-	int64_t id = json_object_get_int64(json_object_object_get(result, "id"));
+	struct json_object *id = json_object_object_get(result, "id");
 	int sites = json_object_get_int(json_object_object_get(result, "sites"));
 
-	session->ids[session->attached++] = id;
-	log_line("tracing %d %s as tracer %lld", sites, sites == 1 ? "site" : "sites",
-		 (long long)id);
+	log_line("tracing %d %s as tracer %s", sites, sites == 1 ? "site" : "sites",
+		 json_object_get_string(id));
 	if (spec.keep)
-		command_print(session->command->json ? result :
-						       json_object_object_get(result, "id"));
+		command_print(command->json ? result : id);
 	json_object_put(result);
 	return 0;
 }
 
-static int detach(struct session *session, int64_t id)
+static int follow(const struct command *command, struct session *session)
 {
-	struct json_object *params = json_object_new_object();
+	uint64_t began = now_ns();
 
-	json_object_object_add(params, "id", json_object_new_int64(id));
-	return call(session, "tracer.detach", params);
-}
-
-static bool is_over(const struct session *session)
-{
-	return session->ended || session->summaries >= session->attached;
-}
-
-static int follow(struct session *session)
-{
-	uint64_t began = now_ns(), duration = session->command->duration;
-
-	while (!is_over(session) && !interrupted && !ferror(stdout) &&
-	       (!duration || now_ns() - began < duration))
+	while (!session_is_over(session) && !interrupted && !ferror(stdout) &&
+	       (!command->duration || now_ns() - began < command->duration))
 		if (connection_listen(session->connection))
 			return -1;
-	/* One that another client or its limit has ended meanwhile has sent its summary too. */
-	for (size_t i = 0; i < session->attached && !is_over(session); i++)
-		detach(session, session->ids[i]);
-	return is_over(session) ? 0 : -1;
+	return session_detach(session);
 }
 
 /* Tracers to be kept would outlast our failure, so they are taken back. */
-static int undo(struct session *session)
+static int undo(const struct command *command, struct session *session)
 {
 	AUTO_FREE char *text = duplicate(error_text());
 	enum error_kind kind = error_kind();
 
-	for (size_t i = 0; session->command->keep && i < session->attached; i++)
-		detach(session, session->ids[i]);
+	if (command->keep)
+		session_detach(session);
 	return error_of(kind, "%s", text ? text : "out of memory");
 }
 
 int command_trace(const struct command *command, struct connection *connection)
 {
-	size_t count = command->tracers.list.count;
-	AUTO_FREE int64_t *ids = allocate(count, sizeof(*ids));
-	struct session session = { .command = command, .connection = connection, .ids = ids };
+	__attribute__((cleanup(session_free))) struct session session = {
+		.connection = connection,
+		.take = print_event,
+		.before_wait = flush_events,
+		.context = (void *)command,
+	};
 
-	if (!ids || (!command->keep && subscribe(&session)))
+	if (!command->keep && subscribe(command, &session))
 		return -1;
 	catch_signals();
-	for (size_t i = 0; i < count; i++)
-		if (attach(&session, command->tracers.list.items[i]))
-			return undo(&session);
-	return command->keep ? 0 : follow(&session);
+	for (size_t i = 0; i < command->tracers.list.count; i++)
+		if (attach(command, &session, command->tracers.list.items[i]))
+			return undo(command, &session);
+	return command->keep ? 0 : follow(command, &session);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/spec.h"
+#include "vmm/base/buffer.h"
 #include "vmm/base/nearest.h"
 #include "vmm/base/util.h"
 
@@ -30,6 +31,9 @@ int flags_unknown(const struct flags *flags, struct nearest *nearest);
 
 /* As spec_set(), but a list may also be @FILE: its lines, less their # comments. */
 int flags_set(struct spec *spec, const struct spec_field *field, const char *value);
+
+/* Appends the words of a file, each with a NUL. Lines are as in a list, split as by a shell. */
+int flags_read_words(const char *path, struct buffer *words);
 
 /* Takes --trace or a flag that belongs to the last one. Returns 1, 0 for another flag, or -1. */
 int flags_tracer(struct flags *flags, struct flags_tracers *tracers);

@@ -1,32 +1,33 @@
-/* @FILE as the value of a flag that takes a list. */
+/* Files that people write: @FILE as the value of a flag that takes a list, and files of flags. */
 #include <stdio.h>
 #include <string.h>
 
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
 #include "vmm/base/flags.h"
+#include "vmm/base/shell.h"
 
 #define LARGEST_FILE (16 << 20)
 
 /* It may be a pipe. */
-static int read_text(const char *path, struct buffer *text)
+static int read_text(const char *what, const char *path, struct buffer *text)
 {
 	char *room = buffer_room(text, LARGEST_FILE + 1);
 	FILE *file = room ? fopen(path, "re") : NULL;
 
 	if (!file)
-		return error_errno("cannot read the list '%s'", path);
+		return error_errno("cannot read %s '%s'", what, path);
 	text->size = fread(room, 1, LARGEST_FILE + 1, file);
 
-	int result = ferror(file) ? error_errno("cannot read the list '%s'", path) : 0;
+	int result = ferror(file) ? error_errno("cannot read %s '%s'", what, path) : 0;
 
 	fclose(file);
 	if (result)
 		return -1;
 	if (memchr(room, '\0', text->size))
-		return error_set("the list '%s' is binary or UTF-16; save it as UTF-8", path);
+		return error_set("%s '%s' is binary or UTF-16; save it as UTF-8", what, path);
 	if (text->size > LARGEST_FILE)
-		return error_set("the list '%s' is over %d MiB", path, LARGEST_FILE >> 20);
+		return error_set("%s '%s' is over %d MiB", what, path, LARGEST_FILE >> 20);
 	room[text->size] = '\0';
 	return 0;
 }
@@ -57,24 +58,60 @@ static void cut_comment(char *line)
 	*line = '\0';
 }
 
+static char *next_bare_line(char **rest)
+{
+	char *line = next_line(rest);
+
+	/* Files that were joined have one in the middle. */
+	if (!strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+		line += strlen(BYTE_ORDER_MARK);
+	cut_comment(line);
+	return line;
+}
+
+/* A command that is pasted from a shell has one at the end of each line. */
+static void cut_continuation(char *line)
+{
+	char *last = strrchr(line, '\\');
+
+	if (last && !last[1 + strspn(last + 1, " \t")])
+		*last = '\0';
+}
+
+int flags_read_words(const char *path, struct buffer *words)
+{
+	AUTO_BUFFER text = { 0 };
+
+	if (read_text("the file of flags", path, &text))
+		return error_of(ERROR_USAGE, "%s", error_text());
+
+	char *rest = text.data;
+
+	for (size_t number = 1; *rest; number++) {
+		char *line = next_bare_line(&rest);
+
+		cut_continuation(line);
+		if (!shell_split(line, words))
+			return error_of(ERROR_USAGE, "%s:%zu: a quote is not closed on this line",
+					path, number);
+	}
+	return words->failed ? error_set("out of memory") : 0;
+}
+
 static int set_from_file(struct spec *spec, const struct spec_field *field, const char *path)
 {
 	AUTO_BUFFER text = { 0 };
 	struct spec_problem problem = { 0 };
 	bool any = false;
 
-	if (read_text(path, &text))
+	if (read_text("the list", path, &text))
 		return error_of(ERROR_USAGE, "%s", error_text());
 
 	char *rest = text.data;
 
 	for (size_t number = 1; *rest; number++) {
-		char *line = next_line(&rest);
+		char *line = next_bare_line(&rest);
 
-		/* Files that were joined have one in the middle. */
-		if (!strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
-			line += strlen(BYTE_ORDER_MARK);
-		cut_comment(line);
 		if (!line[strspn(line, " \t,")])
 			continue;
 		if (!spec_set(spec, field, line, &problem))

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "vmm/output/emit.h"
+
 #define NOTIFICATION(method) "{\"jsonrpc\":\"2.0\",\"method\":\"" method "\",\"params\":"
 
 void subscription_free(struct subscription *subscription)
@@ -28,14 +30,21 @@ static void wrap_lines(struct buffer *out, const struct buffer *lines)
 	}
 }
 
-/* The type lets a client that only prints know when to stop. */
-static void wrap_text(struct buffer *out, const struct buffer *text, enum event_type type)
+/* The other members let a client that only prints know when to stop, and why. */
+static void wrap_text(struct buffer *out, const struct buffer *text, const struct event *event)
 {
-	buffer_puts(out, NOTIFICATION("text") "{");
-	if (type == EVENT_SUMMARY || type == EVENT_END)
-		buffer_printf(out, "\"type\":\"%s\",", type == EVENT_END ? "end" : "summary");
-	buffer_puts(out, "\"text\":");
+	buffer_puts(out, NOTIFICATION("text") "{\"text\":");
 	render_string(out, STYLE_JSON, text->size ? text->data : "", text->size);
+	if (event->type == EVENT_SUMMARY) {
+		emit_member_string(out, "type", "summary");
+	} else if (event->type == EVENT_END) {
+		emit_member_string(out, "type", "end");
+		emit_member_string(out, "reason", event->kind);
+	} else if (event->type == EVENT_NOTICE) {
+		emit_member_string(out, "type", "notice");
+		emit_member_string(out, "kind", event->kind);
+		emit_member_string(out, "message", event->message);
+	}
 	buffer_puts(out, "}}\n");
 }
 
@@ -50,7 +59,7 @@ static void render(struct audience *audience, struct renderer *text, const struc
 	if (!text)
 		wrap_lines(out, lines);
 	else if (lines->size || event->type == EVENT_END)
-		wrap_text(out, lines, event->type);
+		wrap_text(out, lines, event);
 	out->failed |= lines->failed;
 }
 
@@ -70,7 +79,7 @@ static void tell_losses(struct client *client)
 				"... %" PRIu64
 				" events of tracer %u on CPU %u lost: this client was too slow\n",
 				loss->count, loss->tracer, loss->cpu);
-			wrap_text(&out, &line, EVENT_LOST);
+			wrap_text(&out, &line, &(struct event){ .type = EVENT_LOST });
 		} else {
 			buffer_printf(
 				&line,
@@ -100,12 +109,17 @@ void audience_subscribe(struct audience *audience, struct client *client,
 	audience->subscribers += subscription.scope != SCOPE_NONE;
 }
 
-static bool owns(const struct client *client, const struct tracer_info *tracer)
+static struct claim *claim_of(const struct client *client, const struct tracer_info *tracer)
 {
 	for (size_t i = 0; i < client->claims.count; i++)
 		if (client->claims.items[i].tracer == tracer->id)
-			return true;
-	return tracer == client->attaching;
+			return &client->claims.items[i];
+	return NULL;
+}
+
+static bool owns(const struct client *client, const struct tracer_info *tracer)
+{
+	return claim_of(client, tracer) || tracer == client->attaching;
 }
 
 static bool wants(const struct client *client, const struct event *event)
@@ -139,7 +153,12 @@ static void count_loss(struct client *client, const struct event *event)
 {
 	struct subscription *subscription = &client->subscription;
 	struct loss first = { event->tracer->id, event->call->cpu, 1 };
+	struct claim *claim = claim_of(client, event->tracer);
 
+	if (claim) {
+		claim->lost_entries += event->type == EVENT_ENTRY;
+		claim->lost_returns += event->type == EVENT_RETURN;
+	}
 	for (size_t i = 0; i < subscription->losses.count; i++) {
 		struct loss *loss = &subscription->losses.items[i];
 
@@ -150,6 +169,27 @@ static void count_loss(struct client *client, const struct event *event)
 	}
 	if (vector_push(&subscription->losses, first))
 		client_hang_up(client);
+}
+
+/* What the owner of a private tracer has lost is in no other output, so it is the tracer's gap. */
+static bool render_own_summary(struct audience *audience, const struct client *client,
+			       struct event event)
+{
+	const struct claim *claim = claim_of(client, event.tracer);
+	struct tracer_info tracer = *event.tracer;
+
+	if (!claim || !tracer.spec.is_private || !(claim->lost_entries + claim->lost_returns))
+		return false;
+
+	uint64_t calls = MIN(claim->lost_entries, tracer.counters.delivered);
+
+	tracer.counters.delivered -= calls;
+	tracer.counters.lost += calls;
+	tracer.counters.missed_returns += claim->lost_returns - MIN(claim->lost_returns, calls);
+	tracer.counters.complete = false;
+	event.tracer = &tracer;
+	render(audience, client->subscription.text, &event);
+	return true;
 }
 
 static void send_to_subscribers(struct audience *audience, const struct event *event)
@@ -170,9 +210,13 @@ static void send_to_subscribers(struct audience *audience, const struct event *e
 		}
 		if (event->type == EVENT_SUMMARY || event->type == EVENT_END)
 			tell_losses(client);
-		if (text || !json_is_ready)
+
+		bool is_own = event->type == EVENT_SUMMARY &&
+			      render_own_summary(audience, client, *event);
+
+		if (!is_own && (text || !json_is_ready))
 			render(audience, text, event);
-		json_is_ready = !text;
+		json_is_ready = !is_own && !text;
 		client_queue(client, &audience->notifications);
 	}
 }

@@ -36,6 +36,9 @@ struct subscription {
 struct claim {
 	unsigned int tracer;
 	bool keep;
+	/* Events that this client was too slow for: */
+	uint64_t lost_entries;
+	uint64_t lost_returns;
 };
 
 struct client {

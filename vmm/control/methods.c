@@ -33,6 +33,7 @@ static const struct method {
 	{ "tracer.read", method_tracer_read, GIVES_TEXT | GIVES_ARRAY, { "format", "id" } },
 	{ "callsites.list", method_callsites_list, GIVES_TEXT | GIVES_ARRAY, { "format" } },
 	{ "events.subscribe", method_events_subscribe, 0, { "format", "tracers", "on_full" } },
+	{ "events.header", method_events_header, 0, { NULL } },
 	{ "guest.ps", method_guest_ps, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },
 	{ "guest.lsmod", method_guest_lsmod, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },
 	{ "guest.dmesg", method_guest_dmesg, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },

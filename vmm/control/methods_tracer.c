@@ -82,7 +82,7 @@ int method_tracer_attach(struct invocation *call)
 	if (progress || !tracer)
 		return progress;
 	client->claims.items[client->claims.count++] =
-		(struct claim){ tracer->id, tracer->spec.keep };
+		(struct claim){ .tracer = tracer->id, .keep = tracer->spec.keep };
 	buffer_printf(&call->result, "{\"id\":%u,\"sites\":%zu}", tracer->id, tracer->sites);
 	outputs_tracers(call->served->outputs, &tracer, 1);
 	return 0;
@@ -152,6 +152,31 @@ int method_tracer_list(struct invocation *call)
 
 	for (size_t i = 0; i < count; i++)
 		render_tracer(&call->result, call->style, tracers[i]);
+	return 0;
+}
+
+int method_events_header(struct invocation *call)
+{
+	const struct served *served = call->served;
+	const struct client *client = call->client;
+	const struct kernel *kernel = invocation_kernel(call);
+	AUTO_FREE const struct tracer_info **own =
+		(const struct tracer_info **)allocate(client->claims.count + 1, sizeof(*own));
+	struct event start = { .type = EVENT_START,
+			       .ts = engine_now(served->engine),
+			       .kernel = kernel,
+			       .depth = -1,
+			       .tracers = own,
+			       .cpus = served->target->machine->cpus };
+
+	if (!kernel || !own)
+		return -1;
+	for (size_t i = 0; i < client->claims.count; i++) {
+		own[start.tracer_count] = invocation_tracer(call, client->claims.items[i].tracer);
+		start.tracer_count += own[start.tracer_count] != NULL;
+	}
+	render_into_result(call, &start);
+	call->result.size -= call->result.failed ? 0 : strlen("\n");
 	return 0;
 }
 

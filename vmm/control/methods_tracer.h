@@ -10,3 +10,4 @@ int method_tracer_list(struct invocation *call);
 int method_tracer_read(struct invocation *call);
 int method_callsites_list(struct invocation *call);
 int method_events_subscribe(struct invocation *call);
+int method_events_header(struct invocation *call);

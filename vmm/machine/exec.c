@@ -9,6 +9,7 @@
 #include "arch/boot.h"
 #include "proto/exec.h"
 #include "vmm/base/error.h"
+#include "vmm/base/shell.h"
 #include "vmm/machine/exec_init.h"
 #include "vmm/machine/file.h"
 
@@ -23,30 +24,10 @@ struct packing {
 	unsigned int files;
 };
 
-static const char *split_word(const char *at, struct buffer *words)
-{
-	char quote = 0;
-
-	for (; *at && (quote || !strchr(" \t\n", *at)); at++) {
-		if (*at == '\\' && at[1] && (!quote || (quote == '"' && strchr("\"\\$`", at[1]))))
-			buffer_putc(words, *++at);
-		else if (quote ? *at == quote : *at == '"' || *at == '\'')
-			quote = quote ? 0 : *at;
-		else
-			buffer_putc(words, *at);
-	}
-	buffer_putc(words, '\0');
-	return quote ? NULL : at;
-}
-
 int exec_split(const char *command, struct buffer *words)
 {
-	for (const char *at = command; *(at += strspn(at, " \t\n"));) {
-		at = split_word(at, words);
-		if (!at)
-			return error_of(ERROR_USAGE, "--exec: a quote is not closed in: %s",
-					command);
-	}
+	if (!shell_split(command, words))
+		return error_of(ERROR_USAGE, "--exec: a quote is not closed in: %s", command);
 	if (!words->size || !words->data[0])
 		return error_of(ERROR_USAGE, "--exec needs a program");
 	return 0;

@@ -7,6 +7,7 @@
 
 #include "arch/arch.h"
 #include "proto/doorbell.h"
+#include "vmm/machine/holder.h"
 
 enum machine_backend {
 	MACHINE_AUTO,
@@ -51,6 +52,7 @@ struct machine_config {
 	const char *connect;
 	bool read_only; /* nothing will be written, so another vmm may hold the guest */
 	const char *holder; /* what to tell a second vmm about this one, such as its socket */
+	struct holder *held_by; /* if not NULL, gets the vmm for whose sake we are refused */
 };
 
 enum machine_state {

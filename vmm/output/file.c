@@ -284,3 +284,19 @@ int file_finish(struct output_file *file)
 	free(file->real_path);
 	return result;
 }
+
+int file_put(const char *path, const struct buffer *contents)
+{
+	struct output_file file;
+
+	if (contents->failed)
+		return error_set("out of memory");
+	if (file_open(&file, path))
+		return -1;
+	file_claim(&file, true);
+	file_write(&file, contents->data, contents->size);
+
+	bool reader_left = file.failure == EPIPE;
+
+	return file_finish(&file) && !reader_left ? -1 : 0;
+}

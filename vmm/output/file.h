@@ -59,5 +59,8 @@ int file_check(const struct output_file *file);
 /* Flushes and frees. Returns as file_check(). */
 int file_finish(struct output_file *file);
 
+/* Opens, fills and finishes a file. A reader that has had enough is no failure. */
+int file_put(const char *path, const struct buffer *contents);
+
 /* Writes all the bytes, also to a descriptor that does not block. Returns how many it could. */
 size_t write_fully(int descriptor, const void *bytes, size_t size);

@@ -76,6 +76,7 @@ static void emit_spec(struct buffer *out, const struct spec *spec)
 	buffer_puts(out, spec->stack ? ",\"stack\":true" : "");
 	buffer_puts(out, spec->count ? ",\"count\":true" : "");
 	buffer_puts(out, spec->keep ? ",\"keep\":true" : "");
+	buffer_puts(out, spec->is_private ? ",\"private\":true" : "");
 }
 
 void jsonl_counters(struct buffer *out, const struct tracer_counters *counters)

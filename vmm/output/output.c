@@ -222,6 +222,11 @@ static void start(struct outputs *outputs)
 		start_output(outputs, output);
 }
 
+static inline bool is_private(const struct tracer_info *tracer)
+{
+	return tracer && tracer->spec.is_private;
+}
+
 void outputs_guest(struct outputs *outputs, bool up)
 {
 	for (struct output *output = outputs->first; output; output = output->next) {
@@ -247,7 +252,7 @@ void outputs_send_to_metrics(struct outputs *outputs, const struct event *event)
 		if (!is_metrics_file(output) || !output->state)
 			continue;
 		output->file.stale = true;
-		if (event)
+		if (event && !is_private(event->tracer))
 			deliver(output, &(struct record){ .event = event });
 	}
 }
@@ -256,6 +261,8 @@ void outputs_send(struct outputs *outputs, const struct event *event)
 {
 	struct record record;
 
+	if (is_private(event->tracer))
+		return;
 	if (!outputs->started) {
 		if (event->type != EVENT_START)
 			return;
@@ -274,7 +281,8 @@ void outputs_tracers(struct outputs *outputs, const struct tracer_info *const *t
 {
 	for (struct output *output = outputs->first; output; output = output->next)
 		for (size_t i = 0; output->state && output->format->update && i < count; i++)
-			output->format->update(output->state, tracers[i]);
+			if (!is_private(tracers[i]))
+				output->format->update(output->state, tracers[i]);
 }
 
 static void write_whole(struct output *output, bool last)

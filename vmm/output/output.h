@@ -29,7 +29,10 @@ struct outputs *outputs_create(const struct output_options *options);
  */
 int outputs_add(struct outputs *outputs, const char *path, const char *name);
 
-/* Sends an event to every output. The first write error waits for outputs_flush or _close. */
+/*
+ * Sends an event to every output, unless its tracer is private. The first write error waits for
+ * outputs_flush or _close.
+ */
 void outputs_send(struct outputs *outputs, const struct event *event);
 
 /*

@@ -1,25 +1,16 @@
 #include "vmm/run/inspect.h"
 
-#include <errno.h>
-
 #include "vmm/base/error.h"
 #include "vmm/output/file.h"
-
-static const char *path_of(const struct options *options)
-{
-	return options->outputs.count ? options->outputs.items[0].path : NULL;
-}
 
 int inspection_prepare(struct inspection *inspection)
 {
 	const struct options *options = inspection->options;
 	struct output_file file;
 
-	if (output_style(path_of(options), options->format, &inspection->style) ||
-	    file_open(&file, path_of(options)))
+	if (options_style(options, &inspection->style) ||
+	    file_open(&file, options_first_output(options)))
 		return -1;
-	if (inspection->style == STYLE_COLOR && options->no_color)
-		inspection->style = STYLE_TEXT;
 	return file_finish(&file);
 }
 
@@ -86,20 +77,4 @@ void inspection_free(struct inspection *inspection)
 {
 	listing_close(inspection->listing);
 	buffer_free(&inspection->text);
-}
-
-int inspection_write(const struct inspection *inspection)
-{
-	const struct options *options = inspection->options;
-	const struct buffer *text = &inspection->text;
-	struct output_file file;
-
-	if (file_open(&file, path_of(options)))
-		return -1;
-	file_claim(&file, true);
-	file_write(&file, text->data, text->size);
-
-	bool reader_left = file.failure == EPIPE;
-
-	return file_finish(&file) && !reader_left ? -1 : 0;
 }

@@ -24,5 +24,4 @@ int inspection_prepare(struct inspection *inspection);
  * are worth the more: so a failure leaves the rest to the next steps.
  */
 int inspection_step(struct inspection *inspection, const struct served *served);
-int inspection_write(const struct inspection *inspection);
 void inspection_free(struct inspection *inspection);

@@ -6,6 +6,7 @@
 #include "vmm/run/fate.h"
 #include "vmm/run/signals.h"
 #include "vmm/run/spool.h"
+#include "vmm/run/via_holder.h"
 
 #define LOG_PERIOD_NS (100 * NS_PER_MS)
 #define URGENT_LOG_PERIOD_NS NS_PER_MS
@@ -148,6 +149,16 @@ static void fail_without_kernel(struct loop *loop)
 	begin_watching(loop);
 }
 
+void loop_fail_to_open(struct loop *loop)
+{
+	loop->goes_via_holder = loop->holder.socket[0] && !loop->options->cleanup &&
+				!via_holder_check(loop->options, &loop->holder);
+	if (loop->goes_via_holder)
+		ending_set(&loop->ending, "holder", STATUS_DONE);
+	else
+		ending_fail(&loop->ending);
+}
+
 /* The socket is served in full meanwhile, and the engine refuses what needs a kernel. */
 static uint64_t await_kernel(struct loop *loop)
 {
@@ -155,7 +166,7 @@ static uint64_t await_kernel(struct loop *loop)
 
 	if ((loop->served.engine && engine_step(loop->served.engine, true, &progress)) ||
 	    waiting_look_for_kernel(&loop->waiting))
-		ending_fail(&loop->ending);
+		loop_fail_to_open(loop);
 	if (loop->target.state == TARGET_RUNNING) {
 		loop->waited_ns = loop->waiting.reason[0] ? now_ns() - loop->chores.began_at : 0;
 		loop->phase = PHASE_BEGINNING;

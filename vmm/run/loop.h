@@ -32,6 +32,9 @@ struct loop {
 	struct waiting waiting;
 	struct inspection inspection;
 
+	struct holder holder; /* that has kept us from the guest */
+	bool goes_via_holder;
+
 	enum phase phase;
 	enum phase doubted; /* the one to go back to */
 	struct saved_error doubt;
@@ -47,3 +50,6 @@ struct loop {
 
 /* Returns when the run has ended, and the guest is as it should be left. */
 void loop_run(struct loop *loop);
+
+/* Ends the run by the present error, unless the vmm that holds the guest can do its work. */
+void loop_fail_to_open(struct loop *loop);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/base/error.h"
+#include "vmm/output/output.h"
 
 #define DEFAULT_CPUS 2
 #define DEFAULT_MEMORY (1ULL << 30)
@@ -22,6 +23,9 @@ enum {
 	REPEATS = 1,
 	LAUNCH_ONLY = 2,
 	NO_VALUE = 4, /* as every FLAG_SWITCH */
+	FOR_CLIENT = 8, /* also works through the socket of a vmm that holds the guest */
+	FOR_HOST = 16, /* goes with --guests */
+	FOR_ANY = FOR_CLIENT | FOR_HOST,
 };
 
 struct flag {
@@ -212,20 +216,20 @@ static const struct flag known_flags[] = {
 	{ "--memory", LAUNCH_ONLY, FLAG_OTHER, .take = take_memory },
 	{ "--backend", LAUNCH_ONLY, FLAG_OTHER, .take = take_backend },
 	{ "--console", 0, FLAG_TEXT, AT(console) },
-	{ "--qmp", 0, FLAG_TEXT, AT(machine.qmp) },
-	{ "--domain", 0, FLAG_OTHER, .take = take_domain },
-	{ "--connect", 0, FLAG_TEXT, AT(machine.connect) },
-	{ "--wait", 0, FLAG_SWITCH, AT(wait) },
+	{ "--qmp", FOR_CLIENT, FLAG_TEXT, AT(machine.qmp) },
+	{ "--domain", FOR_CLIENT, FLAG_OTHER, .take = take_domain },
+	{ "--connect", FOR_ANY, FLAG_TEXT, AT(machine.connect) },
+	{ "--wait", FOR_CLIENT, FLAG_SWITCH, AT(wait) },
 	{ "--btf", 0, FLAG_TEXT, AT(btf) },
 
-	{ "-o", REPEATS, FLAG_OTHER, .take = take_output },
-	{ "--output", REPEATS, FLAG_OTHER, .take = take_output },
-	{ "--format", REPEATS, FLAG_OTHER, .take = take_format },
-	{ "--json", REPEATS | NO_VALUE, FLAG_OTHER, .take = take_json },
-	{ "--no-color", 0, FLAG_SWITCH, AT(no_color) },
+	{ "-o", REPEATS | FOR_ANY, FLAG_OTHER, .take = take_output },
+	{ "--output", REPEATS | FOR_ANY, FLAG_OTHER, .take = take_output },
+	{ "--format", REPEATS | FOR_ANY, FLAG_OTHER, .take = take_format },
+	{ "--json", REPEATS | NO_VALUE | FOR_ANY, FLAG_OTHER, .take = take_json },
+	{ "--no-color", FOR_ANY, FLAG_SWITCH, AT(no_color) },
 	{ "--socket", 0, FLAG_TEXT, AT(socket) },
 	{ "--paused", LAUNCH_ONLY, FLAG_SWITCH, AT(paused) },
-	{ "--duration", 0, FLAG_TIME, AT(duration) },
+	{ "--duration", FOR_CLIENT, FLAG_TIME, AT(duration) },
 	{ "--timeout", 0, FLAG_TIME, AT(timeout) },
 	{ "--ring-size", 0, FLAG_SIZE, AT(ring_size) },
 	{ "--on-full", 0, FLAG_CHOICE, AT(on_full), .choices = "wait|drop" },
@@ -236,9 +240,12 @@ static const struct flag known_flags[] = {
 	{ "--ignore-log", REPEATS, FLAG_OTHER, .take = take_ignore_log },
 	{ "--on-reboot", 0, FLAG_CHOICE, AT(on_reboot), .choices = "exit|continue" },
 	{ "--interval", 0, FLAG_TIME, AT(interval) },
-	{ "--label", REPEATS, FLAG_OTHER, .take = take_label },
-	{ "--allow-writes", 0, FLAG_SWITCH, AT(allow_writes) },
+	{ "--label", REPEATS | FOR_CLIENT, FLAG_OTHER, .take = take_label },
+	{ "--allow-writes", FOR_CLIENT, FLAG_SWITCH, AT(allow_writes) },
 
+	{ "--flags", FOR_ANY, FLAG_TEXT, AT(flags_file) },
+
+	{ "--guests", FOR_HOST, FLAG_SWITCH, AT(guests) },
 	{ "--list", REPEATS, FLAG_OTHER, .take = take_list },
 	{ "--ps", 0, FLAG_SWITCH, AT(ps) },
 	{ "--lsmod", 0, FLAG_SWITCH, AT(lsmod) },
@@ -289,6 +296,10 @@ static int take_flag(struct parser *parser, const struct flag *flag)
 	*seen = true;
 	if (flag->traits & LAUNCH_ONLY)
 		parser->launch_flag = flag->name;
+	if (!(flag->traits & FOR_CLIENT))
+		parser->options->holders_flag = flag->name;
+	if (!(flag->traits & FOR_HOST))
+		parser->options->guests_flag = flag->name;
 	if (flag->kind == FLAG_SWITCH || flag->traits & NO_VALUE)
 		return flags_no_value(&parser->flags) ? -1 : store(parser->options, flag, "");
 
@@ -351,21 +362,49 @@ static void complete_machine(struct options *options)
 		machine->memory = DEFAULT_MEMORY;
 }
 
+static bool has_more(struct parser *parser)
+{
+	if (parser->options->help || parser->options->version || !flags_next(&parser->flags))
+		return false;
+	if (strcmp(parser->flags.word, "--") != 0)
+		return true;
+	parser->options->machine.qemu_arguments = parser->flags.rest;
+	parser->launch_flag = "--";
+	return false;
+}
+
+/* Its words count as if they stood in the place of --flags. */
+static int take_file(struct parser *parser)
+{
+	struct options *options = parser->options;
+	const struct buffer *text = &options->file_text;
+	struct flags outer = parser->flags;
+
+	if (flags_read_words(options->flags_file, &options->file_text))
+		return -1;
+	for (size_t at = 0; at < text->size; at += strlen(text->data + at) + 1)
+		if (vector_push(&options->file_words, text->data + at))
+			return -1;
+	if (vector_push(&options->file_words, NULL))
+		return -1;
+	parser->flags = (struct flags){ .rest = options->file_words.items };
+	while (has_more(parser))
+		if (take_argument(parser))
+			return error_context("%s", options->flags_file);
+	parser->flags = outer;
+	return 0;
+}
+
 int options_parse(struct options *options, char *const *arguments)
 {
 	struct parser parser = { .options = options, .flags = { .rest = arguments } };
 
-	while (flags_next(&parser.flags)) {
-		if (!strcmp(parser.flags.word, "--")) {
-			options->machine.qemu_arguments = parser.flags.rest;
-			parser.launch_flag = "--";
-			break;
-		}
-		if (take_argument(&parser))
+	while (has_more(&parser))
+		if (take_argument(&parser) ||
+		    (options->flags_file && !options->file_words.count && take_file(&parser)))
 			return -1;
-		if (options->help || options->version)
-			return 0;
-	}
+	if (options->help || options->version)
+		return 0;
 	if (parser.launch_flag && !options->machine.kernel &&
 	    (options->machine.qmp || options->machine.domain))
 		return error_of(ERROR_USAGE, "%s is for a guest that is launched with --kernel",
@@ -387,6 +426,8 @@ void options_free(struct options *options)
 		free(options->labels.items[i]);
 	free((void *)options->labels.items);
 	free(options->outputs.items);
+	free((void *)options->file_words.items);
+	buffer_free(&options->file_text);
 	flags_tracers_free(&options->tracers);
 	spec_free(&options->list);
 }
@@ -395,6 +436,20 @@ bool options_inspect(const struct options *options)
 {
 	return options->list.functions.count || options->ps || options->lsmod || options->dmesg ||
 	       options->stacks;
+}
+
+const char *options_first_output(const struct options *options)
+{
+	return options->outputs.count ? options->outputs.items[0].path : NULL;
+}
+
+int options_style(const struct options *options, enum style *style)
+{
+	if (output_style(options_first_output(options), options->format, style))
+		return -1;
+	if (*style == STYLE_COLOR && options->no_color)
+		*style = STYLE_TEXT;
+	return 0;
 }
 
 bool options_judge_log(const struct options *options)

@@ -1,8 +1,9 @@
-/* The command line of vmm. Its strings point into argv. */
+/* The command line of vmm. Its strings point into argv, or into `file_text`. */
 #pragma once
 
 #include "vmm/base/flags.h"
 #include "vmm/machine/machine.h"
+#include "vmm/output/render.h"
 
 /* In each of these enums, as in the options' numbers, 0 stands for "not given". */
 enum on_full {
@@ -63,8 +64,15 @@ struct options {
 	bool dmesg;
 	bool stacks;
 	bool cleanup;
+	bool guests;
 	bool help;
 	bool version;
+
+	const char *flags_file;
+	struct buffer file_text; /* its words, each with a NUL */
+	VECTOR(char *) file_words;
+	const char *holders_flag; /* one that was given, and that only a guest's holder can obey */
+	const char *guests_flag; /* one that was given, and that is about a single guest */
 };
 
 /* Fills zeroed options, which the caller frees in any case. Stops at --help or --version. */
@@ -77,6 +85,12 @@ void options_free(struct options *options);
 
 /* Is one of the flags there that print something and leave? */
 bool options_inspect(const struct options *options);
+
+/* The path of the first -o, or NULL. */
+const char *options_first_output(const struct options *options);
+
+/* How that output shows text and JSON lines. Any other format is ERROR_USAGE. */
+int options_style(const struct options *options, enum style *style);
 
 /* Can the kernel log fail the run, short of a panic? */
 bool options_judge_log(const struct options *options);

@@ -166,6 +166,8 @@ static int check_files(const struct options *options)
 
 		if (check_not_an_input(options, "-o", path))
 			return -1;
+		if (same_file(path, options->flags_file))
+			return error_of(ERROR_USAGE, "-o %s would overwrite the --flags", path);
 		if (same_file(path, console) || same_file(path, options->socket))
 			return error_of(ERROR_USAGE, "-o %s is also the console or the socket",
 					path);
@@ -173,8 +175,23 @@ static int check_files(const struct options *options)
 	return 0;
 }
 
+static int check_guests(const struct options *options)
+{
+	const char *flag = options->tracers.list.count ? "--trace" : options->guests_flag;
+
+	if (flag)
+		return error_of(ERROR_USAGE,
+				"--guests lists all guests and leaves, so it cannot go with %s",
+				flag);
+	if (options->outputs.count > 1)
+		return error_of(ERROR_USAGE, "a listing goes to one output: give -o once");
+	return check_formats(options);
+}
+
 int options_check(const struct options *options)
 {
+	if (options->guests)
+		return check_guests(options);
 	if (check_guest(options) || check_job(options) || check_formats(options) ||
 	    check_tracers(options))
 		return -1;

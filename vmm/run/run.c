@@ -1,13 +1,16 @@
 #include "vmm/run/run.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "vmm/base/log.h"
+#include "vmm/output/file.h"
 #include "vmm/run/files.h"
 #include "vmm/run/loop.h"
 #include "vmm/run/signals.h"
 #include "vmm/run/spool.h"
+#include "vmm/run/via_holder.h"
 
 #define ATTACHED_MAX_OVERHEAD 10
 #define NO_MAX_OVERHEAD 100
@@ -36,8 +39,9 @@ static int open_machine(struct run *run)
 	if (files_open_console(&run->files, options, config))
 		return -1;
 	if (socket)
-		buffer_printf(&run->introduction, "socket %s", socket);
+		buffer_printf(&run->introduction, HOLDER_SOCKET "%s", socket);
 	config->holder = socket ? buffer_text(&run->introduction) : NULL;
+	config->held_by = &run->loop.holder;
 	config->boots_once = !options_follow_reboots(options);
 	config->read_only = !is_launched(options) && options_inspect(options);
 
@@ -102,7 +106,9 @@ static void connect_parts(struct run *run)
 		(struct vigil){ options, &loop->served, &loop->feed, .ending = &loop->ending };
 	loop->chores =
 		(struct chores){ options, &loop->served, &loop->ending, .began_at = now_ns() };
-	loop->waiting = (struct waiting){ &loop->served, .config = &run->config };
+	loop->waiting =
+		(struct waiting){ &loop->served, .config = &run->config,
+				  .can_use_holder = !via_holder_check(options, &loop->holder) };
 }
 
 static int prepare(struct run *run)
@@ -164,6 +170,18 @@ static void finish(struct run *run)
 		close(run->files.console);
 }
 
+/* The output is closed and opened again, which the reader of a named pipe must not notice. */
+static void finish_via_holder(struct run *run)
+{
+	const char *path = options_first_output(run->options);
+	int kept = path ? open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY) : -1;
+
+	finish(run);
+	run->loop.ending.status = via_holder_run(run->options, &run->loop.holder);
+	if (kept >= 0)
+		close(kept);
+}
+
 int run_main(const struct options *options)
 {
 	struct run run = { .options = options, .files.console = -1 };
@@ -172,13 +190,16 @@ int run_main(const struct options *options)
 	connect_parts(&run);
 	signals_install(!is_launched(options));
 	if (prepare(&run))
-		ending_fail(&loop->ending);
+		loop_fail_to_open(loop);
 	else
 		loop_run(loop);
-	finish(&run);
+	if (loop->goes_via_holder)
+		finish_via_holder(&run);
+	else
+		finish(&run);
 	if (options_inspect(options) &&
 	    (loop->inspection.text.size || !strcmp(loop->ending.reason, "done")) &&
-	    inspection_write(&loop->inspection))
+	    file_put(options_first_output(options), &loop->inspection.text))
 		ending_fail_late(&loop->ending);
 	inspection_free(&loop->inspection);
 	if (spool_deliver(in_a_hurry))

@@ -45,10 +45,15 @@ int waiting_reopen(struct waiting *waiting)
 		return 0;
 
 	struct machine *machine = machine_open(waiting->config);
+	struct holder *holder = waiting->config->held_by;
 
 	waiting->tried_at = now_ns();
+	if (!machine && holder->socket[0] && waiting->can_use_holder)
+		return -1;
+	*holder = (struct holder){ 0 };
 	if (!machine)
 		return bear_with_error(waiting);
+	waiting->can_use_holder = false;
 	waiting->failing_since = 0;
 	change_machine(waiting->served, machine);
 	return 0;

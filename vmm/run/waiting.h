@@ -9,10 +9,11 @@
 /* A QEMU that is starting or dying can cause any error. One that lasts this long is real. */
 #define WAITING_DOUBT_NS (3 * NS_PER_SECOND)
 
-/* Start with the first two members set, and the target's machine absent. */
+/* Start with the first three members set, and the target's machine absent. */
 struct waiting {
 	struct served *served;
 	const struct machine_config *config;
+	bool can_use_holder; /* so another vmm that has a socket is not waited for, at first */
 
 	uint64_t since;
 	uint64_t tried_at;

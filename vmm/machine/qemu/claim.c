@@ -21,6 +21,14 @@ struct note {
 	char holder[256];
 };
 
+/* Anyone can give a process the keeper's name, and we would connect to the socket that it names. */
+static bool may_hold(pid_t pid, pid_t qemu)
+{
+	long user = proc_number(pid, "Uid");
+
+	return !user || user == (long)geteuid() || user == proc_number(qemu, "Uid");
+}
+
 /* Replaces the wanted note with the one found. A keeper whose vmm has died is about to leave. */
 static bool is_wanted_keeper(void *context, int pid)
 {
@@ -35,29 +43,46 @@ static bool is_wanted_keeper(void *context, int pid)
 	if (pread(fd, &found, sizeof(found), 0) != sizeof(found) ||
 	    proc_number(pid, "PPid") != found.vmm)
 		return false;
-	if (found.qemu != wanted->qemu)
+	if (found.qemu != wanted->qemu || !may_hold(pid, found.qemu))
 		return false;
 	*wanted = found;
 	wanted->holder[sizeof(wanted->holder) - 1] = '\0';
 	return true;
 }
 
-static int refuse_if_held(struct note wanted)
+bool claim_find_holder(pid_t qemu, struct holder *out)
 {
-	if (!proc_find(0, NULL, is_wanted_keeper, &wanted))
+	struct note note = { .qemu = qemu };
+
+	if (!proc_find(0, NULL, is_wanted_keeper, &note))
+		return false;
+	*out = (struct holder){ .vmm = note.vmm };
+	if (!strncmp(note.holder, HOLDER_SOCKET, strlen(HOLDER_SOCKET)))
+		snprintf(out->socket, sizeof(out->socket), "%s",
+			 note.holder + strlen(HOLDER_SOCKET));
+	return true;
+}
+
+static int refuse_if_held(pid_t qemu, struct holder *held_by)
+{
+	struct holder holder;
+
+	if (!claim_find_holder(qemu, &holder))
 		return 0;
-	if (!wanted.holder[0])
+	if (held_by)
+		*held_by = holder;
+	if (!holder.socket[0])
 		return error_of(
 			ERROR_BUSY,
 			"another vmm (process %d, with no socket) holds this guest: end it first",
-			wanted.vmm);
+			holder.vmm);
 	return error_of(
 		ERROR_BUSY,
-		"another vmm (process %d, %s) holds this guest: use vmmctl with that socket",
-		wanted.vmm, wanted.holder);
+		"another vmm (process %d, socket %s) holds this guest: use vmmctl with that socket",
+		holder.vmm, holder.socket);
 }
 
-static int lock_for_tracing(struct claim *claim, pid_t qemu)
+static int lock_for_tracing(struct claim *claim, pid_t qemu, struct holder *held_by)
 {
 	uint64_t deadline = now_ns() + PATIENCE;
 
@@ -67,7 +92,7 @@ static int lock_for_tracing(struct claim *claim, pid_t qemu)
 	while (flock(claim->tracing, LOCK_EX | LOCK_NB)) {
 		if (errno != EWOULDBLOCK)
 			return error_errno("cannot lock the guest");
-		if (refuse_if_held((struct note){ .qemu = qemu }))
+		if (refuse_if_held(qemu, held_by))
 			return -1;
 		if (now_ns() > deadline)
 			return error_of(ERROR_BUSY,
@@ -84,7 +109,7 @@ int claim_take(struct claim *claim, pid_t qemu, const struct machine_config *con
 	claim->stub = proc_open(qemu, O_RDONLY, "auxv");
 	if (claim->stub < 0)
 		return proc_explain(qemu, "look into");
-	if (!config->read_only && lock_for_tracing(claim, qemu))
+	if (!config->read_only && lock_for_tracing(claim, qemu, config->held_by))
 		return -1;
 	snprintf(note.holder, sizeof(note.holder), "%s", config->holder ?: "");
 	claim->note = file_in_memory("exotrace-holder", &note, sizeof(note));

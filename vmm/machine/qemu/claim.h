@@ -18,6 +18,9 @@ struct claim {
 int claim_take(struct claim *claim, pid_t qemu, const struct machine_config *config);
 void claim_release(struct claim *claim);
 
+/* Is there a vmm that traces this QEMU, and that we may look into? If so, fills `out`. */
+bool claim_find_holder(pid_t qemu, struct holder *out);
+
 int claim_lock_stub(struct claim *claim);
 bool claim_try_stub(struct claim *claim);
 void claim_unlock_stub(struct claim *claim);

@@ -11,6 +11,8 @@ struct connection {
 	size_t used; /* of the input */
 	/* Gets the params of each notification, also while a call waits for its reply. */
 	void (*notify)(void *context, struct json_object *params);
+	/* Called when all input is handed on. Its failure ends the call or the listening. */
+	int (*before_wait)(void *context);
 	void *context;
 };
 
@@ -22,5 +24,5 @@ void connection_close(struct connection *connection);
 struct json_object *connection_call(struct connection *connection, const char *method,
 				    struct json_object *params);
 
-/* Hands on one notification, or waits a moment for it. Standard output is flushed before a wait. */
+/* Hands on one notification, or waits a moment for it. */
 int connection_listen(struct connection *connection);

@@ -1,8 +1,7 @@
-#include "tools/vmmctl/connection.h"
+#include "vmm/client/connection.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -44,7 +43,8 @@ static int read_more(struct connection *connection)
 
 	buffer_consume(input, connection->used);
 	connection->used = 0;
-	fflush(stdout);
+	if (connection->before_wait && connection->before_wait(connection->context))
+		return -1;
 	if (poll(&(struct pollfd){ connection->descriptor, POLLIN, 0 }, 1, LISTEN_MS) <= 0)
 		return 0;
 
@@ -113,14 +113,22 @@ static void send_request(struct connection *connection, const char *method,
 			    MSG_NOSIGNAL);
 }
 
+static enum error_kind kind_of(const char *name)
+{
+	if (!strcmp(name, "invalid_params"))
+		return ERROR_USAGE;
+	if (!strcmp(name, "denied"))
+		return ERROR_DENIED;
+	return !strcmp(name, "busy") ? ERROR_BUSY : ERROR_FAILED;
+}
+
 static void record_error(struct json_object *error)
 {
 	const char *message = json_object_get_string(json_object_object_get(error, "message"));
 	const char *kind = json_object_get_string(
 		json_object_object_get(json_object_object_get(error, "data"), "kind"));
 
-	error_of(kind && !strcmp(kind, "invalid_params") ? ERROR_USAGE : ERROR_FAILED, "%s",
-		 message ? message : "vmm gave no result");
+	error_of(kind_of(kind ?: ""), "%s", message ? message : "vmm gave no result");
 }
 
 struct json_object *connection_call(struct connection *connection, const char *method,
