@@ -43,6 +43,8 @@ def installed():
     clone = clone_of_the_tree(folder)
     make = "make", "-C", clone, "CFLAGS=-O0"
     output_of(*make, "install", f"PREFIX={folder}/prefix")
+    (folder / "prefix/etc/exotrace/default.conf").write_text("--trace mine\n")
+    output_of(*make, "install", f"PREFIX={folder}/prefix")
     output_of(*make, "install", f"DESTDIR={folder}/removed again")
     output_of(*make, "uninstall", f"DESTDIR={folder}/removed again")
     output_of(*make, "deb")
@@ -80,6 +82,18 @@ def test_the_package_names_what_it_needs(installed):
     version = output_of("dpkg-deb", "--field", package, "Version")
     for program in "vmm", "vmmctl":
         assert output_of(installed / "unpacked/usr/bin" / program, "--version").endswith(version)
+
+
+def test_the_service_is_installed_and_its_tracers_are_the_owners(installed):
+    for prefix, seen_as, etc in ((installed / "prefix", installed / "prefix", installed / "prefix"),
+                                 (installed / "unpacked/usr", "/usr", "")):
+        unit = (prefix / "lib/systemd/system/exotrace@.service").read_text()
+        assert f"ExecStart={seen_as}/lib/exotrace/service " in unit
+        assert f"={etc}/etc/exotrace\n" in unit
+        assert os.access(prefix / "lib/exotrace/service", os.X_OK)
+    assert (installed / "prefix/etc/exotrace/default.conf").read_text() == "--trace mine\n"
+    assert output_of("dpkg-deb", "--info", installed / "exotrace.deb", "conffiles").split() == [
+        "/etc/exotrace/default.conf"]
 
 
 def test_uninstall_leaves_no_file(installed):
