@@ -9,6 +9,7 @@
 #include "vmm/base/util.h"
 
 #define HASH_NONE UINT32_MAX
+#define HASH_MULTIPLIER 0x9e3779b97f4a7c15 /* 2^64 divided by the golden ratio */
 
 /* Chains of item numbers. A zeroed index is empty, and has no room. */
 struct hash_index {
@@ -42,10 +43,16 @@ static inline void hash_index_add(struct hash_index *index, uint32_t hash, uint3
 	for (uint32_t item = hash_index_first(index, hash); (item) != HASH_NONE; \
 	     (item) = (index)->links[item])
 
+/* A hash of 1 to 32 bits, by one multiplication. */
+static inline uint32_t hash_to_bits(uint64_t word, unsigned int bits)
+{
+	return word * HASH_MULTIPLIER >> (64 - bits);
+}
+
 /* Every bit of the result is good. */
 static inline uint64_t hash_word(uint64_t word)
 {
-	unsigned __int128 product = (unsigned __int128)word * 0x9e3779b97f4a7c15;
+	unsigned __int128 product = (unsigned __int128)word * HASH_MULTIPLIER;
 
 	return (uint64_t)product ^ (uint64_t)(product >> 64);
 }

@@ -18,20 +18,6 @@ static size_t entry_size(const struct map *map, size_t key_size)
 	return sizeof(struct map_entry) + map->value_size + key_size;
 }
 
-void *map_find(const struct map *map, const void *key, size_t size)
-{
-	uint32_t hash = hash_bytes(map->seed, key, size);
-
-	hash_index_for_each(item, &map->index, hash) {
-		struct map_entry *entry = map->entries.items[item];
-
-		if (entry->hash == hash && entry->key_size == size &&
-		    (!size || !memcmp(entry->key, key, size)))
-			return entry->value;
-	}
-	return NULL;
-}
-
 static int make_room(struct map *map)
 {
 	if (map->entries.count < map->index.room)

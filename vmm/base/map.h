@@ -23,7 +23,19 @@ struct map {
 };
 
 /* A value and its key stay where they are until they are removed. */
-void *map_find(const struct map *map, const void *key, size_t size);
+static inline void *map_find(const struct map *map, const void *key, size_t size)
+{
+	uint32_t hash = hash_bytes(map->seed, key, size);
+
+	hash_index_for_each(item, &map->index, hash) {
+		struct map_entry *entry = map->entries.items[item];
+
+		if (entry->hash == hash && entry->key_size == size &&
+		    (!size || !memcmp(entry->key, key, size)))
+			return entry->value;
+	}
+	return NULL;
+}
 
 /* Finds the value or adds a zeroed one. NULL when memory runs out. */
 void *map_get(struct map *map, const void *key, size_t size);

@@ -1,6 +1,6 @@
 #include "vmm/output/record.h"
 
-#include "vmm/base/map.h"
+#include "vmm/base/hash.h"
 #include "vmm/linux/generated.h"
 #include "vmm/linux/modules.h"
 
@@ -83,7 +83,7 @@ static void remember_module(const struct kernel *kernel, struct cached_place *ca
 
 static inline struct cached_place *cache_slot(struct namer *namer, gva_t address)
 {
-	return &namer->cache[hash_word(address) >> (64 - CACHE_BITS)];
+	return &namer->cache[hash_to_bits(address, CACHE_BITS)];
 }
 
 static inline bool is_name_of(const struct place *place, gva_t address)

@@ -53,7 +53,7 @@ static inline void *add_record(const struct target *target, uint16_t type, size_
 
 static inline struct cached_symbol *cache_slot(struct tracedat *dat, gva_t address)
 {
-	return &dat->symbols[hash_word(address) >> (64 - SYMBOL_CACHE_BITS)];
+	return &dat->symbols[hash_to_bits(address, SYMBOL_CACHE_BITS)];
 }
 
 static inline gva_t list_symbol(struct tracedat *dat, gva_t address, const char *name,

@@ -1,17 +1,15 @@
 /*
  * The keys of a call are written out as one run of words, in which keys that read the same are the
- * same. A row owns a copy of that run, and its values point into the copy.
+ * same. That run is a row's key in a map, and the row's values point into the map's copy.
  */
 #include "vmm/trace/aggregate.h"
 
 #include <inttypes.h>
-#include <sys/random.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/map.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/unwind.h"
-
-#define FIRST_SLOT_COUNT 64
 
 /* Followed by `size` bytes, padded to whole words. A scalar has its 8 bytes there. */
 struct key_header {
@@ -23,10 +21,7 @@ struct key_header {
 struct row {
 	__int128 sum;
 	uint64_t count;
-	uint64_t hash;
-	uint64_t *buckets;
-	const char *encoded;
-	uint32_t encoded_size;
+	uint64_t *buckets; /* behind the keys; NULL unless the table is a histogram */
 	uint32_t order; /* of creation, which breaks ties */
 	struct value keys[];
 };
@@ -34,27 +29,16 @@ struct row {
 struct aggregate {
 	size_t key_count;
 	bool histogram;
-	uint64_t seed; /* the guest chooses the keys, and must not be able to choose collisions */
-	struct row **slots; /* open addressing, at most half full */
-	size_t slot_count;
-	size_t row_count;
+	struct map rows;
 	size_t key_bytes;
 	struct row *overflow;
 	struct buffer encoded;
 };
 
-static struct row *row_allocate(const struct aggregate *aggregate, size_t encoded_size)
+static void row_init(const struct aggregate *aggregate, struct row *row)
 {
-	size_t keys = aggregate->key_count * sizeof(struct value);
-	size_t buckets = aggregate->histogram ? AGGREGATE_BUCKETS * sizeof(uint64_t) : 0;
-	struct row *row = allocate(1, sizeof(*row) + keys + buckets + encoded_size);
-
-	if (!row)
-		return NULL;
-	row->buckets = buckets ? (uint64_t *)((char *)row->keys + keys) : NULL;
-	row->encoded = (char *)row->keys + keys + buckets;
-	row->encoded_size = encoded_size;
-	return row;
+	if (aggregate->histogram)
+		row->buckets = (uint64_t *)&row->keys[aggregate->key_count];
 }
 
 struct aggregate *aggregate_create(size_t key_count, bool histogram)
@@ -65,16 +49,15 @@ struct aggregate *aggregate_create(size_t key_count, bool histogram)
 		return NULL;
 	aggregate->key_count = key_count;
 	aggregate->histogram = histogram;
-	if (getrandom(&aggregate->seed, sizeof(aggregate->seed), GRND_NONBLOCK) < 0)
-		aggregate->seed = now_ns();
-	aggregate->slots = allocate(FIRST_SLOT_COUNT, sizeof(struct row *));
-	aggregate->overflow = row_allocate(aggregate, 0);
-	if (!aggregate->slots || !aggregate->overflow || !buffer_room(&aggregate->encoded, 256)) {
+	aggregate->rows.value_size = sizeof(struct row) + key_count * sizeof(struct value) +
+				     (histogram ? AGGREGATE_BUCKETS * sizeof(uint64_t) : 0);
+	aggregate->overflow = allocate(1, aggregate->rows.value_size);
+	if (!aggregate->overflow || !buffer_room(&aggregate->encoded, 256)) {
 		aggregate_destroy(aggregate);
 		error_set("out of memory");
 		return NULL;
 	}
-	aggregate->slot_count = FIRST_SLOT_COUNT;
+	row_init(aggregate, aggregate->overflow);
 	return aggregate;
 }
 
@@ -82,9 +65,7 @@ void aggregate_destroy(struct aggregate *aggregate)
 {
 	if (!aggregate)
 		return;
-	for (size_t i = 0; aggregate->slots && i < aggregate->slot_count; i++)
-		free(aggregate->slots[i]);
-	free(aggregate->slots);
+	map_free(&aggregate->rows);
 	free(aggregate->overflow);
 	buffer_free(&aggregate->encoded);
 	free(aggregate);
@@ -210,58 +191,8 @@ static void write_key(struct buffer *out, const struct kernel *kernel, const str
 	out->size = align_up(out->size, sizeof(uint64_t));
 }
 
-static uint64_t hash_words(uint64_t seed, const char *bytes, size_t size)
+static void decode_keys(struct row *row, const char *at, const struct value *given, size_t count)
 {
-	uint64_t hash = seed;
-
-	for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
-		uint64_t word;
-
-		memcpy(&word, bytes + at, sizeof(word));
-
-		unsigned __int128 product = (unsigned __int128)(hash ^ word) * 0x9e3779b97f4a7c15;
-
-		hash = (uint64_t)product ^ (uint64_t)(product >> 64);
-	}
-	return hash;
-}
-
-/* The slot of the row with this key, or the empty one where it belongs. */
-static struct row **find_slot(const struct aggregate *aggregate, uint64_t hash, const char *encoded,
-			      size_t size)
-{
-	for (size_t i = hash;; i++) {
-		struct row **slot = &aggregate->slots[i & (aggregate->slot_count - 1)];
-		const struct row *row = *slot;
-
-		if (!row || (row->hash == hash && row->encoded_size == size &&
-			     !memcmp(row->encoded, encoded, size)))
-			return slot;
-	}
-}
-
-static int grow_slots(struct aggregate *aggregate)
-{
-	size_t old_count = aggregate->slot_count;
-	struct row **old = aggregate->slots,
-		   **slots = allocate(2 * old_count, sizeof(struct row *));
-
-	if (!slots)
-		return -1;
-	aggregate->slots = slots;
-	aggregate->slot_count *= 2;
-	for (size_t i = 0; i < old_count; i++)
-		if (old[i])
-			*find_slot(aggregate, old[i]->hash, old[i]->encoded, old[i]->encoded_size) =
-				old[i];
-	free(old);
-	return 0;
-}
-
-static void decode_keys(struct row *row, const struct value *given, size_t count)
-{
-	const char *at = row->encoded;
-
 	for (size_t i = 0; i < count; i++) {
 		struct value *key = &row->keys[i];
 		struct key_header header;
@@ -282,26 +213,22 @@ static void decode_keys(struct row *row, const struct value *given, size_t count
 	}
 }
 
-static struct row *add_row(struct aggregate *aggregate, const struct value *keys, uint64_t hash)
+static struct row *add_row(struct aggregate *aggregate, const struct value *keys)
 {
 	const struct buffer *encoded = &aggregate->encoded;
 
-	if (aggregate->row_count == AGGREGATE_MAX_ROWS ||
+	if (aggregate->rows.entries.count == AGGREGATE_MAX_ROWS ||
 	    encoded->size > AGGREGATE_MAX_KEY_BYTES - aggregate->key_bytes)
 		return NULL;
-	if (2 * aggregate->row_count == aggregate->slot_count && grow_slots(aggregate))
-		return NULL;
 
-	struct row *row = row_allocate(aggregate, encoded->size);
+	struct row *row = map_get(&aggregate->rows, encoded->data, encoded->size);
 
 	if (!row)
 		return NULL;
-	memcpy((char *)row->encoded, encoded->data, encoded->size);
-	decode_keys(row, keys, aggregate->key_count);
-	row->hash = hash;
-	row->order = aggregate->row_count++;
+	row_init(aggregate, row);
+	decode_keys(row, map_key(&aggregate->rows, row), keys, aggregate->key_count);
+	row->order = aggregate->rows.entries.count;
 	aggregate->key_bytes += encoded->size;
-	*find_slot(aggregate, hash, encoded->data, encoded->size) = row;
 	return row;
 }
 
@@ -317,11 +244,10 @@ static struct row *find_row(struct aggregate *aggregate, const struct kernel *ke
 	if (encoded->failed)
 		return aggregate->overflow;
 
-	uint64_t hash = hash_words(aggregate->seed, encoded->data, encoded->size);
-	struct row *row = *find_slot(aggregate, hash, encoded->data, encoded->size);
+	struct row *row = map_find(&aggregate->rows, encoded->data, encoded->size);
 
 	if (!row)
-		row = add_row(aggregate, keys, hash);
+		row = add_row(aggregate, keys);
 	return row ? row : aggregate->overflow;
 }
 
@@ -359,15 +285,13 @@ static int compare_rows(const void *left, const void *right)
 int aggregate_each(const struct aggregate *aggregate,
 		   void (*each)(void *context, const struct aggregate_row *row), void *context)
 {
-	AUTO_FREE const struct row **rows =
-		allocate(aggregate->row_count + 1, sizeof(struct row *));
-	size_t count = 0;
+	size_t count = aggregate->rows.entries.count;
+	AUTO_FREE const struct row **rows = allocate(count + 1, sizeof(struct row *));
 
 	if (!rows)
 		return -1;
-	for (size_t i = 0; i < aggregate->slot_count; i++)
-		if (aggregate->slots[i])
-			rows[count++] = aggregate->slots[i];
+	for (size_t i = 0; i < count; i++)
+		rows[i] = map_value(&aggregate->rows, i);
 	qsort(rows, count, sizeof(struct row *), compare_rows);
 	if (aggregate->overflow->count)
 		rows[count++] = aggregate->overflow;

@@ -1,37 +1,79 @@
 #include "vmm/trace/frames.h"
 
-#include <string.h>
+#define FEWEST_STACKS 256
 
-/* The link to that stack's top frame, or the empty one at the end of its bucket. */
-static struct frame **link_to(struct frames *frames, gva_t stack)
+static inline struct frame_stack *stack_find(struct frames *frames, gva_t address)
 {
-	struct frame **link = &frames->buckets[(stack * 0x9e3779b97f4a7c15 >> 40) % FRAMES_BUCKETS];
+	if (frames->recent && frames->recent->address == address)
+		return frames->recent;
+	hash_index_for_each(item, &frames->index, hash_word(address)) {
+		if (frames->stacks.items[item].address == address)
+			return frames->recent = &frames->stacks.items[item];
+	}
+	return NULL;
+}
 
-	while (*link && (*link)->stack != stack)
-		link = &(*link)->other_stack;
-	return link;
+/* Forgets the empty stacks, and leaves at least as much room as the others take. */
+static int make_room(struct frames *frames)
+{
+	struct frame_stack *stacks;
+	size_t used = 0;
+
+	for (size_t i = 0; i < frames->stacks.count; i++)
+		used += frames->stacks.items[i].top != NULL;
+
+	size_t room = MAX(2 * used, FEWEST_STACKS);
+
+	frames->recent = NULL;
+	if (vector_reserve(&frames->stacks, room) || hash_index_reset(&frames->index, room))
+		return -1;
+	stacks = frames->stacks.items;
+	used = 0;
+	for (size_t i = 0; i < frames->stacks.count; i++) {
+		if (!stacks[i].top)
+			continue;
+		hash_index_add(&frames->index, hash_word(stacks[i].address), used);
+		stacks[used++] = stacks[i];
+	}
+	frames->stacks.count = used;
+	return 0;
+}
+
+static __attribute__((cold)) struct frame_stack *stack_add(struct frames *frames, gva_t address)
+{
+	if (frames->stacks.count == frames->index.room && make_room(frames))
+		return NULL;
+
+	size_t item = frames->stacks.count++;
+
+	frames->stacks.items[item] = (struct frame_stack){ .address = address };
+	hash_index_add(&frames->index, hash_word(address), item);
+	return &frames->stacks.items[item];
 }
 
 struct frame *frames_top(struct frames *frames, gva_t stack)
 {
-	return *link_to(frames, stack);
+	const struct frame_stack *found = stack_find(frames, stack);
+
+	return found ? found->top : NULL;
 }
 
 struct frame *frames_push(struct frames *frames, gva_t stack)
 {
-	struct frame **link = link_to(frames, stack);
+	struct frame_stack *found = stack_find(frames, stack) ?: stack_add(frames, stack);
 	struct frame *frame = frames->spare;
 
+	if (!found)
+		return NULL;
 	if (frame)
 		frames->spare = frame->below;
 	else if (frames->count == FRAMES_LIMIT || !(frame = malloc(sizeof(*frame))))
 		return NULL;
 	memset(frame, 0, offsetof(struct frame, call));
 	frame->stack = stack;
-	frame->below = *link;
-	frame->other_stack = *link ? (*link)->other_stack : NULL;
+	frame->below = found->top;
 	frames->count++;
-	return *link = frame;
+	return found->top = frame;
 }
 
 static void recycle(struct frames *frames, struct frame *frame)
@@ -45,35 +87,26 @@ static void recycle(struct frames *frames, struct frame *frame)
 
 void frames_pop(struct frames *frames, gva_t stack)
 {
-	struct frame **link = link_to(frames, stack);
-	struct frame *top = *link;
+	struct frame_stack *found = stack_find(frames, stack);
+	struct frame *top = found ? found->top : NULL;
 
 	if (!top)
 		return;
-	if (top->below)
-		top->below->other_stack = top->other_stack;
-	*link = top->below ?: top->other_stack;
+	found->top = top->below;
 	recycle(frames, top);
 }
 
 void frames_remove_if(struct frames *frames, bool (*goes)(void *context, struct frame *frame),
 		      void *context)
 {
-	for (size_t bucket = 0; frames->count && bucket < FRAMES_BUCKETS; bucket++) {
-		for (struct frame **top = &frames->buckets[bucket]; *top;) {
-			struct frame *other = (*top)->other_stack;
-
-			for (struct frame **link = top, *frame; (frame = *link);) {
-				if (goes(context, frame)) {
-					*link = frame->below;
-					recycle(frames, frame);
-				} else {
-					link = &frame->below;
-				}
+	for (size_t i = 0; frames->count && i < frames->stacks.count; i++) {
+		for (struct frame **link = &frames->stacks.items[i].top, *frame; (frame = *link);) {
+			if (goes(context, frame)) {
+				*link = frame->below;
+				recycle(frames, frame);
+			} else {
+				link = &frame->below;
 			}
-			if (*top)
-				top = &(*top)->other_stack;
-			*top = other;
 		}
 	}
 }
@@ -82,4 +115,7 @@ void frames_free(struct frames *frames)
 {
 	for (struct frame *frame; (frame = frames->spare); free(frame))
 		frames->spare = frame->below;
+	free(frames->stacks.items);
+	hash_index_free(&frames->index);
+	*frames = (struct frames){ 0 };
 }

@@ -4,15 +4,14 @@
  */
 #pragma once
 
+#include "vmm/base/hash.h"
 #include "vmm/probe/call.h"
 
-#define FRAMES_BUCKETS 16384
 #define FRAMES_LIMIT 200000
 
 /* One call for one tracer. */
 struct frame {
 	struct frame *below;
-	struct frame *other_stack; /* in the top frame: the next stack of its bucket */
 	gva_t stack;
 	struct tracer *tracer;
 	struct site *site;
@@ -31,8 +30,16 @@ struct frame {
 	struct call call;
 };
 
+struct frame_stack {
+	gva_t address;
+	struct frame *top; /* an empty stack keeps its place until the index is full */
+};
+
+/* A zeroed one is empty and ready. */
 struct frames {
-	struct frame *buckets[FRAMES_BUCKETS];
+	VECTOR(struct frame_stack) stacks;
+	struct hash_index index;
+	struct frame_stack *recent; /* or NULL: most hits are on the stack of the one before */
 	struct frame *spare;
 	size_t count;
 };

@@ -1,12 +1,12 @@
 /* The guest's steps. Equal steps are one step, and none ever changes. */
 #pragma once
 
+#include "vmm/base/map.h"
 #include "vmm/probe/runtime/runtime.h"
 
 struct steps {
 	struct runtime *runtime;
-	struct exo_step *all; /* a copy of the guest's */
-	uint16_t *index; /* a hash table of positions in `all`, plus 1 */
+	struct map addresses; /* a struct exo_step, to where the guest has it */
 	size_t count;
 	bool failed; /* set when steps_get() returns 0; the caller clears it */
 };
