@@ -95,7 +95,7 @@ static void bpf_search(const struct kernel *kernel, gva_t tree, size_t copy, gva
 	}
 }
 
-/* The tree has two copies. Its counter says which of them is not being changed. */
+/* A latch tree has two copies. The low bit of its seqcount says which is not being changed. */
 static bool bpf_find(const struct kernel *kernel, gva_t address, struct code *out)
 {
 	gva_t tree = core_symbol(kernel, "bpf_tree");

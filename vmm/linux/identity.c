@@ -6,6 +6,7 @@
 #include "vmm/linux/task_fields.h"
 #include "vmm/linux/tasks.h"
 
+/* Of kthreadd. It tells two boots of one image apart, even at the same addresses. */
 struct fingerprint {
 	gva_t task; /* 0 if unknown */
 	uint64_t start_time;

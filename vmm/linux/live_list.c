@@ -5,7 +5,10 @@
 #include "vmm/base/error.h"
 #include "vmm/linux/parts.h"
 
-/* Members are added nearly in the order of their birth, and never this much out of it. */
+/*
+ * copy_process() stamps a task before it takes tasklist_lock to add it. So members are only nearly
+ * in the order of their birth, though never this much out of it.
+ */
 #define BIRTH_DISORDER_NS (2 * NS_PER_SECOND)
 
 static const struct field next_link = { 0, sizeof(gva_t) };
@@ -68,8 +71,9 @@ static bool is_same_member(const struct live_visit *a, const struct live_visit *
 }
 
 /*
- * Removal poisons the link back. That link need not be right as long as it has not changed: the
- * guest may have been stopped, or have crashed, in the middle of a change.
+ * list_del_rcu() poisons the link back, and leaves the link forward. The link back need not be
+ * right as long as it has not changed: the guest may have been stopped, or have crashed, in the
+ * middle of a change.
  */
 static bool is_still_listed(const struct live_walk *walk, const struct live_visit *visit)
 {
@@ -134,6 +138,7 @@ int live_walk_next(struct live_walk *walk, gva_t *member)
 		gva_t node = reader_field(walk->reader, from, next_link);
 		struct live_visit next =
 			node == list->head ? (struct live_visit){ 0 } : look_at(walk, node);
+		/* If the link has changed, `next` may have been read from freed memory. */
 		bool moved = reader_field(walk->reader, from, next_link) != node;
 
 		if (last && !is_still_listed(walk, last)) {

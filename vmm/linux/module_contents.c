@@ -218,7 +218,7 @@ void module_types_attach(const struct kernel *kernel, struct type_store *store,
 
 	if (list_walk(kernel, head, MAX_BTF_OBJECTS, visit_btf, &walk))
 		return;
-	/* A module that is still coming may yet get its types. */
+	/* btf_module_notify() adds the types at MODULE_STATE_COMING, so they may be yet to come. */
 	for (size_t i = 0; i < count; i++)
 		details[i].types_sought |= modules[i].state == MODULE_LIVE;
 }

@@ -16,6 +16,7 @@
 #define MAX_NAME 64
 #define MAX_REGION_SIZE (1ULL << 31)
 #define MAX_SYMBOLS (2U << 20)
+/* MODULE_STATE_UNFORMED: load_module() lists a module before it has laid it out and linked it. */
 #define STATE_UNFORMED 3
 
 struct module_list {
@@ -179,7 +180,7 @@ static int visit_module(struct refresh *refresh, gva_t address)
 	memcpy(name, refresh->copy + layout->name.offset, MIN(layout->name.size, MAX_NAME));
 	module.name = name_pool_intern(&refresh->kernel->symbols.names, name);
 	module.state = state;
-	/* The kernel holds one reference itself, and does not show it. */
+	/* The kernel holds one reference itself, MODULE_REF_BASE, and does not show it. */
 	if (layout->references.size)
 		module.references =
 			(int)(uint32_t)(field_get(refresh->copy, layout->references) - 1);

@@ -110,7 +110,7 @@ static int ring_open(const struct kernel *kernel, struct printk_ring *out)
 	out->text = field_read(kernel, ring, out->text_at);
 	out->tail = field_read(kernel, ring, out->tail_at);
 	out->head = field_read(kernel, ring, out->head_at);
-	/* After a panic, none will. */
+	/* After panic() has set panic_cpu and stopped the other CPUs, no writer will finish. */
 	out->is_last_look = kernel->space.machine->pauses && out->panic_cpu &&
 			    (int32_t)kernel_number(kernel, out->panic_cpu, 4) >= 0;
 	return 0;

@@ -13,11 +13,12 @@
 #define MAX_RECORD_SIZE 64
 #define RECORDS_PER_READ 256
 
-#define RECORD_ENABLED (1ULL << 31)
+#define RECORD_ENABLED (1ULL << 31) /* FTRACE_FL_ENABLED */
+/* FTRACE_FL_DISABLED: a module's until ftrace_module_enable(), and an invalid site's for good. */
 #define RECORD_DISABLED (1ULL << 25)
 /* The count of users has 19 bits or more, and never gets that far. */
 #define RECORD_USERS ((1ULL << 19) - 1)
-#define MUTEX_FLAGS 7ULL
+#define MUTEX_FLAGS 7ULL /* in the low bits of a mutex's owner */
 
 struct record_layout {
 	struct field next, records, count, ip, flags;
@@ -158,7 +159,8 @@ int sites_read(const struct kernel *kernel, struct ftrace_sites *out)
 
 		if (kernel_read(kernel, group + layout.next.offset, &next, sizeof(next)))
 			return error_context("cannot read the guest's ftrace records");
-		/* The group of a module that has just left may be free, and lead nowhere. */
+		/* ftrace_release_mod() unlinks a module's group and frees it: `next` may be junk.
+		 */
 		if (kernel_number(kernel, link, sizeof(group)) != group)
 			return error_of(ERROR_BUSY, "the guest's ftrace records are changing");
 		link = group + layout.next.offset;

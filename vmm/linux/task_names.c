@@ -5,7 +5,7 @@
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/task_fields.h"
 
-#define FLAG_WORKER 0x20
+#define FLAG_WORKER 0x20 /* PF_WQ_WORKER */
 
 static void use_full_name(const struct kernel *kernel, gva_t thread, char name[TASK_NAME_SIZE])
 {

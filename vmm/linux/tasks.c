@@ -12,11 +12,12 @@
 #define MAX_TASKS (1U << 20)
 #define READ_ATTEMPTS 4
 
-#define FLAG_KERNEL_THREAD 0x00200000
-#define STATE_REPORTED 0x7f
+/* Macros of linux/sched.h, which BTF lacks. state_letter() follows its task_state_index(). */
+#define FLAG_KERNEL_THREAD 0x00200000 /* PF_KTHREAD */
+#define STATE_REPORTED 0x7f /* TASK_REPORT */
 #define STATE_UNINTERRUPTIBLE 0x2
-#define STATE_IDLE (STATE_UNINTERRUPTIBLE | 0x400)
-/* Waiting for a sleeping spinlock, or frozen. */
+#define STATE_IDLE (STATE_UNINTERRUPTIBLE | 0x400) /* with TASK_NOLOAD */
+/* TASK_RTLOCK_WAIT, on a sleeping spinlock, and TASK_FROZEN. */
 #define STATE_SHOWN_AS_UNINTERRUPTIBLE (0x1000 | 0x8000)
 
 struct task_walk {
@@ -145,7 +146,7 @@ static int task_compare(const void *a, const void *b)
 	return order_of(left->pid, right->pid) ?: order_of(left->tid, right->tid);
 }
 
-/* A thread that calls execve takes its leader's id, which the walk may have met already. */
+/* In execve, de_thread() gives a thread its leader's id, which the walk may have met already. */
 static void tasks_sort(struct tasks *tasks)
 {
 	struct task *items = tasks->list.items;
@@ -199,6 +200,7 @@ void task_walk_close(struct task_walk *walk)
 	free(walk);
 }
 
+/* A thread group's leader is its own leader. */
 static bool is_task(const struct kernel *kernel, gva_t task)
 {
 	struct field leader = field_find(kernel, "task_struct", "group_leader");
@@ -220,7 +222,10 @@ static gva_t task_of_cpu_base(const struct kernel *kernel, uint64_t base)
 
 int task_of_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers, gva_t *out)
 {
-	/* On the way into and out of the kernel, the register is still or already the user's. */
+	/*
+	 * On the way into and out of the kernel, the register is still or already the user's: x86's
+	 * GS base around swapgs, arm64's sp_el0, and riscv64's tp around its swap with sscratch.
+	 */
 	uint64_t values[] = { registers->user ? 0 : registers->task, registers->task_swapped };
 	enum arch_id id = kernel_arch(kernel)->id;
 	struct page_tables unused[PAGING_MAX_CANDIDATES];

@@ -108,6 +108,7 @@ static bool entry_stays_empty(const struct fault *fault)
 	       !entry;
 }
 
+/* anon_vma_prepare() precedes the first private page of an area. */
 static bool may_have_private_page(const struct fault *fault)
 {
 	bool area_has_none = field_find(fault->kernel, "vm_area_struct", "anon_vma").size &&
@@ -176,6 +177,7 @@ static int resolve_fault(struct fault *fault, void *to, size_t size)
 				address);
 	if (!fault->area)
 		return not_mapped(address);
+	/* We do not hold mmap_lock, so the area may have been changed, or freed and used again. */
 	if (area_read(fault, "vm_mm") != fault->mm || address < area_read(fault, "vm_start") ||
 	    address >= area_read(fault, "vm_end") || area_read(fault, "vm_userfaultfd_ctx") ||
 	    may_have_private_page(fault))
