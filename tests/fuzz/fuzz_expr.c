@@ -19,15 +19,13 @@ static void exercise(struct expr_program *program, const struct call *call)
 {
 	static char bytes[VALUE_MAX_OBJECT];
 	struct check checks[MAX_CHECKS];
-	AUTO_BUFFER type = { 0 };
 	struct value value;
 
 	if (!program)
 		return;
 	expr_evaluate(program, call, &(struct expr_scratch){ bytes, sizeof(bytes), 0 }, &value);
 	check_printing(&value);
-	expr_test(program, call);
-	expr_declare(&type, program);
+	expr_decide(program, call, NULL);
 	for (int at_return = 0; at_return < 2; at_return++) {
 		int count = (int)expr_checks(program, at_return, checks, MAX_CHECKS);
 

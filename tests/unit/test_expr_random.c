@@ -277,7 +277,8 @@ static void check_condition(const char *text, struct call *call, size_t most, bo
 
 		bool accepted = checks_accept(checks[0], counts[0], call) &&
 				checks_accept(checks[1], counts[1], call);
-		int truth = expr_test(program, call);
+		struct expr_result result = expr_decide(program, call, NULL);
+		int truth = result.failure ? -1 : result.holds;
 
 		if (accepted ? exact && !truth : truth != 0)
 			fail_msg("%s is %d, but its checks give %d", text, truth, accepted);

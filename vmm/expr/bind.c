@@ -203,8 +203,3 @@ unsigned int expr_traits(const struct expr_program *program)
 {
 	return program->traits;
 }
-
-void expr_declare(struct buffer *out, const struct expr_program *program)
-{
-	ctype_declare(out, program->type);
-}

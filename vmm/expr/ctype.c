@@ -141,7 +141,7 @@ struct ctype ctype_target(const struct kernel *kernel, struct ctype type)
 	return target;
 }
 
-void ctype_declare(struct buffer *out, struct ctype type)
+static void ctype_declare(struct buffer *out, struct ctype type)
 {
 	AUTO_BUFFER stars = { 0 };
 	bool is_array = type.stars && !type.basic && ctype_of(type.type, NULL).kind == CTYPE_ARRAY;

@@ -66,8 +66,6 @@ static inline bool ctype_is_wide(struct ctype type)
 	return type.kind == CTYPE_INTEGER && type.size == VALUE_WIDE_SIZE;
 }
 
-void ctype_declare(struct buffer *out, struct ctype type);
-
 struct ctype_name {
 	char text[128];
 };

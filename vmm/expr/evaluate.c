@@ -345,10 +345,3 @@ struct expr_result expr_decide(const struct expr_program *program, const struct 
 		return (struct expr_result){ false, eval.kind, eval.failure };
 	return (struct expr_result){ .holds = holds };
 }
-
-int expr_test(const struct expr_program *program, const struct call *call)
-{
-	struct expr_result result = expr_decide(program, call, NULL);
-
-	return result.failure ? -1 : result.holds;
-}

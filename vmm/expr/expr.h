@@ -35,9 +35,6 @@ struct expr_program *expr_bind_condition(const struct expr *expr, const struct k
 /* A program needs its kernel, but not the `expr` that it was bound from. */
 void expr_program_free(struct expr_program *program);
 
-/* Appends the C type of the value, as "unsigned long"; "string" for the likes of `comm`. */
-void expr_declare(struct buffer *out, const struct expr_program *program);
-
 enum {
 	EXPR_USES_OUTCOME = 1, /* ret, err or duration: evaluate it at the return */
 	EXPR_USES_MEMORY = 2, /* guest memory or `current`: evaluate it while the vCPU waits */
@@ -70,16 +67,13 @@ void expr_evaluate(const struct expr_program *program, const struct call *call,
 		   struct expr_scratch *scratch, struct value *out);
 
 /*
- * As a condition: 1, 0, or -1 if it could not be read. One side of && or || that settles the answer
- * settles it even if the other cannot be read, so a call that the checks reject always gives 0.
+ * The outcome as a condition. One side of && or || that settles the answer settles it even if the
+ * other cannot be read, so a call that the checks reject never gives a failure.
  */
-int expr_test(const struct expr_program *program, const struct call *call);
-
-/* The same with the cause of a failure, which is a string constant. */
 struct expr_result {
 	bool holds;
 	enum failure failure; /* 0 for none */
-	const char *cause;
+	const char *cause; /* of the failure: a string constant */
 };
 
 static inline bool expr_is_undecided(struct expr_result result)

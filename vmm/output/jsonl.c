@@ -79,7 +79,8 @@ static void emit_spec(struct buffer *out, const struct spec *spec)
 	buffer_puts(out, spec->is_private ? ",\"private\":true" : "");
 }
 
-void jsonl_counters(struct buffer *out, const struct tracer_counters *counters)
+/* Members, each behind a comma. */
+static void emit_counters(struct buffer *out, const struct tracer_counters *counters)
 {
 	emit_member_number(out, "hits", counters->hits);
 	emit_member_number(out, "delivered", counters->delivered);
@@ -97,7 +98,7 @@ void jsonl_tracer(struct buffer *out, const struct tracer_info *tracer, bool wit
 	emit_member_number(out, "sites", tracer->sites);
 	if (with_counters) {
 		emit_member_bool(out, "muted", tracer->muted);
-		jsonl_counters(out, &tracer->counters);
+		emit_counters(out, &tracer->counters);
 	}
 	buffer_putc(out, '}');
 }
@@ -218,7 +219,7 @@ static void emit_note(struct buffer *out, const struct event *event)
 	} else if (event->type == EVENT_SUMMARY) {
 		begin_line(out, "summary", event);
 		emit_member_string(out, "name", event->tracer->spec.name);
-		jsonl_counters(out, &event->tracer->counters);
+		emit_counters(out, &event->tracer->counters);
 	} else if (event->type == EVENT_END) {
 		begin_line(out, "end", event);
 		emit_member_string(out, "reason", event->kind);

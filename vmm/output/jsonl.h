@@ -14,5 +14,4 @@ void jsonl_render(struct jsonl *jsonl, struct buffer *out, const struct record *
 void jsonl_tracer(struct buffer *out, const struct tracer_info *tracer, bool with_counters);
 
 /* Members, each behind a comma. */
-void jsonl_counters(struct buffer *out, const struct tracer_counters *counters);
 void jsonl_function(struct buffer *out, const struct function *function);
