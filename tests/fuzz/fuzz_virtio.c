@@ -1,4 +1,5 @@
-/* A guest that writes anything to the rings and the registers of each virtio device. */
+/* A guest that writes anything to the rings and the registers of each virtio device, by both
+ * transports, and to its PCI bus. */
 #include <string.h>
 #include <unistd.h>
 
@@ -9,6 +10,8 @@
 
 enum action {
 	ACCESS,
+	ACCESS_BAR,
+	ACCESS_CONFIG,
 	SCRIBBLE,
 	DESCRIBE,
 	OFFER,
@@ -38,16 +41,44 @@ static struct vring_desc descriptor_of(const struct step *step)
 				    .next = step->choice >> 4 };
 }
 
+enum {
+	REBOOT = 1,
+	BY_PCI = 2,
+	BY_MMIO = 4,
+};
+
+static void restart(struct driver *driver, uint8_t choice)
+{
+	if (choice & REBOOT)
+		driver_reboot(driver);
+	if (choice & BY_PCI)
+		driver_start_by_pci(driver);
+	if (choice & BY_MMIO)
+		driver_start(driver);
+}
+
 static void take(struct driver *driver, const struct step *step)
 {
 	struct driver_queue *queue = &driver->ram->queues[step->choice & 1];
-	struct access access = { step->place % VIRTIO_WINDOW_SIZE, step->value,
-				 1U << (step->choice & 3), step->choice & 4 };
+	struct access access = { step->place % PCI_BAR_SIZE, step->value,
+				 (step->choice >> 3 & 7) + 1, step->choice & 4 };
 	size_t scribbled = step->place % (sizeof(*driver->ram) - sizeof(step->value));
 
 	switch (step->action % ACTIONS) {
 	case ACCESS:
-		virtio_access(driver->device, &access);
+		virtio_mmio_access(driver->device, &access);
+		break;
+	case ACCESS_BAR:
+		access.offset = (driver->bar ?: DRIVER_BAR) + step->place % (2 * PCI_BAR_SIZE);
+		pci_access_memory(&driver->bus, &access);
+		break;
+	case ACCESS_CONFIG:
+		/* The bridge, the device, an empty slot, or anywhere. */
+		access.offset = step->choice >> 6 == 3 ?
+					step->value :
+					(step->choice >> 6) * DRIVER_SLOT +
+						step->place % (2 * PCI_CFG_SPACE_SIZE);
+		pci_access_config(&driver->bus, &access);
 		break;
 	case SCRIBBLE:
 		memcpy(driver->memory.bytes + scribbled, &step->value, sizeof(step->value));
@@ -64,7 +95,7 @@ static void take(struct driver *driver, const struct step *step)
 			virtio_serve(driver->device);
 		break;
 	default:
-		driver_start(driver);
+		restart(driver, step->choice);
 	}
 }
 
@@ -80,7 +111,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(drivers); i++) {
 		memset(drivers[i]->ram, 0, sizeof(*drivers[i]->ram));
-		driver_start(drivers[i]);
+		restart(drivers[i], REBOOT | (size & 1 ? BY_PCI : BY_MMIO));
 		for (size_t at = 0; at + sizeof(step) <= size; at += sizeof(step))
 			take(drivers[i], memcpy(&step, data + at, sizeof(step)));
 	}

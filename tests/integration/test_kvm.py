@@ -82,6 +82,16 @@ def check_exact_count(guest, via, count, doorbell):
     assert 0 < exits[0] - doorbells[0] < CONSOLE_EXITS
 
 
+def check_transport(guest, first, devices):
+    """`first` has every device, also once the other driver has looked, and its interrupts come."""
+    guest.out(f"modprobe -a {first} virtio_pci virtio_mmio")
+    assert guest.fetch("seq 5000").split() == [b"%d" % number for number in range(1, 5001)]
+    drivers = guest.out("for device in /sys/bus/virtio/devices/*; do "
+                        "basename $(readlink $device/../driver); done")
+    assert drivers.replace("-", "_").split() == [first] * devices
+    guest.assert_clean_log()
+
+
 @rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "x86_64-bookworm+cloud"])
 class TestOneGuest:
     """The tests run in this order, and the last one ends the guest."""
@@ -104,6 +114,10 @@ class TestOneGuest:
         assert guest.vmmctl("status")[0]["backend"] == "kvm"
         modes = guest.host("grep -h Seccomp: /proc/$$/task/*/status").splitlines()
         assert len(modes) > 3 and {line.split()[1] for line in modes} == {"2"}
+
+    def test_the_first_virtio_driver_has_every_device(self, guest):
+        built_in = "CONFIG_VIRTIO_PCI=y" in (guest.kernel.folder / "config").read_text()
+        check_transport(guest, "virtio_pci" if built_in else "virtio_mmio", 5)
 
     def test_the_boot_was_traced(self, guest):
         assert rig.of_type(guest.vmmctl("tracers", 1), "count")[0]["count"] > 100
@@ -189,6 +203,7 @@ def test_an_old_arm64_host_with_a_gicv2_and_much_ram():
         assert "GIC-0" in guest.out("cat /proc/interrupts")
         assert int(guest.out("grep MemTotal /proc/meminfo").split()[1]) > 4 << 20
         check_exact_count(guest, "hypercall", 500, "store")
+        check_transport(guest, "virtio_mmio", 2)
         guest.finish()
 
 
@@ -196,7 +211,16 @@ def test_x86_reboots_and_powers_off_with_ram_above_4_gib():
     with rig.KvmGuest(rig.Kernel("x86_64-trixie"), "--memory", "3200M", "--on-reboot", "continue",
                       "--trace", "ksys_readahead") as guest:
         assert "100000000-107ffffff : System RAM" in guest.out("cat /proc/iomem")
+        check_transport(guest, "virtio_pci", 2)
         guest.workload("calls --count 10")
         guest.wait_for_shell(guest.send("reboot -f"))
+        check_transport(guest, "virtio_pci", 2)
         guest.workload("calls --count 10")
         assert len(rig.of_type(guest.finish(), "entry")) == 40
+
+
+@rig.on_kernels(long=["riscv64-trixie", "x86_64-trixie"])
+def test_a_kernel_without_virtio_pci(kernel):
+    with rig.KvmGuest(kernel, append="initcall_blacklist=virtio_pci_driver_init") as guest:
+        check_transport(guest, "virtio_mmio", 2)
+        guest.finish()

@@ -3,12 +3,16 @@
 
 #include <linux/virtio_config.h>
 #include <linux/virtio_mmio.h>
+#include <linux/virtio_pci.h>
 
-#include "vmm/machine/kvm/virtio.h"
+#include "vmm/machine/kvm/virtio_mmio.h"
+#include "vmm/machine/kvm/virtio_pci.h"
 
 #define DRIVER_RAM_BASE 0x40000000
 #define DRIVER_RAM_SIZE (2 * VIRTQUEUE_MAX_SEGMENT)
 #define DRIVER_QUEUE_SIZE 8
+#define DRIVER_BAR 0x30000000
+#define DRIVER_SLOT (1U << PCI_SLOT_SHIFT)
 
 /* The start of RAM. */
 struct driver_ram {
@@ -27,15 +31,31 @@ struct driver {
 	struct virtio_device *device;
 	struct guest_memory memory;
 	struct driver_ram *ram;
+	_Atomic enum virtio_transport transport;
+	struct pci_bus bus;
+	uint64_t bar; /* as the bus last reported it */
 };
 
-/* Takes over the device, and starts it. */
+/* Takes over the device, and starts it by virtio-mmio. */
 struct driver *driver_create(struct virtio_device *device);
 void driver_destroy(struct driver *driver);
 
 /* Resets the device, accepts all its features and sets up its queues. */
 void driver_start(struct driver *driver);
 
+/* The same by virtio-pci, with the BAR at DRIVER_BAR. */
+void driver_start_by_pci(struct driver *driver);
+
+/* Puts the device and the bus back as a guest finds them when it boots. */
+void driver_reboot(struct driver *driver);
+
+/* Of the device's PCI function. Where no BAR answers, a read gives all ones. */
+uint64_t driver_config_read(struct driver *driver, uint64_t offset, unsigned int size);
+void driver_config_write(struct driver *driver, uint64_t offset, unsigned int size, uint32_t value);
+uint64_t driver_bar_read(struct driver *driver, uint64_t offset, unsigned int size);
+void driver_bar_write(struct driver *driver, uint64_t offset, unsigned int size, uint32_t value);
+
+/* Of its virtio-mmio window. */
 uint32_t driver_read(struct driver *driver, uint64_t offset);
 void driver_write(struct driver *driver, uint64_t offset, uint32_t value);
 

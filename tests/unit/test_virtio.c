@@ -243,6 +243,85 @@ static void frames_cross_whole_or_not_at_all(void **state)
 	driver_destroy(driver);
 }
 
+static struct driver *disk_by_pci(void)
+{
+	struct driver *driver = driver_create(driver_open_disk(4 * SECTOR));
+
+	driver_reboot(driver);
+	driver_start_by_pci(driver);
+	return driver;
+}
+
+static void by_pci_a_read_of_the_causes_lowers_the_line(void **state)
+{
+	struct driver *driver = disk_by_pci();
+
+	assert_int_equal(driver_bar_read(driver, VIRTIO_PCI_CONFIG_AT, 4), 4);
+	assert_int_equal(request(driver, VIRTIO_BLK_T_IN, 0, SECTOR), VIRTIO_BLK_S_OK);
+	assert_true(driver->device->irq.level);
+	assert_int_equal(driver_bar_read(driver, VIRTIO_PCI_CAUSES_AT, 1), 1);
+	assert_false(driver->device->irq.level);
+	provoke(driver, &faults[0]);
+	assert_int_equal(driver_bar_read(driver, VIRTIO_PCI_CAUSES_AT, 1), VIRTIO_PCI_ISR_CONFIG);
+	driver_destroy(driver);
+}
+
+static void a_bar_is_sized_and_answers_only_where_it_may(void **state)
+{
+	struct driver *driver = disk_by_pci();
+
+	driver_config_write(driver, PCI_BASE_ADDRESS_0, 4, UINT32_MAX);
+	assert_int_equal(driver_config_read(driver, PCI_BASE_ADDRESS_0, 4), 0xfffff000);
+	assert_int_equal(driver->bar, 0);
+	driver_config_write(driver, PCI_BASE_ADDRESS_0, 4, DRIVER_BAR + PCI_BAR_SIZE);
+	assert_int_equal(driver_bar_read(driver, VIRTIO_PCI_COMMON_NUMQ, 2), UINT64_MAX);
+	assert_int_equal(driver_bar_read(driver, PCI_BAR_SIZE + VIRTIO_PCI_COMMON_NUMQ, 2), 1);
+	driver_config_write(driver, PCI_COMMAND, 2, PCI_COMMAND_MASTER);
+	assert_int_equal(driver->bar, 0);
+	driver_config_write(driver, PCI_VENDOR_ID, 4, 0);
+	assert_int_equal(driver_config_read(driver, PCI_VENDOR_ID, 4), 0x10421af4);
+	assert_int_equal(driver_config_read(driver, PCI_CFG_SPACE_SIZE - 1, 4), UINT64_MAX);
+	assert_int_equal(driver_config_read(driver, DRIVER_SLOT, 4), UINT64_MAX);
+	driver_destroy(driver);
+}
+
+static void without_bus_mastering_no_memory_is_written(void **state)
+{
+	struct driver *driver = disk_by_pci();
+
+	driver_config_write(driver, PCI_COMMAND, 2, PCI_COMMAND_MEMORY);
+	assert_int_equal(request(driver, VIRTIO_BLK_T_IN, 0, SECTOR), 0xff);
+	driver_destroy(driver);
+}
+
+static void the_first_driver_keeps_the_device(void **state)
+{
+	struct driver *driver = driver_create(driver_open_disk(SECTOR));
+	uint64_t capability = driver_config_read(driver, PCI_CAPABILITY_LIST, 1);
+	uint64_t type_at = capability + offsetof(struct virtio_pci_cap, cfg_type);
+
+	assert_int_equal(driver_config_read(driver, type_at, 1), 0);
+	driver_config_write(driver, PCI_BASE_ADDRESS_0, 4, DRIVER_BAR);
+	driver_config_write(driver, PCI_COMMAND, 2, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER);
+	driver_bar_write(driver, VIRTIO_PCI_COMMON_STATUS, 1, 0);
+	driver_config_write(driver, PCI_COMMAND, 2, 0);
+	assert_int_equal(request(driver, VIRTIO_BLK_T_IN, 0, SECTOR), VIRTIO_BLK_S_OK);
+
+	/* Listing the bus takes nothing. */
+	driver_reboot(driver);
+	for (uint64_t at = 0; at < PCI_CFG_SPACE_SIZE; at += 4)
+		driver_config_read(driver, at, 4);
+	assert_int_equal(driver_read(driver, VIRTIO_MMIO_DEVICE_ID), VIRTIO_ID_BLOCK);
+
+	driver_reboot(driver);
+	assert_int_equal(driver_config_read(driver, type_at, 1), VIRTIO_PCI_CAP_COMMON_CFG);
+	assert_int_equal(driver_read(driver, VIRTIO_MMIO_DEVICE_ID), 0);
+	driver_start_by_pci(driver);
+	driver_write(driver, VIRTIO_MMIO_STATUS, 0);
+	assert_int_equal(request(driver, VIRTIO_BLK_T_IN, 0, SECTOR), VIRTIO_BLK_S_OK);
+	driver_destroy(driver);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -254,6 +333,10 @@ int main(void)
 		cmocka_unit_test(a_guest_cannot_fill_the_log),
 		cmocka_unit_test(a_bad_queue_stops_the_device),
 		cmocka_unit_test(frames_cross_whole_or_not_at_all),
+		cmocka_unit_test(by_pci_a_read_of_the_causes_lowers_the_line),
+		cmocka_unit_test(a_bar_is_sized_and_answers_only_where_it_may),
+		cmocka_unit_test(without_bus_mastering_no_memory_is_written),
+		cmocka_unit_test(the_first_driver_keeps_the_device),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

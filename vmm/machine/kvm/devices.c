@@ -14,6 +14,8 @@
 
 #define TAP_PREFIX "tap="
 
+_Static_assert(1 + DEVICES_MAX_VIRTIO <= PCI_SLOTS, "every device has a slot");
+
 int devices_check(const struct machine_config *config)
 {
 	for (size_t i = 0; i < config->disk_count; i++)
@@ -32,6 +34,26 @@ int devices_check(const struct machine_config *config)
 static void set_irq(void *context, unsigned int number, bool level)
 {
 	host_set_irq(context, number, level);
+}
+
+/* Where this fails, the guest's store comes to us and signals the same descriptor. */
+static void set_shortcut(const struct vm *vm, const struct virtio_device *device, uint64_t address,
+			 uint32_t size, uint32_t flags)
+{
+	struct kvm_ioeventfd shortcut = {
+		.addr = address, .len = size, .fd = device->wakeup, .flags = flags
+	};
+
+	ioctl(vm->fd, KVM_IOEVENTFD, &shortcut);
+}
+
+static void follow_bar(void *vm, void *device, uint64_t from, uint64_t to)
+{
+	if (from)
+		set_shortcut(vm, device, from + VIRTIO_PCI_NOTIFY_AT, sizeof(uint16_t),
+			     KVM_IOEVENTFD_FLAG_DEASSIGN);
+	if (to)
+		set_shortcut(vm, device, to + VIRTIO_PCI_NOTIFY_AT, sizeof(uint16_t), 0);
 }
 
 static void *serve(void *argument)
@@ -57,10 +79,13 @@ static int add(struct vm *vm, struct virtio_device *device)
 	unsigned int index = vm->devices.count++;
 	struct device_slot *slot = &vm->devices.slots[index];
 
+	device->transport = &vm->devices.transport;
 	device->memory = &vm->memory;
 	device->irq = (struct irq_line){ set_irq, vm, host_layout.virtio_irq + index, false };
 	slot->device = device;
 	slot->address = host_layout.virtio_base + (uint64_t)index * DEVICES_VIRTIO_STRIDE;
+	slot->pci_slot = vm->devices.bus.count;
+	virtio_pci_plug(&vm->devices.bus, device);
 	slot->started = !child_thread(&slot->thread, device->name, serve, slot);
 	return slot->started ? 0 : -1;
 }
@@ -69,6 +94,10 @@ int devices_open(struct vm *vm, const struct machine_config *config)
 {
 	struct serial *serial = &vm->devices.serial;
 
+	vm->devices.bus = (struct pci_bus){ .window = host_layout.pci_window,
+					    .moved = follow_bar,
+					    .context = vm };
+	pci_init(&vm->devices.bus);
 	for (unsigned int i = 0; i < config->disk_count; i++)
 		if (add(vm, virtio_block_open(&config->disks[i], i)))
 			return -1;
@@ -86,7 +115,7 @@ void devices_close(struct devices *devices)
 		struct device_slot *slot = &devices->slots[i];
 
 		slot->closing = true;
-		eventfd_write(slot->device->wakeup, 1);
+		virtio_notify(slot->device);
 		if (slot->started)
 			pthread_join(slot->thread, NULL);
 		virtio_destroy(slot->device);
@@ -98,14 +127,9 @@ void devices_connect(struct vm *vm)
 {
 	for (unsigned int i = 0; i < vm->devices.count; i++) {
 		const struct device_slot *slot = &vm->devices.slots[i];
-		struct kvm_ioeventfd shortcut = {
-			.addr = slot->address + VIRTIO_MMIO_QUEUE_NOTIFY,
-			.len = sizeof(uint32_t),
-			.fd = slot->device->wakeup,
-		};
 
-		/* Where this fails, the store comes to us and signals the same descriptor. */
-		ioctl(vm->fd, KVM_IOEVENTFD, &shortcut);
+		set_shortcut(vm, slot->device, slot->address + VIRTIO_MMIO_QUEUE_NOTIFY,
+			     sizeof(uint32_t), 0);
 	}
 }
 
@@ -113,6 +137,8 @@ void devices_reset(struct devices *devices)
 {
 	for (unsigned int i = 0; i < devices->count; i++)
 		virtio_reset(devices->slots[i].device);
+	pci_reset(&devices->bus);
+	devices->transport = VIRTIO_UNCLAIMED;
 	serial_reset(&devices->serial);
 }
 
@@ -121,8 +147,8 @@ bool devices_access(struct devices *devices, struct access *access)
 	uint64_t index = (access->offset - host_layout.virtio_base) / DEVICES_VIRTIO_STRIDE;
 
 	if (index >= devices->count)
-		return false;
+		return pci_access_memory(&devices->bus, access);
 	access->offset %= DEVICES_VIRTIO_STRIDE;
-	virtio_access(devices->slots[index].device, access);
+	virtio_mmio_access(devices->slots[index].device, access);
 	return true;
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "vmm/machine/kvm/serial.h"
-#include "vmm/machine/kvm/virtio.h"
+#include "vmm/machine/kvm/virtio_mmio.h"
+#include "vmm/machine/kvm/virtio_pci.h"
 
 /* With the network and the random numbers, these fill the free pins of x86's I/O APIC. */
 #define DEVICES_MAX_DISKS 16
@@ -13,7 +14,8 @@ struct vm;
 
 struct device_slot {
 	struct virtio_device *device;
-	uint64_t address;
+	uint64_t address; /* for virtio-mmio */
+	unsigned int pci_slot;
 	pthread_t thread;
 	bool started;
 	_Atomic bool closing;
@@ -23,6 +25,8 @@ struct devices {
 	struct serial serial;
 	struct device_slot slots[DEVICES_MAX_VIRTIO];
 	unsigned int count;
+	struct pci_bus bus;
+	_Atomic enum virtio_transport transport;
 };
 
 /* Fails, with the reason, if the configuration needs a device that we lack. */

@@ -17,6 +17,10 @@
 /* Kernels map, and reserve, themselves and the tree in blocks of this size. */
 #define BLOCK_SIZE (2ULL << 20)
 
+/* In the first cell of a PCI address. */
+#define ADDRESS_SLOT_SHIFT 11
+#define ADDRESS_MEMORY_32 (2U << 24)
+
 void tree_begin(struct tree *tree, const char *format, ...)
 {
 	char name[64];
@@ -85,6 +89,50 @@ void tree_interrupts(struct tree *tree, const uint32_t *cells, size_t count)
 	tree_cells(tree, "interrupts", cells, count);
 }
 
+static void describe_line(struct tree *tree, const struct tree_host *host, unsigned int number)
+{
+	uint32_t cells[TREE_INTERRUPT_CELLS];
+	size_t count = host->interrupt(number, cells);
+
+	tree_interrupts(tree, cells, count);
+}
+
+/* A row has a function's address in three cells, its pin, the controller and the line. */
+static void describe_pci_lines(struct vm *vm, struct tree *tree, const struct tree_host *host)
+{
+	uint32_t map[DEVICES_MAX_VIRTIO * (5 + TREE_INTERRUPT_CELLS)];
+	size_t count = 0;
+
+	for (unsigned int i = 0; i < vm->devices.count; i++) {
+		const struct device_slot *slot = &vm->devices.slots[i];
+		const uint32_t start[] = { slot->pci_slot << ADDRESS_SLOT_SHIFT, 0, 0, PCI_PIN_A,
+					   TREE_INTERRUPT_CONTROLLER };
+
+		memcpy(map + count, start, sizeof(start));
+		count += ARRAY_SIZE(start);
+		count += host->interrupt(slot->device->irq.number, map + count);
+	}
+	TREE_CELLS(tree, "#interrupt-cells", 1);
+	TREE_CELLS(tree, "interrupt-map-mask", (PCI_SLOTS - 1) << ADDRESS_SLOT_SHIFT, 0, 0, 7);
+	tree_cells(tree, "interrupt-map", map, count);
+}
+
+static void describe_pci(struct vm *vm, struct tree *tree, const struct tree_host *host)
+{
+	tree_begin(tree, "pci@%x", TREE_PCI_CONFIG_BASE);
+	tree_string(tree, "compatible", "pci-host-ecam-generic");
+	tree_string(tree, "device_type", "pci");
+	TREE_CELLS(tree, "#address-cells", 3);
+	TREE_CELLS(tree, "#size-cells", 2);
+	TREE_CELLS(tree, "reg", TREE_WIDE(TREE_PCI_CONFIG_BASE), TREE_WIDE(PCI_CONFIG_SIZE));
+	TREE_CELLS(tree, "bus-range", 0, 0);
+	TREE_CELLS(tree, "ranges", ADDRESS_MEMORY_32, TREE_WIDE(TREE_PCI_WINDOW),
+		   TREE_WIDE(TREE_PCI_WINDOW), TREE_WIDE(PCI_WINDOW_SIZE));
+	tree_bytes(tree, "dma-coherent", "", 0);
+	describe_pci_lines(vm, tree, host);
+	tree_end(tree);
+}
+
 static void describe_devices(struct vm *vm, struct tree *tree, const struct tree_host *host)
 {
 	tree_begin(tree, "memory@%" PRIx64, host_layout.ram_base);
@@ -96,7 +144,7 @@ static void describe_devices(struct vm *vm, struct tree *tree, const struct tree
 	tree_string(tree, "compatible", "ns16550a");
 	TREE_CELLS(tree, "reg", TREE_WIDE(TREE_SERIAL_BASE), TREE_WIDE(SERIAL_WINDOW_SIZE));
 	TREE_CELLS(tree, "clock-frequency", SERIAL_CLOCK_HZ);
-	host->interrupt(tree, host_layout.serial_irq);
+	describe_line(tree, host, host_layout.serial_irq);
 	tree_end(tree);
 
 	for (unsigned int i = 0; i < vm->devices.count; i++) {
@@ -104,9 +152,10 @@ static void describe_devices(struct vm *vm, struct tree *tree, const struct tree
 
 		tree_begin(tree, "virtio@%" PRIx64, slot->address);
 		tree_string(tree, "compatible", "virtio,mmio");
-		TREE_CELLS(tree, "reg", TREE_WIDE(slot->address), TREE_WIDE(VIRTIO_WINDOW_SIZE));
+		TREE_CELLS(tree, "reg", TREE_WIDE(slot->address),
+			   TREE_WIDE(VIRTIO_MMIO_WINDOW_SIZE));
 		tree_bytes(tree, "dma-coherent", "", 0);
-		host->interrupt(tree, slot->device->irq.number);
+		describe_line(tree, host, slot->device->irq.number);
 		tree_end(tree);
 	}
 }
@@ -125,6 +174,7 @@ static int write_tree(struct vm *vm, const struct tree_host *host, gpa_t at, siz
 	    host->describe(vm, &tree))
 		return -1;
 	describe_devices(vm, &tree, host);
+	describe_pci(vm, &tree, host);
 	tree_end(&tree);
 	tree.failure = tree.failure ?: fdt_finish(tree.blob);
 	if (tree.failure)
@@ -154,8 +204,13 @@ int tree_boot(struct vm *vm, const struct boot_files *files, const struct tree_h
 	return write_tree(vm, host, out->tree, files->initrd_size);
 }
 
-bool tree_serial_access(struct vm *vm, struct access *access)
+bool tree_access(struct vm *vm, struct access *access)
 {
+	if (access->offset - TREE_PCI_CONFIG_BASE < PCI_CONFIG_SIZE) {
+		access->offset -= TREE_PCI_CONFIG_BASE;
+		pci_access_config(&vm->devices.bus, access);
+		return true;
+	}
 	if (access->offset - TREE_SERIAL_BASE >= SERIAL_WINDOW_SIZE)
 		return false;
 	access->offset -= TREE_SERIAL_BASE;

@@ -7,8 +7,11 @@
 #define TREE_SERIAL_BASE 0x09000000
 #define TREE_CLOCK_BASE 0x09010000
 #define TREE_CLOCK_SIZE 0x1000
+#define TREE_PCI_CONFIG_BASE 0x20000000
+#define TREE_PCI_WINDOW 0x30000000
 
 #define TREE_INTERRUPT_CONTROLLER 1 /* the phandle that the host's nodes must define */
+#define TREE_INTERRUPT_CELLS 3 /* at most */
 
 /* A tree that is being written, front to back. After a failure, calls do nothing. */
 struct tree {
@@ -19,8 +22,8 @@ struct tree {
 struct tree_host {
 	/* Adds the CPUs, the interrupt controller and whatever else only this host has. */
 	int (*describe)(struct vm *vm, struct tree *tree);
-	/* Adds the `interrupts` property for a level-triggered line. */
-	void (*interrupt)(struct tree *tree, unsigned int number);
+	/* Writes the cells that name a level-triggered line, and returns their number. */
+	size_t (*interrupt)(unsigned int number, uint32_t cells[TREE_INTERRUPT_CELLS]);
 };
 
 struct tree_boot {
@@ -32,8 +35,8 @@ struct tree_boot {
 int tree_boot(struct vm *vm, const struct boot_files *files, const struct tree_host *host,
 	      struct tree_boot *out);
 
-/* Serves an access to the serial port, if it is one. */
-bool tree_serial_access(struct vm *vm, struct access *access);
+/* Serves an access to the serial port or to PCI's configuration space, if it is one. */
+bool tree_access(struct vm *vm, struct access *access);
 
 void tree_begin(struct tree *tree, const char *format, ...) PRINTF_LIKE(2, 3);
 void tree_end(struct tree *tree);

@@ -11,6 +11,7 @@ struct host_layout {
 	uint64_t low_ram_limit; /* RAM beyond this size continues at `high_ram_base` */
 	uint64_t high_ram_base;
 	uint64_t virtio_base;
+	uint64_t pci_window; /* below 4 GiB */
 	unsigned int virtio_irq; /* of the first device; the others follow */
 	unsigned int serial_irq;
 };

@@ -1,7 +1,7 @@
 #include "vmm/machine/kvm/virtio.h"
 
 #include <linux/virtio_config.h>
-#include <linux/virtio_mmio.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -10,11 +10,15 @@
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
 
-#define MAGIC 0x74726976 /* "virt" */
-#define VERSION 2
-#define VENDOR 0x544f5845 /* "EXOT" */
 #define FEATURE_VERSION_1 (1ULL << VIRTIO_F_VERSION_1)
 #define MAX_COMPLAINTS 10
+
+static void forget_driver(struct virtio_device *device)
+{
+	device->driver = (struct virtio_driver){ 0 };
+	for (size_t i = 0; i < VIRTIO_MAX_QUEUES; i++)
+		device->driver.queues[i].size = VIRTQUEUE_MAX_SIZE;
+}
 
 struct virtio_device *virtio_create(const struct virtio_type *type, const char *name, int fd)
 {
@@ -28,6 +32,7 @@ struct virtio_device *virtio_create(const struct virtio_type *type, const char *
 	device->type = type;
 	device->fd = fd;
 	device->features = FEATURE_VERSION_1;
+	forget_driver(device);
 	snprintf(device->name, sizeof(device->name), "%s", name);
 	pthread_mutex_init(&device->driver_lock, NULL);
 	pthread_mutex_init(&device->irq_lock, NULL);
@@ -52,12 +57,30 @@ static uint32_t change_causes(struct virtio_device *device, uint32_t raised, uin
 {
 	pthread_mutex_lock(&device->irq_lock);
 
-	uint32_t causes = (device->causes | raised) & ~cleared;
+	uint32_t before = device->causes;
 
-	device->causes = causes;
-	irq_line_set(&device->irq, causes);
+	device->causes = (before | raised) & ~cleared;
+	irq_line_set(&device->irq, device->causes);
 	pthread_mutex_unlock(&device->irq_lock);
-	return causes;
+	return before;
+}
+
+uint32_t virtio_take_causes(struct virtio_device *device, uint32_t cleared)
+{
+	return change_causes(device, 0, cleared);
+}
+
+void virtio_notify(struct virtio_device *device)
+{
+	eventfd_write(device->wakeup, 1);
+}
+
+bool virtio_claim(struct virtio_device *device, enum virtio_transport transport)
+{
+	enum virtio_transport holder = VIRTIO_UNCLAIMED;
+
+	return atomic_compare_exchange_strong(device->transport, &holder, transport) ||
+	       holder == transport;
 }
 
 bool virtio_may_complain(struct virtio_device *device)
@@ -74,7 +97,7 @@ static void stop_on_fault(struct virtio_device *device)
 	if (virtio_may_complain(device))
 		log_line("virtio device %s stopped: %s", device->name, error_text());
 	device->status |= VIRTIO_CONFIG_S_NEEDS_RESET;
-	change_causes(device, VIRTIO_MMIO_INT_CONFIG, 0);
+	change_causes(device, VIRTIO_CAUSE_CONFIG, 0);
 }
 
 static void set_status(struct virtio_device *device, uint32_t status)
@@ -82,7 +105,7 @@ static void set_status(struct virtio_device *device, uint32_t status)
 	uint64_t features = device->driver.features;
 
 	if (!status) {
-		device->driver = (struct virtio_driver){ 0 };
+		forget_driver(device);
 		device->status = 0;
 		change_causes(device, 0, UINT32_MAX);
 		return;
@@ -91,7 +114,7 @@ static void set_status(struct virtio_device *device, uint32_t status)
 		status &= ~VIRTIO_CONFIG_S_FEATURES_OK;
 	device->status = status | (device->status & VIRTIO_CONFIG_S_NEEDS_RESET);
 	if (status & VIRTIO_CONFIG_S_DRIVER_OK)
-		eventfd_write(device->wakeup, 1);
+		virtio_notify(device);
 }
 
 void virtio_reset(struct virtio_device *device)
@@ -99,6 +122,11 @@ void virtio_reset(struct virtio_device *device)
 	pthread_mutex_lock(&device->driver_lock);
 	set_status(device, 0);
 	pthread_mutex_unlock(&device->driver_lock);
+}
+
+static uint32_t half(uint64_t word, uint32_t index)
+{
+	return index < 2 ? (uint32_t)(word >> 32 * index) : 0;
 }
 
 static void set_half(uint64_t *word, bool high, uint32_t value)
@@ -113,31 +141,32 @@ static struct virtqueue *selected_queue(struct virtio_device *device)
 	return selected < device->type->queues ? &device->driver.queues[selected] : NULL;
 }
 
-static void write_queue_register(struct virtio_device *device, uint64_t offset, uint32_t value)
+static void write_queue_register(struct virtio_device *device, enum virtio_register name,
+				 uint32_t value)
 {
 	struct virtqueue *queue = selected_queue(device);
 
-	if (queue && offset == VIRTIO_MMIO_QUEUE_READY && !value)
+	if (queue && name == VIRTIO_QUEUE_READY && !value)
 		queue->ready = false;
 	if (!queue || queue->ready)
 		return;
-	switch (offset) {
-	case VIRTIO_MMIO_QUEUE_NUM:
+	switch (name) {
+	case VIRTIO_QUEUE_SIZE:
 		queue->size = value;
 		break;
-	case VIRTIO_MMIO_QUEUE_DESC_LOW:
-	case VIRTIO_MMIO_QUEUE_DESC_HIGH:
-		set_half(&queue->descriptors_at, offset == VIRTIO_MMIO_QUEUE_DESC_HIGH, value);
+	case VIRTIO_DESCRIPTORS_LOW:
+	case VIRTIO_DESCRIPTORS_HIGH:
+		set_half(&queue->descriptors_at, name == VIRTIO_DESCRIPTORS_HIGH, value);
 		break;
-	case VIRTIO_MMIO_QUEUE_AVAIL_LOW:
-	case VIRTIO_MMIO_QUEUE_AVAIL_HIGH:
-		set_half(&queue->available_at, offset == VIRTIO_MMIO_QUEUE_AVAIL_HIGH, value);
+	case VIRTIO_AVAILABLE_LOW:
+	case VIRTIO_AVAILABLE_HIGH:
+		set_half(&queue->available_at, name == VIRTIO_AVAILABLE_HIGH, value);
 		break;
-	case VIRTIO_MMIO_QUEUE_USED_LOW:
-	case VIRTIO_MMIO_QUEUE_USED_HIGH:
-		set_half(&queue->used_at, offset == VIRTIO_MMIO_QUEUE_USED_HIGH, value);
+	case VIRTIO_USED_LOW:
+	case VIRTIO_USED_HIGH:
+		set_half(&queue->used_at, name == VIRTIO_USED_HIGH, value);
 		break;
-	case VIRTIO_MMIO_QUEUE_READY:
+	case VIRTIO_QUEUE_READY:
 		if (value && virtqueue_enable(queue, device->memory))
 			stop_on_fault(device);
 		break;
@@ -146,88 +175,98 @@ static void write_queue_register(struct virtio_device *device, uint64_t offset, 
 	}
 }
 
-static void write_register(struct virtio_device *device, uint64_t offset, uint32_t value)
+static void write_register(struct virtio_device *device, enum virtio_register name, uint32_t value)
 {
 	struct virtio_driver *driver = &device->driver;
 
-	switch (offset) {
-	case VIRTIO_MMIO_DEVICE_FEATURES_SEL:
+	switch (name) {
+	case VIRTIO_OFFERED_PAGE:
 		driver->offered_page = value;
 		break;
-	case VIRTIO_MMIO_DRIVER_FEATURES_SEL:
+	case VIRTIO_ACCEPTED_PAGE:
 		driver->accepted_page = value;
 		break;
-	case VIRTIO_MMIO_DRIVER_FEATURES:
+	case VIRTIO_ACCEPTED:
 		if (driver->accepted_page < 2 && !(device->status & VIRTIO_CONFIG_S_FEATURES_OK))
 			set_half(&driver->features, driver->accepted_page, value);
 		break;
-	case VIRTIO_MMIO_QUEUE_SEL:
+	case VIRTIO_QUEUE_SELECTED:
 		driver->selected = value;
 		break;
-	case VIRTIO_MMIO_STATUS:
+	case VIRTIO_STATUS:
 		set_status(device, value);
 		break;
 	default:
-		write_queue_register(device, offset, value);
+		write_queue_register(device, name, value);
 	}
 }
 
-static uint32_t read_register(struct virtio_device *device, uint64_t offset)
+static uint32_t read_queue_register(const struct virtqueue *queue, enum virtio_register name)
 {
-	const struct virtqueue *queue = selected_queue(device);
-	uint32_t page = device->driver.offered_page;
-
-	switch (offset) {
-	case VIRTIO_MMIO_MAGIC_VALUE:
-		return MAGIC;
-	case VIRTIO_MMIO_VERSION:
-		return VERSION;
-	case VIRTIO_MMIO_DEVICE_ID:
-		return device->type->id;
-	case VIRTIO_MMIO_VENDOR_ID:
-		return VENDOR;
-	case VIRTIO_MMIO_DEVICE_FEATURES:
-		return page < 2 ? (uint32_t)(device->features >> (32 * page)) : 0;
-	case VIRTIO_MMIO_QUEUE_NUM_MAX:
-		return queue ? VIRTQUEUE_MAX_SIZE : 0;
-	case VIRTIO_MMIO_QUEUE_READY:
-		return queue && queue->ready;
-	case VIRTIO_MMIO_STATUS:
-		return device->status;
-	case VIRTIO_MMIO_SHM_LEN_LOW:
-	case VIRTIO_MMIO_SHM_LEN_HIGH:
-		return UINT32_MAX; /* there is no shared memory region */
+	switch (name) {
+	case VIRTIO_QUEUE_MAX_SIZE:
+		return VIRTQUEUE_MAX_SIZE;
+	case VIRTIO_QUEUE_SIZE:
+		return queue->size;
+	case VIRTIO_QUEUE_READY:
+		return queue->ready;
+	case VIRTIO_DESCRIPTORS_LOW:
+	case VIRTIO_DESCRIPTORS_HIGH:
+		return half(queue->descriptors_at, name == VIRTIO_DESCRIPTORS_HIGH);
+	case VIRTIO_AVAILABLE_LOW:
+	case VIRTIO_AVAILABLE_HIGH:
+		return half(queue->available_at, name == VIRTIO_AVAILABLE_HIGH);
 	default:
-		return 0;
+		return half(queue->used_at, name == VIRTIO_USED_HIGH);
 	}
 }
 
-static void access_register(struct virtio_device *device, struct access *access)
+static uint32_t read_register(struct virtio_device *device, enum virtio_register name)
 {
-	if (access->offset == VIRTIO_MMIO_QUEUE_NOTIFY) {
-		eventfd_write(device->wakeup, 1);
-	} else if (access->offset == VIRTIO_MMIO_INTERRUPT_STATUS) {
-		access->value = change_causes(device, 0, 0);
-	} else if (access->offset == VIRTIO_MMIO_INTERRUPT_ACK) {
-		change_causes(device, 0, (uint32_t)access->value);
-	} else {
+	const struct virtio_driver *driver = &device->driver;
+	const struct virtqueue *queue = selected_queue(device);
+
+	switch (name) {
+	case VIRTIO_OFFERED_PAGE:
+		return driver->offered_page;
+	case VIRTIO_OFFERED:
+		return half(device->features, driver->offered_page);
+	case VIRTIO_ACCEPTED_PAGE:
+		return driver->accepted_page;
+	case VIRTIO_ACCEPTED:
+		return half(driver->features, driver->accepted_page);
+	case VIRTIO_STATUS:
+		return device->status;
+	case VIRTIO_QUEUE_SELECTED:
+		return driver->selected;
+	default:
+		return queue ? read_queue_register(queue, name) : 0;
+	}
+}
+
+bool virtio_access(struct virtio_device *device, const struct virtio_place *places, size_t count,
+		   struct access *access)
+{
+	for (const struct virtio_place *place = places; place < places + count; place++) {
+		if (place->offset != access->offset || place->size != access->size)
+			continue;
 		pthread_mutex_lock(&device->driver_lock);
 		if (access->write)
-			write_register(device, access->offset, (uint32_t)access->value);
+			write_register(device, place->name, (uint32_t)access->value);
 		else
-			access->value = read_register(device, access->offset);
+			access->value = read_register(device, place->name);
 		pthread_mutex_unlock(&device->driver_lock);
+		return true;
 	}
+	return false;
 }
 
-void virtio_access(struct virtio_device *device, struct access *access)
+void virtio_access_config(const struct virtio_device *device, uint64_t start, struct access *access)
 {
-	uint64_t config_at = access->offset - VIRTIO_MMIO_CONFIG;
+	uint64_t at = access->offset - start;
 
-	if (access->offset < VIRTIO_MMIO_CONFIG && access->size == sizeof(uint32_t))
-		access_register(device, access);
-	else if (!access->write && config_at <= sizeof(device->config) - access->size)
-		memcpy(&access->value, device->config + config_at, access->size);
+	if (!access->write && at <= sizeof(device->config) - access->size)
+		memcpy(&access->value, device->config + at, access->size);
 }
 
 static enum virtio_outcome serve_queue(struct virtio_device *device, unsigned int index)
@@ -247,9 +286,9 @@ static enum virtio_outcome serve_queue(struct virtio_device *device, unsigned in
 		if (outcome != VIRTIO_DONE)
 			return outcome;
 		if (virtqueue_complete(queue, &chain, written))
-			change_causes(device, VIRTIO_MMIO_INT_VRING, 0);
+			change_causes(device, VIRTIO_CAUSE_QUEUE, 0);
 	}
-	eventfd_write(device->wakeup, 1);
+	virtio_notify(device);
 	return VIRTIO_DONE;
 }
 

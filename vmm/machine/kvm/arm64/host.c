@@ -51,6 +51,7 @@ const struct host_layout host_layout = {
 	.ram_base = 0x40000000,
 	.low_ram_limit = UINT64_MAX,
 	.virtio_base = 0x0a000000,
+	.pci_window = TREE_PCI_WINDOW,
 	.virtio_irq = 1,
 	.serial_irq = 0,
 };
@@ -172,9 +173,12 @@ static int describe(struct vm *vm, struct tree *tree)
 	return describe_cpus(vm, tree);
 }
 
-static void describe_interrupt(struct tree *tree, unsigned int number)
+static size_t describe_interrupt(unsigned int number, uint32_t cells[TREE_INTERRUPT_CELLS])
 {
-	TREE_INTERRUPTS(tree, GIC_SHARED, number, GIC_LEVEL_HIGH);
+	cells[0] = GIC_SHARED;
+	cells[1] = number;
+	cells[2] = GIC_LEVEL_HIGH;
+	return 3;
 }
 
 int host_boot(struct vm *vm, const struct boot_files *files)
@@ -214,7 +218,7 @@ bool host_access(struct vm *vm, struct access *access)
 	uint64_t offset = access->offset - TREE_CLOCK_BASE;
 
 	if (offset >= TREE_CLOCK_SIZE)
-		return tree_serial_access(vm, access);
+		return tree_access(vm, access);
 	access->value = offset == PL031_DATA ? (uint64_t)time(NULL) : offset == PL031_CONTROL;
 	return true;
 }

@@ -29,6 +29,7 @@ const struct host_layout host_layout = {
 	.ram_base = 0x80000000,
 	.low_ram_limit = UINT64_MAX,
 	.virtio_base = 0x0a000000,
+	.pci_window = TREE_PCI_WINDOW,
 	.virtio_irq = 2,
 	.serial_irq = 1,
 };
@@ -78,9 +79,10 @@ static void describe_plic(const struct vm *vm, struct tree *tree)
 	tree_end(tree);
 }
 
-static void describe_interrupt(struct tree *tree, unsigned int number)
+static size_t describe_interrupt(unsigned int number, uint32_t cells[TREE_INTERRUPT_CELLS])
 {
-	TREE_INTERRUPTS(tree, number);
+	cells[0] = number;
+	return 1;
 }
 
 static int describe(struct vm *vm, struct tree *tree)
@@ -89,7 +91,7 @@ static int describe(struct vm *vm, struct tree *tree)
 	tree_begin(tree, "rtc@%x", TREE_CLOCK_BASE);
 	tree_string(tree, "compatible", "google,goldfish-rtc");
 	TREE_CELLS(tree, "reg", TREE_WIDE(TREE_CLOCK_BASE), TREE_WIDE(TREE_CLOCK_SIZE));
-	describe_interrupt(tree, CLOCK_IRQ);
+	TREE_INTERRUPTS(tree, CLOCK_IRQ);
 	tree_end(tree);
 	return harts_describe(vm, tree);
 }
@@ -162,7 +164,7 @@ bool host_access(struct vm *vm, struct access *access)
 		access->value = read_clock(vm->host, access->offset - TREE_CLOCK_BASE);
 		return true;
 	}
-	return tree_serial_access(vm, access);
+	return tree_access(vm, access);
 }
 
 int host_registers(const struct vcpu *vcpu, struct vcpu_registers *out)

@@ -1,4 +1,4 @@
-/* Cloud kernels learn of CPUs, interrupts and virtio-mmio devices from ACPI alone. */
+/* Cloud kernels learn of CPUs, interrupts and devices from ACPI alone. */
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
 #include "vmm/machine/kvm/x86_64/pc.h"
@@ -13,6 +13,7 @@
 enum aml_code {
 	AML_NAME = 0x08,
 	AML_BYTE = 0x0a,
+	AML_DOUBLE_WORD = 0x0c,
 	AML_STRING = 0x0d,
 	AML_SCOPE = 0x10,
 	AML_BUFFER = 0x11,
@@ -25,8 +26,31 @@ enum resource_code {
 	RESOURCE_PORTS = 0x47,
 	RESOURCE_END = 0x79,
 	RESOURCE_MEMORY = 0x86,
+	RESOURCE_WINDOW_32 = 0x87,
+	RESOURCE_WINDOW_16 = 0x88,
 	RESOURCE_INTERRUPT = 0x89,
 };
+
+#define WINDOW_OF_MEMORY 0
+#define WINDOW_OF_BUSES 2
+#define WINDOW_FIXED 0x0c
+#define WINDOW_WRITABLE 1
+
+/*
+ * Both are level-triggered. A virtio device has one line for both of its transports, so it must be
+ * active low, as PCI's are. KVM's I/O APIC pays no heed to that.
+ */
+#define LINE_ACTIVE_HIGH 1
+#define LINE_ACTIVE_LOW 5
+
+#define PORTS(first, count) RESOURCE_PORTS, 1, BYTES_16(first), BYTES_16(first), 1, count
+#define MEMORY(start, size) RESOURCE_MEMORY, BYTES_16(9), 1, BYTES_32(start), BYTES_32(size)
+#define LINE(number, flags) RESOURCE_INTERRUPT, BYTES_16(6), flags, 1, BYTES_32(number)
+/* After the flags: granularity, first, last, translation and size. */
+#define WINDOW(bits, kind, flags, start, size)                                            \
+	RESOURCE_WINDOW_##bits, BYTES_16(3 + 5 * (bits) / 8), kind, WINDOW_FIXED, flags,  \
+		BYTES_##bits(0), BYTES_##bits(start), BYTES_##bits((start) + (size) - 1), \
+		BYTES_##bits(0), BYTES_##bits(size)
 
 #define FADT_NO_VGA (1U << 2)
 #define FADT_NO_CMOS_CLOCK (1U << 5)
@@ -139,48 +163,94 @@ static void add_name(struct buffer *aml, const char *name)
 	buffer_printf(aml, "%c%s", AML_NAME, name);
 }
 
-static void add_device(struct buffer *aml, const char *id, uint8_t irq, const uint8_t *window,
-		       size_t window_size)
+/* Returns where the device's package starts. Its name and its _UID come from `number`. */
+static size_t begin_device(struct buffer *aml, const char *id, uint8_t number)
 {
-	/* One line: consumed, level-triggered, active high. */
-	const uint8_t rest[] = { RESOURCE_INTERRUPT, BYTES_16(6),  1, 1,
-				 BYTES_32(irq),	     RESOURCE_END, 0 };
-
 	APPEND(aml, AML_EXTENDED, AML_DEVICE);
 
 	size_t device = begin_package(aml);
 
-	buffer_printf(aml, "D%03u", irq);
+	buffer_printf(aml, "D%03u", number);
 	add_name(aml, "_HID");
 	buffer_putc(aml, AML_STRING);
 	buffer_append(aml, id, strlen(id) + 1);
 	add_name(aml, "_UID");
-	APPEND(aml, AML_BYTE, irq);
+	APPEND(aml, AML_BYTE, number);
+	return device;
+}
+
+static void add_resources(struct buffer *aml, const uint8_t *resources, size_t size)
+{
 	add_name(aml, "_CRS");
 	buffer_putc(aml, AML_BUFFER);
 
-	size_t resources = begin_package(aml);
+	size_t start = begin_package(aml);
 
-	APPEND(aml, AML_BYTE, window_size + sizeof(rest));
-	buffer_append(aml, window, window_size);
-	buffer_append(aml, rest, sizeof(rest));
-	end_package(aml, resources);
+	APPEND(aml, AML_BYTE, size + 2);
+	buffer_append(aml, resources, size);
+	APPEND(aml, RESOURCE_END, 0);
+	end_package(aml, start);
+}
+
+static void add_device(struct buffer *aml, const char *id, uint8_t irq, const uint8_t *resources,
+		       size_t size)
+{
+	size_t device = begin_device(aml, id, irq);
+
+	add_resources(aml, resources, size);
+	end_package(aml, device);
+}
+
+/* A row has the slot with any function, pin A, no link device, and the line. */
+static void add_pci_lines(struct buffer *aml, const struct devices *devices)
+{
+	add_name(aml, "_PRT");
+	buffer_putc(aml, AML_PACKAGE);
+
+	size_t table = begin_package(aml);
+
+	APPEND(aml, devices->count);
+	for (unsigned int i = 0; i < devices->count; i++) {
+		const struct device_slot *slot = &devices->slots[i];
+
+		buffer_putc(aml, AML_PACKAGE);
+
+		size_t row = begin_package(aml);
+
+		APPEND(aml, 4, AML_DOUBLE_WORD, BYTES_32(slot->pci_slot << 16 | 0xffff), AML_BYTE,
+		       0, AML_BYTE, 0, AML_BYTE, slot->device->irq.number);
+		end_package(aml, row);
+	}
+	end_package(aml, table);
+}
+
+static void add_pci(struct buffer *aml, const struct devices *devices)
+{
+	const uint8_t windows[] = {
+		WINDOW(16, WINDOW_OF_BUSES, 0, 0, 1),
+		WINDOW(32, WINDOW_OF_MEMORY, WINDOW_WRITABLE, devices->bus.window, PCI_WINDOW_SIZE),
+	};
+	size_t device = begin_device(aml, "PNP0A03", 0);
+
+	add_resources(aml, windows, sizeof(windows));
+	add_pci_lines(aml, devices);
 	end_package(aml, device);
 }
 
 static void add_devices(struct buffer *aml, const struct devices *devices)
 {
-	const uint8_t ports[] = { RESOURCE_PORTS,	    1, BYTES_16(PC_SERIAL_PORT),
-				  BYTES_16(PC_SERIAL_PORT), 1, SERIAL_WINDOW_SIZE };
+	const uint8_t serial[] = { PORTS(PC_SERIAL_PORT, SERIAL_WINDOW_SIZE),
+				   LINE(host_layout.serial_irq, LINE_ACTIVE_HIGH) };
 
-	add_device(aml, "PNP0501", host_layout.serial_irq, ports, sizeof(ports));
+	add_device(aml, "PNP0501", host_layout.serial_irq, serial, sizeof(serial));
 	for (unsigned int i = 0; i < devices->count; i++) {
 		const struct device_slot *slot = &devices->slots[i];
-		const uint8_t memory[] = { RESOURCE_MEMORY, BYTES_16(9), 1, BYTES_32(slot->address),
-					   BYTES_32(VIRTIO_WINDOW_SIZE) };
+		const uint8_t virtio[] = { MEMORY(slot->address, VIRTIO_MMIO_WINDOW_SIZE),
+					   LINE(slot->device->irq.number, LINE_ACTIVE_LOW) };
 
-		add_device(aml, "LNRO0005", slot->device->irq.number, memory, sizeof(memory));
+		add_device(aml, "LNRO0005", slot->device->irq.number, virtio, sizeof(virtio));
 	}
+	add_pci(aml, devices);
 }
 
 static uint64_t add_dsdt(struct buffer *area, const struct devices *devices)

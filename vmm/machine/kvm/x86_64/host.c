@@ -14,6 +14,9 @@
 #define KEYBOARD_RESET 0xfe
 #define CHIPSET_RESET_PORT 0xcf9
 #define CHIPSET_RESET (1U << 2)
+#define PCI_ADDRESS_PORT 0xcf8
+#define PCI_DATA_PORT 0xcfc
+#define PCI_ADDRESS_ENABLE (1U << 31)
 
 _Static_assert(FIRST_VIRTIO_PIN + DEVICES_MAX_VIRTIO <= PC_IO_APIC_PINS, "every device has a pin");
 
@@ -26,6 +29,7 @@ const struct host_layout host_layout = {
 	.low_ram_limit = 3ULL << 30,
 	.high_ram_base = 4ULL << 30,
 	.virtio_base = 0xd0000000,
+	.pci_window = 0xc0000000,
 	.virtio_irq = FIRST_VIRTIO_PIN,
 	.serial_irq = 4,
 };
@@ -121,11 +125,38 @@ static void write_port(struct vm *vm, uint16_t port, uint8_t value)
 		vm_end(vm, MACHINE_REBOOTING);
 }
 
-/* Every port that we have is one byte wide. The others read as all ones. */
+/* Says whether the port is one of PCI's. The address has a function in bits 8 to 23. */
+static bool serve_pci_port(struct vm *vm, uint16_t port, bool write, uint8_t *data, size_t size)
+{
+	uint32_t address = vm->host->pci_address;
+	uint64_t byte = (uint64_t)port - PCI_DATA_PORT;
+	struct access access = { .size = size, .write = write };
+
+	if (write)
+		memcpy(&access.value, data, size);
+	if (port == PCI_ADDRESS_PORT && size == sizeof(address)) {
+		if (write)
+			vm->host->pci_address = access.value;
+		access.value = address;
+	} else if (byte < sizeof(address) && address & PCI_ADDRESS_ENABLE) {
+		access.offset =
+			(address >> 8 & 0xffff) << PCI_FUNCTION_SHIFT | (address & 0xfc) | byte;
+		pci_access_config(&vm->devices.bus, &access);
+	} else {
+		return false;
+	}
+	if (!write)
+		memcpy(data, &access.value, size);
+	return true;
+}
+
+/* The other ports that we have are one byte wide. The rest read as all ones. */
 static void serve_port(struct vm *vm, uint16_t port, bool write, uint8_t *data, size_t size)
 {
 	struct access access = { (uint64_t)port - PC_SERIAL_PORT, write ? *data : 0, 1, write };
 
+	if (serve_pci_port(vm, port, write, data, size))
+		return;
 	if (size == 1 && access.offset < SERIAL_WINDOW_SIZE) {
 		serial_access(&vm->devices.serial, &access);
 		*data = (uint8_t)access.value;

@@ -25,6 +25,7 @@ struct clock_reading {
 };
 
 struct host {
+	_Atomic uint32_t pci_address;
 	bool clock_saved;
 	struct clock_reading clock;
 	uint64_t tsc_offsets[]; /* one for each vCPU */
