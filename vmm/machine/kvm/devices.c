@@ -1,5 +1,6 @@
 #include "vmm/machine/kvm/devices.h"
 
+#include <linux/kvm.h>
 #include <linux/virtio_mmio.h>
 #include <poll.h>
 #include <string.h>
@@ -33,27 +34,29 @@ int devices_check(const struct machine_config *config)
 
 static void set_irq(void *context, unsigned int number, bool level)
 {
-	host_set_irq(context, number, level);
+	const struct devices *devices = context;
+
+	irqchip_set(devices->irqchip, number, level);
 }
 
 /* Where this fails, the guest's store comes to us and signals the same descriptor. */
-static void set_shortcut(const struct vm *vm, const struct virtio_device *device, uint64_t address,
-			 uint32_t size, uint32_t flags)
+static void set_shortcut(const struct devices *devices, const struct virtio_device *device,
+			 uint64_t address, uint32_t size, uint32_t flags)
 {
 	struct kvm_ioeventfd shortcut = {
 		.addr = address, .len = size, .fd = device->wakeup, .flags = flags
 	};
 
-	ioctl(vm->fd, KVM_IOEVENTFD, &shortcut);
+	ioctl(devices->vm_fd, KVM_IOEVENTFD, &shortcut);
 }
 
-static void follow_bar(void *vm, void *device, uint64_t from, uint64_t to)
+static void follow_bar(void *devices, void *device, uint64_t from, uint64_t to)
 {
 	if (from)
-		set_shortcut(vm, device, from + VIRTIO_PCI_NOTIFY_AT, sizeof(uint16_t),
+		set_shortcut(devices, device, from + VIRTIO_PCI_NOTIFY_AT, sizeof(uint16_t),
 			     KVM_IOEVENTFD_FLAG_DEASSIGN);
 	if (to)
-		set_shortcut(vm, device, to + VIRTIO_PCI_NOTIFY_AT, sizeof(uint16_t), 0);
+		set_shortcut(devices, device, to + VIRTIO_PCI_NOTIFY_AT, sizeof(uint16_t), 0);
 }
 
 static void *serve(void *argument)
@@ -71,41 +74,43 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-static int add(struct vm *vm, struct virtio_device *device)
+static int add(struct devices *devices, const struct guest_memory *memory,
+	       struct virtio_device *device)
 {
 	if (!device)
 		return -1;
 
-	unsigned int index = vm->devices.count++;
-	struct device_slot *slot = &vm->devices.slots[index];
+	unsigned int index = devices->count++;
+	struct device_slot *slot = &devices->slots[index];
 
-	device->transport = &vm->devices.transport;
-	device->memory = &vm->memory;
-	device->irq = (struct irq_line){ set_irq, vm, host_layout.virtio_irq + index, false };
+	device->transport = &devices->transport;
+	device->memory = memory;
+	device->irq = (struct irq_line){ set_irq, devices, host_layout.virtio_irq + index, false };
 	slot->device = device;
 	slot->address = host_layout.virtio_base + (uint64_t)index * DEVICES_VIRTIO_STRIDE;
-	slot->pci_slot = vm->devices.bus.count;
-	virtio_pci_plug(&vm->devices.bus, device);
+	slot->pci_slot = devices->bus.count;
+	virtio_pci_plug(&devices->bus, device);
 	slot->started = !child_thread(&slot->thread, device->name, serve, slot);
 	return slot->started ? 0 : -1;
 }
 
-int devices_open(struct vm *vm, const struct machine_config *config)
+int devices_open(struct devices *devices, const struct guest_memory *memory,
+		 const struct machine_config *config)
 {
-	struct serial *serial = &vm->devices.serial;
+	struct serial *serial = &devices->serial;
 
-	vm->devices.bus = (struct pci_bus){ .window = host_layout.pci_window,
-					    .moved = follow_bar,
-					    .context = vm };
-	pci_init(&vm->devices.bus);
+	devices->bus = (struct pci_bus){ .window = host_layout.pci_window,
+					 .moved = follow_bar,
+					 .context = devices };
+	pci_init(&devices->bus);
 	for (unsigned int i = 0; i < config->disk_count; i++)
-		if (add(vm, virtio_block_open(&config->disks[i], i)))
+		if (add(devices, memory, virtio_block_open(&config->disks[i], i)))
 			return -1;
-	if (config->net && add(vm, virtio_net_open(config->net + strlen(TAP_PREFIX))))
+	if (config->net && add(devices, memory, virtio_net_open(config->net + strlen(TAP_PREFIX))))
 		return -1;
-	if (add(vm, virtio_rng_open()))
+	if (add(devices, memory, virtio_rng_open()))
 		return -1;
-	serial->irq = (struct irq_line){ set_irq, vm, host_layout.serial_irq, false };
+	serial->irq = (struct irq_line){ set_irq, devices, host_layout.serial_irq, false };
 	return serial_open(serial, config->console_in, config->console_out);
 }
 
@@ -123,12 +128,14 @@ void devices_close(struct devices *devices)
 	console_close(&devices->serial.console);
 }
 
-void devices_connect(struct vm *vm)
+void devices_connect(struct devices *devices, int vm_fd, struct irqchip *irqchip)
 {
-	for (unsigned int i = 0; i < vm->devices.count; i++) {
-		const struct device_slot *slot = &vm->devices.slots[i];
+	devices->vm_fd = vm_fd;
+	devices->irqchip = irqchip;
+	for (unsigned int i = 0; i < devices->count; i++) {
+		const struct device_slot *slot = &devices->slots[i];
 
-		set_shortcut(vm, slot->device, slot->address + VIRTIO_MMIO_QUEUE_NOTIFY,
+		set_shortcut(devices, slot->device, slot->address + VIRTIO_MMIO_QUEUE_NOTIFY,
 			     sizeof(uint32_t), 0);
 	}
 }

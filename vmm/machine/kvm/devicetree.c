@@ -58,7 +58,8 @@ void tree_cells(struct tree *tree, const char *name, const uint32_t *cells, size
 		((fdt32_t *)room)[i] = cpu_to_fdt32(cells[i]);
 }
 
-static int describe_choices(struct vm *vm, struct tree *tree, uint64_t initrd, size_t initrd_size)
+static int describe_choices(struct tree *tree, const char *command_line, uint64_t initrd,
+			    size_t initrd_size)
 {
 	struct {
 		uint8_t kaslr[8];
@@ -70,7 +71,7 @@ static int describe_choices(struct vm *vm, struct tree *tree, uint64_t initrd, s
 		return error_errno("cannot get random numbers for the guest");
 	snprintf(console, sizeof(console), "/serial@%x", TREE_SERIAL_BASE);
 	tree_begin(tree, "chosen");
-	tree_string(tree, "bootargs", vm->command_line);
+	tree_string(tree, "bootargs", command_line);
 	tree_string(tree, "stdout-path", console);
 	tree_bytes(tree, "kaslr-seed", seeds.kaslr, sizeof(seeds.kaslr));
 	tree_bytes(tree, "rng-seed", seeds.rng, sizeof(seeds.rng));
@@ -89,35 +90,45 @@ void tree_interrupts(struct tree *tree, const uint32_t *cells, size_t count)
 	tree_cells(tree, "interrupts", cells, count);
 }
 
-static void describe_line(struct tree *tree, const struct tree_host *host, unsigned int number)
+static size_t name_line(const struct tree_line_format *lines, unsigned int number, uint32_t *cells)
+{
+	memcpy(cells, lines->cells, lines->count * sizeof(*cells));
+	cells[lines->number_at] = number;
+	return lines->count;
+}
+
+static void describe_line(struct tree *tree, const struct tree_line_format *lines,
+			  unsigned int number)
 {
 	uint32_t cells[TREE_INTERRUPT_CELLS];
-	size_t count = host->interrupt(number, cells);
+	size_t count = name_line(lines, number, cells);
 
 	tree_interrupts(tree, cells, count);
 }
 
 /* A row has a function's address in three cells, its pin, the controller and the line. */
-static void describe_pci_lines(struct vm *vm, struct tree *tree, const struct tree_host *host)
+static void describe_pci_lines(struct tree *tree, const struct devices *devices,
+			       const struct tree_line_format *lines)
 {
 	uint32_t map[DEVICES_MAX_VIRTIO * (5 + TREE_INTERRUPT_CELLS)];
 	size_t count = 0;
 
-	for (unsigned int i = 0; i < vm->devices.count; i++) {
-		const struct device_slot *slot = &vm->devices.slots[i];
+	for (unsigned int i = 0; i < devices->count; i++) {
+		const struct device_slot *slot = &devices->slots[i];
 		const uint32_t start[] = { slot->pci_slot << ADDRESS_SLOT_SHIFT, 0, 0, PCI_PIN_A,
 					   TREE_INTERRUPT_CONTROLLER };
 
 		memcpy(map + count, start, sizeof(start));
 		count += ARRAY_SIZE(start);
-		count += host->interrupt(slot->device->irq.number, map + count);
+		count += name_line(lines, slot->device->irq.number, map + count);
 	}
 	TREE_CELLS(tree, "#interrupt-cells", 1);
 	TREE_CELLS(tree, "interrupt-map-mask", (PCI_SLOTS - 1) << ADDRESS_SLOT_SHIFT, 0, 0, 7);
 	tree_cells(tree, "interrupt-map", map, count);
 }
 
-static void describe_pci(struct vm *vm, struct tree *tree, const struct tree_host *host)
+static void describe_pci(struct tree *tree, const struct devices *devices,
+			 const struct tree_line_format *lines)
 {
 	tree_begin(tree, "pci@%x", TREE_PCI_CONFIG_BASE);
 	tree_string(tree, "compatible", "pci-host-ecam-generic");
@@ -129,61 +140,51 @@ static void describe_pci(struct vm *vm, struct tree *tree, const struct tree_hos
 	TREE_CELLS(tree, "ranges", ADDRESS_MEMORY_32, TREE_WIDE(TREE_PCI_WINDOW),
 		   TREE_WIDE(TREE_PCI_WINDOW), TREE_WIDE(PCI_WINDOW_SIZE));
 	tree_bytes(tree, "dma-coherent", "", 0);
-	describe_pci_lines(vm, tree, host);
+	describe_pci_lines(tree, devices, lines);
 	tree_end(tree);
 }
 
-static void describe_devices(struct vm *vm, struct tree *tree, const struct tree_host *host)
+static void describe_devices(struct tree *tree, const struct devices *devices,
+			     const struct tree_line_format *lines)
 {
-	tree_begin(tree, "memory@%" PRIx64, host_layout.ram_base);
-	tree_string(tree, "device_type", "memory");
-	TREE_CELLS(tree, "reg", TREE_WIDE(host_layout.ram_base), TREE_WIDE(vm->memory.size));
-	tree_end(tree);
-
 	tree_begin(tree, "serial@%x", TREE_SERIAL_BASE);
 	tree_string(tree, "compatible", "ns16550a");
 	TREE_CELLS(tree, "reg", TREE_WIDE(TREE_SERIAL_BASE), TREE_WIDE(SERIAL_WINDOW_SIZE));
 	TREE_CELLS(tree, "clock-frequency", SERIAL_CLOCK_HZ);
-	describe_line(tree, host, host_layout.serial_irq);
+	describe_line(tree, lines, host_layout.serial_irq);
 	tree_end(tree);
 
-	for (unsigned int i = 0; i < vm->devices.count; i++) {
-		const struct device_slot *slot = &vm->devices.slots[i];
+	for (unsigned int i = 0; i < devices->count; i++) {
+		const struct device_slot *slot = &devices->slots[i];
 
 		tree_begin(tree, "virtio@%" PRIx64, slot->address);
 		tree_string(tree, "compatible", "virtio,mmio");
 		TREE_CELLS(tree, "reg", TREE_WIDE(slot->address),
 			   TREE_WIDE(VIRTIO_MMIO_WINDOW_SIZE));
 		tree_bytes(tree, "dma-coherent", "", 0);
-		describe_line(tree, host, slot->device->irq.number);
+		describe_line(tree, lines, slot->device->irq.number);
 		tree_end(tree);
 	}
 }
 
-static int write_tree(struct vm *vm, const struct tree_host *host, gpa_t at, size_t initrd_size)
+static void begin_root(struct tree *tree, const struct guest_memory *memory)
 {
-	struct tree tree = { guest_memory_at(&vm->memory, at, BLOCK_SIZE), 0 };
+	tree->blob = guest_memory_at(memory, tree->address, BLOCK_SIZE);
+	tree->failure = fdt_create(tree->blob, BLOCK_SIZE) ?: fdt_finish_reservemap(tree->blob);
+	tree_begin(tree, "%s", "");
+	tree_string(tree, "compatible", "linux,dummy-virt");
+	tree_string(tree, "model", "Exotrace");
+	TREE_CELLS(tree, "#address-cells", 2);
+	TREE_CELLS(tree, "#size-cells", 2);
 
-	tree.failure = fdt_create(tree.blob, BLOCK_SIZE) ?: fdt_finish_reservemap(tree.blob);
-	tree_begin(&tree, "%s", "");
-	tree_string(&tree, "compatible", "linux,dummy-virt");
-	tree_string(&tree, "model", "Exotrace");
-	TREE_CELLS(&tree, "#address-cells", 2);
-	TREE_CELLS(&tree, "#size-cells", 2);
-	if (describe_choices(vm, &tree, at.value + BLOCK_SIZE, initrd_size) ||
-	    host->describe(vm, &tree))
-		return -1;
-	describe_devices(vm, &tree, host);
-	describe_pci(vm, &tree, host);
-	tree_end(&tree);
-	tree.failure = tree.failure ?: fdt_finish(tree.blob);
-	if (tree.failure)
-		return error_set("cannot write the device tree: %s", fdt_strerror(tree.failure));
-	return 0;
+	tree_begin(tree, "memory@%" PRIx64, host_layout.ram_base);
+	tree_string(tree, "device_type", "memory");
+	TREE_CELLS(tree, "reg", TREE_WIDE(host_layout.ram_base), TREE_WIDE(memory->size));
+	tree_end(tree);
 }
 
-int tree_boot(struct vm *vm, const struct boot_files *files, const struct tree_host *host,
-	      struct tree_boot *out)
+int tree_start_boot(struct tree *tree, const struct guest_memory *memory,
+		    const struct boot_files *files, const char *command_line)
 {
 	uint64_t offset = boot_field(files->kernel, files->kernel_size, IMAGE_TEXT_OFFSET, 8);
 	uint64_t size = boot_field(files->kernel, files->kernel_size, IMAGE_SIZE, 8);
@@ -194,26 +195,41 @@ int tree_boot(struct vm *vm, const struct boot_files *files, const struct tree_h
 	uint64_t tree_offset = align_up(offset + MAX(size, files->kernel_size), BLOCK_SIZE);
 	uint64_t needed = tree_offset + BLOCK_SIZE + files->initrd_size;
 
-	if (needed > vm->memory.size)
-		return vm_too_small(vm, needed);
-	out->entry = GPA(host_layout.ram_base + offset);
-	out->tree = GPA(host_layout.ram_base + tree_offset);
-	if (vm_load(vm, out->entry, files->kernel, files->kernel_size) ||
-	    vm_load(vm, gpa_add(out->tree, BLOCK_SIZE), files->initrd, files->initrd_size))
+	if (needed > memory->size)
+		return guest_memory_too_small(memory, needed);
+	tree->kernel_entry = GPA(host_layout.ram_base + offset);
+	tree->address = GPA(host_layout.ram_base + tree_offset);
+	if (guest_memory_load(memory, tree->kernel_entry, files->kernel, files->kernel_size) ||
+	    guest_memory_load(memory, gpa_add(tree->address, BLOCK_SIZE), files->initrd,
+			      files->initrd_size))
 		return -1;
-	return write_tree(vm, host, out->tree, files->initrd_size);
+	begin_root(tree, memory);
+	return describe_choices(tree, command_line, tree->address.value + BLOCK_SIZE,
+				files->initrd_size);
 }
 
-bool tree_access(struct vm *vm, struct access *access)
+int tree_finish_boot(struct tree *tree, const struct devices *devices,
+		     const struct tree_line_format *lines)
+{
+	describe_devices(tree, devices, lines);
+	describe_pci(tree, devices, lines);
+	tree_end(tree);
+	tree->failure = tree->failure ?: fdt_finish(tree->blob);
+	if (tree->failure)
+		return error_set("cannot write the device tree: %s", fdt_strerror(tree->failure));
+	return 0;
+}
+
+bool tree_access(struct devices *devices, struct access *access)
 {
 	if (access->offset - TREE_PCI_CONFIG_BASE < PCI_CONFIG_SIZE) {
 		access->offset -= TREE_PCI_CONFIG_BASE;
-		pci_access_config(&vm->devices.bus, access);
+		pci_access_config(&devices->bus, access);
 		return true;
 	}
 	if (access->offset - TREE_SERIAL_BASE >= SERIAL_WINDOW_SIZE)
 		return false;
 	access->offset -= TREE_SERIAL_BASE;
-	serial_access(&vm->devices.serial, access);
+	serial_access(&devices->serial, access);
 	return true;
 }

@@ -1,7 +1,8 @@
 /* Booting an Image with a device tree, as arm64 and riscv64 both do. */
 #pragma once
 
-#include "vmm/machine/kvm/vm.h"
+#include "vmm/machine/kvm/devices.h"
+#include "vmm/machine/launch.h"
 
 /* On both hosts the small devices lie here. */
 #define TREE_SERIAL_BASE 0x09000000
@@ -13,30 +14,32 @@
 #define TREE_INTERRUPT_CONTROLLER 1 /* the phandle that the host's nodes must define */
 #define TREE_INTERRUPT_CELLS 3 /* at most */
 
+/* How the host's interrupt controller names a level-triggered line. */
+struct tree_line_format {
+	uint32_t cells[TREE_INTERRUPT_CELLS];
+	size_t count;
+	size_t number_at; /* the cell that takes the line's number */
+};
+
 /* A tree that is being written, front to back. After a failure, calls do nothing. */
 struct tree {
 	void *blob;
 	int failure;
+	gpa_t address;
+	gpa_t kernel_entry;
 };
 
-struct tree_host {
-	/* Adds the CPUs, the interrupt controller and whatever else only this host has. */
-	int (*describe)(struct vm *vm, struct tree *tree);
-	/* Writes the cells that name a level-triggered line, and returns their number. */
-	size_t (*interrupt)(unsigned int number, uint32_t cells[TREE_INTERRUPT_CELLS]);
-};
-
-struct tree_boot {
-	gpa_t entry;
-	gpa_t tree;
-};
-
-/* Puts the kernel, the tree and the initrd into RAM. */
-int tree_boot(struct vm *vm, const struct boot_files *files, const struct tree_host *host,
-	      struct tree_boot *out);
+/*
+ * Puts the kernel and the initrd into RAM, and begins a tree between them. The caller adds the
+ * CPUs, the interrupt controller and whatever else only its host has, and then finishes it.
+ */
+int tree_start_boot(struct tree *tree, const struct guest_memory *memory,
+		    const struct boot_files *files, const char *command_line);
+int tree_finish_boot(struct tree *tree, const struct devices *devices,
+		     const struct tree_line_format *lines);
 
 /* Serves an access to the serial port or to PCI's configuration space, if it is one. */
-bool tree_access(struct vm *vm, struct access *access);
+bool tree_access(struct devices *devices, struct access *access);
 
 void tree_begin(struct tree *tree, const char *format, ...) PRINTF_LIKE(2, 3);
 void tree_end(struct tree *tree);

@@ -6,7 +6,6 @@
 #define CACHE_LINE_ALIGNED __attribute__((aligned(128)))
 
 struct kvm_run;
-struct vm;
 
 struct doorbell {
 	_Atomic unsigned int lines; /* 0 while closed */
@@ -27,9 +26,11 @@ struct doorbell {
 int doorbell_create(struct doorbell *doorbell);
 void doorbell_destroy(struct doorbell *doorbell);
 
-/* These are as machine.h describes them. */
-int doorbell_open(struct vm *vm, const struct machine_doorbell *wanted);
-void doorbell_close(struct vm *vm);
+/* For a closed doorbell, and at most EXO_MAX_CPUS lines. */
+void doorbell_open(struct doorbell *doorbell, const struct machine_doorbell *wanted);
+
+/* Waits for the calls of `ring` that are under way. */
+void doorbell_close(struct doorbell *doorbell);
 
 /* Whether the exit was a doorbell of either kind. If so it is answered, and `line` is set. */
 bool doorbell_recognise(const struct doorbell *doorbell, struct kvm_run *run, uint64_t *line);

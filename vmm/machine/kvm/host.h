@@ -1,7 +1,10 @@
-/* What differs between host CPUs. One folder implements it, chosen when the program is linked. */
+/*
+ * What guests this host's CPU can have. The folder named for that CPU, chosen when the program is
+ * linked, implements this header, and board.h, clock.h, cpu.h and irqchip.h.
+ */
 #pragma once
 
-#include "vmm/machine/kvm/vm.h"
+#include "arch/arch.h"
 
 struct host_layout {
 	const struct arch *arch;
@@ -23,25 +26,3 @@ int host_probe(int kvm);
 
 /* The argument of KVM_CREATE_VM for RAM that ends there, or -1 if the host cannot address it. */
 int host_vm_type(int kvm, uint64_t ram_end);
-
-/* Before the vCPUs exist. It leaves its own state in `vm->host`, as one allocation. */
-int host_create(struct vm *vm);
-
-/* After them: loads the kernel, describes the machine to it, and points vCPU 0 at its entry. */
-int host_boot(struct vm *vm, const struct boot_files *files);
-
-/* Safe from any thread. */
-void host_set_irq(struct vm *vm, unsigned int number, bool level);
-
-/* EXO_DOORBELL_NATIVE or EXO_DOORBELL_STORE. */
-int host_doorbell_way(const struct vm *vm);
-
-/* Each says whether it knew the exit or the guest-physical address, and so has served it. */
-bool host_recognise_doorbell(struct kvm_run *run, uint64_t *line);
-bool host_serve_exit(struct vcpu *vcpu);
-bool host_access(struct vm *vm, struct access *access);
-
-/* These need stopped vCPUs. Restoring sets the guest's clocks back to when they were saved. */
-int host_registers(const struct vcpu *vcpu, struct vcpu_registers *out);
-void host_clock_save(struct vm *vm);
-int host_clock_restore(struct vm *vm);

@@ -1,5 +1,7 @@
 #include "vmm/machine/kvm/memory.h"
 
+#include <inttypes.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "vmm/base/error.h"
@@ -62,4 +64,27 @@ void *guest_memory_at(const struct guest_memory *memory, gpa_t address, uint64_t
 		bytes += range->size;
 	}
 	return NULL;
+}
+
+int guest_memory_too_small(const struct guest_memory *memory, uint64_t needed)
+{
+	return error_of(ERROR_USAGE,
+			"the kernel and its initrd need %" PRIu64
+			" MiB just to be loaded, and %" PRIu64
+			" MiB are there for it: raise --memory",
+			(needed >> 20) + 1, memory->ranges[0].size >> 20);
+}
+
+int guest_memory_load(const struct guest_memory *memory, gpa_t address, const void *bytes,
+		      size_t size)
+{
+	void *to = guest_memory_at(memory, address, size);
+
+	if (!size)
+		return 0;
+	if (!to)
+		return guest_memory_too_small(memory,
+					      address.value + size - memory->ranges[0].start.value);
+	memcpy(to, bytes, size);
+	return 0;
 }

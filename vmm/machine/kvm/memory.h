@@ -23,6 +23,11 @@ int guest_memory_clear(struct guest_memory *memory);
 /* NULL, without an error, unless all the bytes lie in one range. */
 void *guest_memory_at(const struct guest_memory *memory, gpa_t address, uint64_t size);
 
+/* Copies a part of the boot into RAM, or says that there is too little. */
+int guest_memory_load(const struct guest_memory *memory, gpa_t address, const void *bytes,
+		      size_t size);
+int guest_memory_too_small(const struct guest_memory *memory, uint64_t needed);
+
 static inline uint64_t guest_memory_end(const struct guest_memory *memory)
 {
 	const struct machine_ram *last = &memory->ranges[memory->count - 1];

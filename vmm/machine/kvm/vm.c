@@ -1,24 +1,15 @@
 #include "vmm/machine/kvm/vm.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "vmm/base/error.h"
 #include "vmm/machine/file.h"
-#include "vmm/machine/icache.h"
 #include "vmm/machine/kvm/host.h"
+#include "vmm/machine/kvm/ioctl.h"
 
 /* Each range of RAM has three memory slots: before the protected part, that part, and after it. */
 #define SLOTS_PER_RANGE 3
-
-int vm_ioctl(int fd, unsigned long request, const char *name, uintptr_t argument)
-{
-	int result = ioctl(fd, request, argument);
-
-	return result < 0 ? error_errno("%s failed", name) : result;
-}
 
 static int set_slot(struct vm *vm, unsigned int slot, uint64_t start, uint64_t end, uint32_t flags)
 {
@@ -27,12 +18,12 @@ static int set_slot(struct vm *vm, unsigned int slot, uint64_t start, uint64_t e
 		.flags = flags,
 		.guest_phys_addr = start,
 		.memory_size = end - start,
-		.userspace_addr = (uintptr_t)guest_memory_at(&vm->memory, GPA(start), end - start),
+		.userspace_addr = (uintptr_t)guest_memory_at(vm->memory, GPA(start), end - start),
 	};
 
 	if (!region.memory_size && !(vm->slots & (1U << slot)))
 		return 0;
-	if (VM_IOCTL(vm->fd, KVM_SET_USER_MEMORY_REGION, &region))
+	if (KVM_IOCTL(vm->fd, KVM_SET_USER_MEMORY_REGION, &region))
 		return -1;
 	vm->slots ^= 1U << slot;
 	return 0;
@@ -40,9 +31,9 @@ static int set_slot(struct vm *vm, unsigned int slot, uint64_t start, uint64_t e
 
 int vm_protect(struct vm *vm, gpa_t start, uint64_t size)
 {
-	for (unsigned int i = 0; i < vm->memory.count; i++) {
-		uint64_t low = vm->memory.ranges[i].start.value;
-		uint64_t high = low + vm->memory.ranges[i].size;
+	for (unsigned int i = 0; i < vm->memory->count; i++) {
+		uint64_t low = vm->memory->ranges[i].start.value;
+		uint64_t high = low + vm->memory->ranges[i].size;
 		uint64_t from = MIN(MAX(start.value, low), high);
 		uint64_t to = MIN(MAX(start.value + size, low), high);
 		unsigned int first = i * SLOTS_PER_RANGE;
@@ -59,70 +50,54 @@ int vm_protect(struct vm *vm, gpa_t start, uint64_t size)
 	return 0;
 }
 
-int vm_too_small(const struct vm *vm, uint64_t needed)
+int vm_create(struct vm *vm, int kvm, const struct guest_memory *memory)
 {
-	return error_of(ERROR_USAGE,
-			"the kernel and its initrd need %" PRIu64
-			" MiB just to be loaded, and %" PRIu64
-			" MiB are there for it: raise --memory",
-			(needed >> 20) + 1, vm->memory.ranges[0].size >> 20);
+	int type = host_vm_type(kvm, guest_memory_end(memory));
+
+	*vm = (struct vm){ .kvm = kvm, .fd = -1, .memory = memory };
+	if (type < 0)
+		return -1;
+	vm->fd = KVM_IOCTL(kvm, KVM_CREATE_VM, type);
+	return vm->fd < 0 ? -1 : vm_protect(vm, GPA(0), 0);
 }
 
-int vm_load(struct vm *vm, gpa_t address, const void *bytes, size_t size)
+static int create_vcpu(const struct vm *vm, struct vcpu *vcpu, unsigned int index)
 {
-	void *to = guest_memory_at(&vm->memory, address, size);
-
-	if (!size)
+	vcpu->index = index;
+	vcpu->fd = KVM_IOCTL(vm->fd, KVM_CREATE_VCPU, index);
+	if (vcpu->fd < 0)
+		return -1;
+	vcpu->run = mmap(NULL, vm->run_size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);
+	if (vcpu->run != MAP_FAILED)
 		return 0;
-	if (!to)
-		return vm_too_small(vm, address.value + size - host_layout.ram_base);
-	memcpy(to, bytes, size);
+	error_errno("cannot map vCPU %u", index);
+	close(vcpu->fd);
+	return -1;
+}
+
+int vm_create_vcpus(struct vm *vm, unsigned int count)
+{
+	int run_size = KVM_IOCTL(vm->kvm, KVM_GET_VCPU_MMAP_SIZE, 0);
+
+	if (run_size < 0)
+		return -1;
+	vm->run_size = (size_t)run_size;
+	vm->vcpus = allocate(count, sizeof(*vm->vcpus));
+	if (!vm->vcpus)
+		return -1;
+	for (; vm->cpus < count; vm->cpus++)
+		if (create_vcpu(vm, &vm->vcpus[vm->cpus], vm->cpus))
+			return -1;
 	return 0;
 }
 
-int vm_boot(struct vm *vm, const struct boot_files *files)
+void vm_destroy(struct vm *vm)
 {
-	int type = host_vm_type(vm->kvm, guest_memory_end(&vm->memory));
-
-	vm->state = MACHINE_ALIVE;
-	vm->slots = 0;
-	if (type < 0)
-		return -1;
-	vm->fd = VM_IOCTL(vm->kvm, KVM_CREATE_VM, type);
-	if (vm->fd < 0 || vm_protect(vm, GPA(0), 0) || host_create(vm) || vcpus_create(vm) ||
-	    host_boot(vm, files) || icache_finish(true))
-		return -1;
-	devices_connect(vm);
-	return vcpus_start(vm);
-}
-
-void vm_shut_down(struct vm *vm)
-{
-	struct console *console = &vm->devices.serial.console;
-
-	if (vm->fd < 0)
-		return;
-	/* A vCPU may be waiting for the console's reader. */
-	console_set_impatient(console, true);
-	vcpus_join(vm);
-	console_set_impatient(console, false);
-	devices_reset(&vm->devices);
-	vcpus_destroy(vm);
-	free(vm->host);
-	vm->host = NULL;
-	file_close(&vm->fd);
-}
-
-void vm_end(struct vm *vm, enum machine_state state)
-{
-	vcpus_halt(vm);
-	/* The guest's last words come before whatever is said about its end. */
-	console_drain(&vm->devices.serial.console);
-	pthread_mutex_lock(&vm->end_lock);
-	if (vm->state == MACHINE_ALIVE) {
-		snprintf(vm->reason, sizeof(vm->reason), "%s",
-			 state == MACHINE_LOST ? error_text() : "");
-		vm->state = state;
+	for (unsigned int i = 0; i < vm->cpus; i++) {
+		munmap(vm->vcpus[i].run, vm->run_size);
+		close(vm->vcpus[i].fd);
 	}
-	pthread_mutex_unlock(&vm->end_lock);
+	free(vm->vcpus);
+	file_close(&vm->fd);
+	*vm = (struct vm){ .fd = -1 };
 }

@@ -4,7 +4,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/machine/file.h"
-#include "vmm/machine/kvm/host.h"
+#include "vmm/machine/kvm/ioctl.h"
 
 #define DISTRIBUTOR_BASE 0x08000000
 #define CPU_INTERFACES_BASE 0x10000000 /* v2's one interface, or v3's redistributors */
@@ -24,10 +24,10 @@ static int set_attribute(int gic, uint32_t group, uint64_t attribute, const void
 					   .attr = attribute,
 					   .addr = (uintptr_t)value };
 
-	return VM_IOCTL(gic, KVM_SET_DEVICE_ATTR, &request);
+	return KVM_IOCTL(gic, KVM_SET_DEVICE_ATTR, &request);
 }
 
-int gic_create(struct vm *vm)
+int gic_create(struct irqchip *chip, const struct vm *vm)
 {
 	struct kvm_create_device request = { .type = KVM_DEV_TYPE_ARM_VGIC_V3 };
 	bool v3 = !ioctl(vm->fd, KVM_CREATE_DEVICE, &request);
@@ -48,15 +48,16 @@ int gic_create(struct vm *vm)
 	    set_attribute(gic, KVM_DEV_ARM_VGIC_GRP_NR_IRQS, 0, &(uint32_t){ LINES }) ||
 	    set_attribute(gic, KVM_DEV_ARM_VGIC_GRP_CTRL, KVM_DEV_ARM_VGIC_CTRL_INIT, NULL))
 		return error_context("cannot set up the GIC");
-	return v3 ? 3 : 2;
+	*chip = (struct irqchip){ vm, v3 ? 3 : 2 };
+	return 0;
 }
 
-void gic_describe(const struct vm *vm, int version, struct tree *tree)
+void gic_describe(const struct irqchip *chip, struct tree *tree)
 {
-	bool v3 = version == 3;
+	bool v3 = chip->version == 3;
 	uint64_t distributor = v3 ? KVM_VGIC_V3_DIST_SIZE : KVM_VGIC_V2_DIST_SIZE;
 	uint64_t interfaces =
-		v3 ? (uint64_t)vm->machine.cpus * KVM_VGIC_V3_REDIST_SIZE : KVM_VGIC_V2_CPU_SIZE;
+		v3 ? (uint64_t)chip->vm->cpus * KVM_VGIC_V3_REDIST_SIZE : KVM_VGIC_V2_CPU_SIZE;
 
 	tree_begin(tree, "interrupt-controller@%x", DISTRIBUTOR_BASE);
 	tree_string(tree, "compatible", v3 ? "arm,gic-v3" : "arm,cortex-a15-gic");
@@ -69,12 +70,12 @@ void gic_describe(const struct vm *vm, int version, struct tree *tree)
 	tree_end(tree);
 }
 
-void host_set_irq(struct vm *vm, unsigned int number, bool level)
+void irqchip_set(struct irqchip *chip, unsigned int number, bool level)
 {
 	struct kvm_irq_level line = {
 		.irq = KVM_ARM_IRQ_TYPE_SPI << KVM_ARM_IRQ_TYPE_SHIFT | (FIRST_SHARED + number),
 		.level = level,
 	};
 
-	ioctl(vm->fd, KVM_IRQ_LINE, &line);
+	ioctl(chip->vm->fd, KVM_IRQ_LINE, &line);
 }

@@ -2,11 +2,18 @@
 #pragma once
 
 #include "vmm/machine/kvm/devicetree.h"
+#include "vmm/machine/kvm/irqchip.h"
+#include "vmm/machine/kvm/vm.h"
 
 #define GIC_SHARED 0
 #define GIC_PRIVATE 1
 #define GIC_LEVEL_HIGH 4
 
-/* Once every vCPU exists. Returns the version, or -1. */
-int gic_create(struct vm *vm);
-void gic_describe(const struct vm *vm, int version, struct tree *tree);
+struct irqchip {
+	const struct vm *vm;
+	int version;
+};
+
+/* Once every vCPU exists. */
+int gic_create(struct irqchip *chip, const struct vm *vm);
+void gic_describe(const struct irqchip *chip, struct tree *tree);

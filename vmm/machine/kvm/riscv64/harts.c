@@ -2,6 +2,8 @@
 
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
+#include "vmm/machine/kvm/registers.h"
+#include "vmm/machine/kvm/riscv64/register_ids.h"
 
 /* KVM's numbers, which older headers lack. A register that the host lacks reads as 0. */
 enum config_register {
@@ -100,14 +102,14 @@ int harts_describe(const struct vm *vm, struct tree *tree)
 {
 	uint64_t frequency;
 
-	if (vcpu_get_register(&vm->vcpus.all[0], TIMER_REGISTER(frequency), &frequency))
+	if (vcpu_get_register(&vm->vcpus[0], TIMER_REGISTER(frequency), &frequency))
 		return -1;
 	tree_begin(tree, "cpus");
 	TREE_CELLS(tree, "#address-cells", 1);
 	TREE_CELLS(tree, "#size-cells", 0);
 	TREE_CELLS(tree, "timebase-frequency", (uint32_t)frequency);
-	for (unsigned int i = 0; i < vm->vcpus.count; i++)
-		if (describe_hart(&vm->vcpus.all[i], tree))
+	for (unsigned int i = 0; i < vm->cpus; i++)
+		if (describe_hart(&vm->vcpus[i], tree))
 			return -1;
 	tree_end(tree);
 	return 0;

@@ -2,6 +2,8 @@
 
 #include <sys/ioctl.h>
 
+#include "vmm/machine/kvm/devices.h"
+
 #define PENDING 0x1000
 #define ENABLES 0x2000
 #define ENABLES_STRIDE 0x80
@@ -13,7 +15,13 @@
 
 _Static_assert(2 + DEVICES_MAX_VIRTIO <= PLIC_SOURCES, "every device has a source");
 
-static uint32_t most_urgent(const struct plic *plic, const struct plic_context *context)
+void plic_init(struct irqchip *plic, const struct vm *vm)
+{
+	plic->vm = vm;
+	pthread_mutex_init(&plic->lock, NULL);
+}
+
+static uint32_t most_urgent(const struct irqchip *plic, const struct plic_context *context)
 {
 	uint32_t best = 0, priority = context->threshold;
 
@@ -30,25 +38,25 @@ static uint32_t most_urgent(const struct plic *plic, const struct plic_context *
 }
 
 /* KVM_INTERRUPT is the one vCPU ioctl that does not wait for KVM_RUN to return. */
-static void update_and_unlock(struct plic *plic)
+static void update_and_unlock(struct irqchip *plic)
 {
-	for (unsigned int hart = 0; hart < plic->vcpus->count; hart++) {
+	for (unsigned int hart = 0; hart < plic->vm->cpus; hart++) {
 		struct plic_context *context = &plic->contexts[hart];
 		bool raised = most_urgent(plic, context);
 		struct kvm_interrupt request = { raised ? KVM_INTERRUPT_SET : KVM_INTERRUPT_UNSET };
 
 		if (raised != context->raised)
-			ioctl(plic->vcpus->all[hart].fd, KVM_INTERRUPT, &request);
+			ioctl(plic->vm->vcpus[hart].fd, KVM_INTERRUPT, &request);
 		context->raised = raised;
 	}
 	pthread_mutex_unlock(&plic->lock);
 }
 
-void plic_set(struct plic *plic, unsigned int source, bool level)
+void irqchip_set(struct irqchip *chip, unsigned int number, bool level)
 {
-	pthread_mutex_lock(&plic->lock);
-	plic->levels = (plic->levels & ~(1U << source)) | (uint32_t)level << source;
-	update_and_unlock(plic);
+	pthread_mutex_lock(&chip->lock);
+	chip->levels = (chip->levels & ~(1U << number)) | (uint32_t)level << number;
+	update_and_unlock(chip);
 }
 
 static void access_word(uint32_t *word, uint32_t writable, struct access *access)
@@ -59,7 +67,7 @@ static void access_word(uint32_t *word, uint32_t writable, struct access *access
 		access->value = *word;
 }
 
-static void access_claim(struct plic *plic, const struct plic_context *context,
+static void access_claim(struct irqchip *plic, const struct plic_context *context,
 			 struct access *access)
 {
 	if (!access->write) {
@@ -70,7 +78,7 @@ static void access_claim(struct plic *plic, const struct plic_context *context,
 	}
 }
 
-void plic_access(struct plic *plic, struct access *access)
+void plic_access(struct irqchip *plic, struct access *access)
 {
 	uint64_t offset = access->offset;
 	uint64_t enabler = (offset - ENABLES) / ENABLES_STRIDE;
@@ -83,11 +91,11 @@ void plic_access(struct plic *plic, struct access *access)
 		access_word(&plic->priorities[offset / sizeof(uint32_t)], MAX_PRIORITY, access);
 	else if (offset == PENDING)
 		access->value = plic->levels & ~plic->claimed;
-	else if (enabler < plic->vcpus->count && offset % ENABLES_STRIDE == 0)
+	else if (enabler < plic->vm->cpus && offset % ENABLES_STRIDE == 0)
 		access_word(&plic->contexts[enabler].enabled, ~1U, access);
-	else if (hart < plic->vcpus->count && offset % CONTEXTS_STRIDE == CONTEXT_THRESHOLD)
+	else if (hart < plic->vm->cpus && offset % CONTEXTS_STRIDE == CONTEXT_THRESHOLD)
 		access_word(&plic->contexts[hart].threshold, MAX_PRIORITY, access);
-	else if (hart < plic->vcpus->count && offset % CONTEXTS_STRIDE == CONTEXT_CLAIM)
+	else if (hart < plic->vm->cpus && offset % CONTEXTS_STRIDE == CONTEXT_CLAIM)
 		access_claim(plic, &plic->contexts[hart], access);
 	update_and_unlock(plic);
 }

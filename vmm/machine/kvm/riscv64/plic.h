@@ -4,6 +4,10 @@
  */
 #pragma once
 
+#include <pthread.h>
+
+#include "vmm/machine/kvm/device.h"
+#include "vmm/machine/kvm/irqchip.h"
 #include "vmm/machine/kvm/vm.h"
 
 #define PLIC_BASE 0x0c000000
@@ -17,8 +21,8 @@ struct plic_context {
 	bool raised;
 };
 
-struct plic {
-	const struct vcpus *vcpus; /* the owner sets it, and initialises the lock */
+struct irqchip {
+	const struct vm *vm;
 	pthread_mutex_t lock;
 	uint32_t levels;
 	uint32_t claimed;
@@ -26,5 +30,6 @@ struct plic {
 	struct plic_context contexts[PLIC_MAX_HARTS];
 };
 
-void plic_set(struct plic *plic, unsigned int source, bool level);
-void plic_access(struct plic *plic, struct access *access);
+/* For one that is all zeros. */
+void plic_init(struct irqchip *plic, const struct vm *vm);
+void plic_access(struct irqchip *plic, struct access *access);

@@ -1,4 +1,5 @@
-/* Cloud kernels learn of CPUs, interrupts and devices from ACPI alone. */
+#include "vmm/machine/kvm/x86_64/acpi.h"
+
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
 #include "vmm/machine/kvm/x86_64/pc.h"
@@ -240,9 +241,9 @@ static void add_pci(struct buffer *aml, const struct devices *devices)
 static void add_devices(struct buffer *aml, const struct devices *devices)
 {
 	const uint8_t serial[] = { PORTS(PC_SERIAL_PORT, SERIAL_WINDOW_SIZE),
-				   LINE(host_layout.serial_irq, LINE_ACTIVE_HIGH) };
+				   LINE(devices->serial.irq.number, LINE_ACTIVE_HIGH) };
 
-	add_device(aml, "PNP0501", host_layout.serial_irq, serial, sizeof(serial));
+	add_device(aml, "PNP0501", devices->serial.irq.number, serial, sizeof(serial));
 	for (unsigned int i = 0; i < devices->count; i++) {
 		const struct device_slot *slot = &devices->slots[i];
 		const uint8_t virtio[] = { MEMORY(slot->address, VIRTIO_MMIO_WINDOW_SIZE),
@@ -302,7 +303,7 @@ static uint64_t add_madt(struct buffer *area, unsigned int cpus)
 	return add_table(area, "APIC", 4, body.data, body.size);
 }
 
-int acpi_write(struct vm *vm)
+int acpi_write(const struct vm *vm, const struct devices *devices)
 {
 	AUTO_BUFFER area = { 0 };
 	struct root_pointer root = {
@@ -314,13 +315,13 @@ int acpi_write(struct vm *vm)
 	uint64_t tables[2];
 
 	buffer_append(&area, &root, sizeof(root));
-	tables[0] = add_fadt(&area, add_dsdt(&area, &vm->devices));
-	tables[1] = add_madt(&area, vm->machine.cpus);
+	tables[0] = add_fadt(&area, add_dsdt(&area, devices));
+	tables[1] = add_madt(&area, vm->cpus);
 	root.xsdt = add_table(&area, "XSDT", 1, tables, sizeof(tables));
 	root.old_checksum = checksum(&root, offsetof(struct root_pointer, length));
 	root.checksum = checksum(&root, sizeof(root));
 	if (area.failed)
 		return error_set("out of memory");
 	memcpy(area.data, &root, sizeof(root));
-	return vm_load(vm, GPA(PC_ACPI_BASE), area.data, area.size);
+	return guest_memory_load(vm->memory, GPA(PC_ACPI_BASE), area.data, area.size);
 }

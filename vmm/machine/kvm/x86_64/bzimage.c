@@ -1,9 +1,11 @@
-/* The boot protocol's 32-bit entry, which needs no page tables and leaves KASLR to the kernel. */
+#include "vmm/machine/kvm/x86_64/bzimage.h"
+
 #include <asm/bootparam.h>
 #include <asm/processor-flags.h>
 #include <string.h>
 
 #include "vmm/base/error.h"
+#include "vmm/machine/kvm/ioctl.h"
 #include "vmm/machine/kvm/x86_64/pc.h"
 
 #define GDT_BASE 0x1000
@@ -58,7 +60,8 @@ static int read_header(const struct boot_files *files, struct setup_header *head
 }
 
 /* The kernel goes where it prefers, and the initrd as high as it may. */
-static int load_files(struct vm *vm, const struct boot_files *files, struct setup_header *header)
+static int load_files(const struct vm *vm, const struct boot_files *files,
+		      struct setup_header *header)
 {
 	size_t setup_size = ((size_t)(header->setup_sects ?: 4) + 1) * SECTOR_SIZE;
 
@@ -66,33 +69,36 @@ static int load_files(struct vm *vm, const struct boot_files *files, struct setu
 		return error_of(ERROR_USAGE, "the kernel is truncated");
 
 	size_t size = files->kernel_size - setup_size;
-	uint64_t top = MIN(vm->memory.ranges[0].size, header->initrd_addr_max + 1ULL);
+	uint64_t top = MIN(vm->memory->ranges[0].size, header->initrd_addr_max + 1ULL);
 	uint64_t needed = header->pref_address + MAX(header->init_size, size) +
 			  align_up(files->initrd_size, PAGE_SIZE);
 
-	if (needed > vm->memory.ranges[0].size)
-		return vm_too_small(vm, needed);
+	if (needed > vm->memory->ranges[0].size)
+		return guest_memory_too_small(vm->memory, needed);
 	if (needed > top)
 		return error_of(ERROR_USAGE, "the initrd is larger than this kernel accepts");
 	header->code32_start = (uint32_t)header->pref_address;
 	header->ramdisk_size = (uint32_t)files->initrd_size;
 	if (files->initrd_size)
 		header->ramdisk_image = (uint32_t)align_down(top - files->initrd_size, PAGE_SIZE);
-	if (vm_load(vm, GPA(header->code32_start), files->kernel + setup_size, size))
+	if (guest_memory_load(vm->memory, GPA(header->code32_start), files->kernel + setup_size,
+			      size))
 		return -1;
-	return vm_load(vm, GPA(header->ramdisk_image), files->initrd, files->initrd_size);
+	return guest_memory_load(vm->memory, GPA(header->ramdisk_image), files->initrd,
+				 files->initrd_size);
 }
 
-static int load_command_line(struct vm *vm, struct setup_header *header)
+static int load_command_line(const struct vm *vm, const char *command_line,
+			     struct setup_header *header)
 {
-	size_t length = strlen(vm->command_line);
+	size_t length = strlen(command_line);
 
 	if (length > MIN(header->cmdline_size, PC_LOW_RAM_END - COMMAND_LINE_BASE - 1))
 		return error_of(ERROR_USAGE,
 				"the kernel's command line has %zu bytes, and it takes at most %u",
 				length, header->cmdline_size);
 	header->cmd_line_ptr = COMMAND_LINE_BASE;
-	return vm_load(vm, GPA(COMMAND_LINE_BASE), vm->command_line, length + 1);
+	return guest_memory_load(vm->memory, GPA(COMMAND_LINE_BASE), command_line, length + 1);
 }
 
 static struct kvm_segment flat_segment(uint16_t selector, uint8_t type)
@@ -106,7 +112,7 @@ static struct kvm_segment flat_segment(uint16_t selector, uint8_t type)
 				     .g = 1 };
 }
 
-static int enter(struct vm *vm, uint32_t entry)
+static int enter(const struct vm *vm, uint32_t entry)
 {
 	static const uint64_t gdt[] = {
 		[CODE_SELECTOR / 8] = FLAT_DESCRIPTOR(TYPE_CODE),
@@ -116,30 +122,31 @@ static int enter(struct vm *vm, uint32_t entry)
 				    .rsi = PARAMETERS_BASE,
 				    .rflags = X86_EFLAGS_FIXED };
 	struct kvm_sregs system;
-	int fd = vm->vcpus.all[0].fd;
+	int fd = vm->vcpus[0].fd;
 
-	if (vm_load(vm, GPA(GDT_BASE), gdt, sizeof(gdt)) || VM_IOCTL(fd, KVM_GET_SREGS, &system))
+	if (guest_memory_load(vm->memory, GPA(GDT_BASE), gdt, sizeof(gdt)) ||
+	    KVM_IOCTL(fd, KVM_GET_SREGS, &system))
 		return -1;
 	system.gdt = (struct kvm_dtable){ .base = GDT_BASE, .limit = sizeof(gdt) - 1 };
 	system.cs = flat_segment(CODE_SELECTOR, TYPE_CODE);
 	system.ds = system.es = system.fs = system.gs = system.ss =
 		flat_segment(DATA_SELECTOR, TYPE_DATA);
 	system.cr0 = X86_CR0_PE | X86_CR0_ET;
-	return VM_IOCTL(fd, KVM_SET_SREGS, &system) ?: VM_IOCTL(fd, KVM_SET_REGS, &general);
+	return KVM_IOCTL(fd, KVM_SET_SREGS, &system) ?: KVM_IOCTL(fd, KVM_SET_REGS, &general);
 }
 
-int bzimage_load(struct vm *vm, const struct boot_files *files)
+int bzimage_load(const struct vm *vm, const struct boot_files *files, const char *command_line)
 {
 	struct boot_params parameters = { .acpi_rsdp_addr = PC_ACPI_BASE };
 	struct setup_header header = { 0 };
 
 	if (read_header(files, &header) || load_files(vm, files, &header) ||
-	    load_command_line(vm, &header))
+	    load_command_line(vm, command_line, &header))
 		return -1;
 	header.type_of_loader = LOADER_UNREGISTERED;
 	parameters.hdr = header;
-	describe_memory(&vm->memory, &parameters);
-	if (vm_load(vm, GPA(PARAMETERS_BASE), &parameters, sizeof(parameters)))
+	describe_memory(vm->memory, &parameters);
+	if (guest_memory_load(vm->memory, GPA(PARAMETERS_BASE), &parameters, sizeof(parameters)))
 		return -1;
 	return enter(vm, header.code32_start);
 }

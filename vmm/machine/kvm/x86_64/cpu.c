@@ -1,9 +1,10 @@
 /* A vCPU has every feature that KVM can give, and is a package of its own with one core. */
+#include "vmm/machine/kvm/cpu.h"
+
 #include <sys/ioctl.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/kvm/probe.h"
-#include "vmm/machine/kvm/x86_64/pc.h"
+#include "vmm/machine/kvm/ioctl.h"
 
 #define MAX_CPUID_ENTRIES 256
 
@@ -85,7 +86,7 @@ static void set_bits(int fd, uint32_t index, uint64_t bits)
 		transfer_msr(fd, KVM_SET_MSRS, index, &(uint64_t){ value | bits });
 }
 
-int cpus_set_up(struct vm *vm)
+int cpus_set_up(const struct vm *vm)
 {
 	AUTO_FREE struct kvm_cpuid2 *cpuid =
 		allocate(1, sizeof(*cpuid) + MAX_CPUID_ENTRIES * sizeof(cpuid->entries[0]));
@@ -94,14 +95,14 @@ int cpus_set_up(struct vm *vm)
 	if (!cpuid)
 		return -1;
 	cpuid->nent = MAX_CPUID_ENTRIES;
-	if (VM_IOCTL(vm->kvm, KVM_GET_SUPPORTED_CPUID, cpuid))
+	if (KVM_IOCTL(vm->kvm, KVM_GET_SUPPORTED_CPUID, cpuid))
 		return -1;
-	for (unsigned int cpu = 0; cpu < vm->vcpus.count; cpu++) {
-		int fd = vm->vcpus.all[cpu].fd;
+	for (unsigned int cpu = 0; cpu < vm->cpus; cpu++) {
+		int fd = vm->vcpus[cpu].fd;
 
 		for (uint32_t i = 0; i < cpuid->nent; i++)
 			adjust_leaf(&cpuid->entries[i], cpu, tsc_deadline);
-		if (VM_IOCTL(fd, KVM_SET_CPUID2, cpuid))
+		if (KVM_IOCTL(fd, KVM_SET_CPUID2, cpuid))
 			return -1;
 		set_bits(fd, MSR_MISC_ENABLE, FAST_STRINGS);
 		set_bits(fd, MSR_MTRR_DEFAULT_TYPE, MTRRS_ON_WRITE_BACK);
@@ -110,13 +111,13 @@ int cpus_set_up(struct vm *vm)
 	return 0;
 }
 
-int host_registers(const struct vcpu *vcpu, struct vcpu_registers *out)
+int cpu_registers(const struct vcpu *vcpu, struct vcpu_registers *out)
 {
 	struct kvm_regs general;
 	struct kvm_sregs system;
 
-	if (VM_IOCTL(vcpu->fd, KVM_GET_REGS, &general) ||
-	    VM_IOCTL(vcpu->fd, KVM_GET_SREGS, &system))
+	if (KVM_IOCTL(vcpu->fd, KVM_GET_REGS, &general) ||
+	    KVM_IOCTL(vcpu->fd, KVM_GET_SREGS, &system))
 		return -1;
 	*out = (struct vcpu_registers){
 		.pc = general.rip,

@@ -1,7 +1,8 @@
-/* Opening /dev/kvm, and finding out what it can do. */
+/* Opening /dev/kvm, and calling it. */
 #pragma once
 
-#include <stdbool.h>
+#include <linux/kvm.h>
+#include <stdint.h>
 
 /* Returns the descriptor, or -1. */
 int kvm_open(void);
@@ -11,3 +12,7 @@ int kvm_capability(int fd, int capability);
 int kvm_require(int fd, int capability, const char *name);
 
 #define KVM_REQUIRE(fd, capability) kvm_require(fd, capability, #capability)
+
+/* An ioctl that sets the error when it returns -1. */
+int kvm_ioctl(int fd, unsigned long request, const char *name, uintptr_t argument);
+#define KVM_IOCTL(fd, request, argument) kvm_ioctl(fd, request, #request, (uintptr_t)(argument))
