@@ -33,7 +33,7 @@ static void ask_everything(struct qemu *qemu)
 
 	layout_query(&layout, &qemu->monitor);
 	check_layout(&layout);
-	qemu_learn_cpus(qemu);
+	vcpus_learn(&qemu->vcpus);
 	lifecycle_refresh(&qemu->lifecycle, &qemu->monitor);
 	lifecycle_learn_migration(&qemu->lifecycle, &qemu->monitor);
 	stub_listen(&stub, &qemu->monitor);

@@ -56,16 +56,17 @@ static int learn_migration_speed(struct qemu *qemu, struct farewell *farewell)
 }
 
 /* Whether the guest runs is asked last, since the answer ages. */
-static int prepare_stop(struct qemu *qemu)
+static int prepare_stop(struct pauser *pauser)
 {
+	struct qemu *qemu = container_of(pauser, struct qemu, pauser);
 	struct attached *attached = attached_of(qemu);
 	struct keeper_request request = { .action = KEEPER_CONNECT,
-					  .farewell.leased = qemu->leased };
+					  .farewell.leased = qemu->pauser.leased };
 
 	if (claim_lock_stub(&attached->claim))
 		return -1;
 	attached->has_stub = true;
-	if ((qemu->leased && leases_before_stop(&qemu->monitor)) ||
+	if ((qemu->pauser.leased && leases_before_stop(&qemu->monitor)) ||
 	    stub_listen(&attached->stub, &qemu->monitor) ||
 	    keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_RESERVE }) ||
 	    learn_migration_speed(qemu, &request.farewell) ||
@@ -80,18 +81,21 @@ static int prepare_stop(struct qemu *qemu)
 	return keeper_ask(&qemu->keeper, request);
 }
 
-static int begin_stop(struct qemu *qemu)
+static int begin_stop(struct pauser *pauser)
 {
+	struct qemu *qemu = container_of(pauser, struct qemu, pauser);
+
 	return stub_start(&attached_of(qemu)->stub, &qemu->monitor);
 }
 
-static int finish_stop(struct qemu *qemu)
+static int finish_stop(struct pauser *pauser)
 {
+	struct qemu *qemu = container_of(pauser, struct qemu, pauser);
 	struct attached *attached = attached_of(qemu);
 	int result = 0;
 
 	stub_finish(&attached->stub, &qemu->monitor);
-	if (qemu->leased && attached->has_stub) {
+	if (qemu->pauser.leased && attached->has_stub) {
 		result = leases_after_stop(&qemu->monitor);
 		if (!result)
 			keeper_ask(&qemu->keeper,
@@ -173,7 +177,7 @@ static bool has_powered_off(const struct attached *attached, bool gone)
 	uint64_t shutdown_time = qemu->lifecycle.shutdown_time;
 
 	if (!shutdown_time)
-		return qemu->exits_silently && has_exited(attached);
+		return qemu->vcpus.exits_silently && has_exited(attached);
 	return !qemu->lifecycle.ended_by_host && (gone || now_ns() - shutdown_time > RESET_GRACE);
 }
 
@@ -187,15 +191,15 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 	look_around(attached);
 	wait_out_revert(attached);
 	if (lifecycle->hearing == HEARING_ALL) {
-		qemu_yield_hold(qemu);
-		hotplug_follow(qemu);
+		pauser_yield_hold(&qemu->pauser);
+		hotplug_follow(&qemu->hotplug);
 	}
 
 	bool gone = qemu->monitor.closed || attached->exited || qemu->keeper.lost;
 
 	out->resets = lifecycle->resets;
 	out->stops = lifecycle->stops;
-	out->held = qemu->held || lifecycle->owner_stopped;
+	out->held = qemu->pauser.held || lifecycle->owner_stopped;
 	out->migrating = lifecycle->migrating;
 	out->unwatched = lifecycle->hearing != HEARING_ALL && !gone;
 	out->doubts = lifecycle->doubts;
@@ -206,6 +210,16 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 		out->reason = loss_reason(attached);
 		out->out_of_reach = !lifecycle->shutdown_time && !has_exited(attached);
 	}
+}
+
+static int attached_glance(struct machine *machine, struct vcpu_registers *out)
+{
+	struct qemu *qemu = qemu_of(machine);
+
+	/* A tracer compares these registers with later ones. */
+	if (qemu->ram.writable)
+		return error_of(ERROR_UNSUPPORTED, "this guest's registers are read in a pause");
+	return glance_take(&qemu->vcpus, out);
 }
 
 static int only_when_launched(struct machine *machine)
@@ -220,7 +234,7 @@ static void attached_destroy(struct machine *machine)
 
 	qemu_doorbell_close(machine);
 	if (qemu->lifecycle.stopped_by_us) {
-		qemu->held = false;
+		qemu->pauser.held = false;
 		qemu_resume(machine);
 	}
 	keeper_end(&qemu->keeper);
@@ -231,7 +245,7 @@ static void attached_destroy(struct machine *machine)
 }
 
 static const struct machine_ops attached_ops = {
-	QEMU_COMMON_OPS,	   .run_briefly = qemu_run_in_turns, .glance = qemu_glance,
+	QEMU_COMMON_OPS,	   .run_briefly = qemu_run_in_turns, .glance = attached_glance,
 	.status = attached_status, .restart = only_when_launched,    .destroy = attached_destroy,
 };
 
@@ -256,7 +270,8 @@ static bool is_boot_thread(void *context, int thread)
 
 	if (!proc_status(thread, "NSpid", numbers, sizeof(numbers)))
 		return false;
-	return atoi(strrchr(numbers, '\t') ?: numbers) == ((struct qemu *)context)->boot_thread;
+	return atoi(strrchr(numbers, '\t') ?: numbers) ==
+	       ((struct qemu *)context)->vcpus.boot_thread;
 }
 
 /* The socket's maker is not QEMU if it has handed the socket over, or is a relay. */
@@ -265,7 +280,7 @@ static int find_process(struct qemu *qemu, pid_t peer)
 	if (peer > 0 && proc_find(peer, "task", is_boot_thread, qemu))
 		qemu->pid = peer;
 	else
-		qemu->pid = (pid_t)proc_number(qemu->boot_thread, "Tgid");
+		qemu->pid = (pid_t)proc_number(qemu->vcpus.boot_thread, "Tgid");
 	if (qemu->pid > 0)
 		return 0;
 	return error_of(
@@ -288,7 +303,7 @@ static int prepare_stub(struct attached *attached)
 				"another vmm (process %ld) has launched this guest: use its socket",
 				proc_number(qemu->pid, "PPid"));
 	if (monitor) {
-		qemu->leased = leases_are_kept(qemu->pid);
+		qemu->pauser.leased = leases_are_kept(qemu->pid);
 		monitor += strlen("unix:");
 		snprintf(place, sizeof(place), "%.*s", (int)(strrchr(monitor, '/') - monitor),
 			 monitor);
@@ -317,7 +332,7 @@ static int end_abandoned_pause(struct attached *attached)
 {
 	struct qemu *qemu = &attached->qemu;
 
-	if (!qemu->leased || !claim_try_stub(&attached->claim))
+	if (!qemu->pauser.leased || !claim_try_stub(&attached->claim))
 		return 0;
 
 	int result = leases_after_stop(&qemu->monitor);
@@ -348,7 +363,7 @@ static int attach(struct attached *attached, const struct machine_config *config
 	if (config->qmp ? reach_by_socket(&qemu->monitor, config->qmp, &peer) :
 			  reach_by_libvirt(&qemu->monitor, config->connect, config->domain))
 		return -1;
-	if (learn_arch(qemu) || refuse_migration(qemu) || qemu_learn_cpus(qemu) ||
+	if (learn_arch(qemu) || refuse_migration(qemu) || vcpus_learn(&qemu->vcpus) ||
 	    find_process(qemu, peer) || claim_take(&attached->claim, qemu->pid, config) ||
 	    qemu_open_ram(qemu, !config->read_only) || prepare_stub(attached) ||
 	    end_abandoned_pause(attached))
@@ -370,7 +385,7 @@ struct machine *qemu_attach(const struct machine_config *config)
 	if (!attached)
 		return NULL;
 	qemu_init(&attached->qemu, &attached_ops);
-	attached->qemu.hooks = &stop_hooks;
+	attached->qemu.pauser.hooks = &stop_hooks;
 	attached->claim = (struct claim){ -1, -1, -1 };
 	attached->stub = (struct stub){ .parent = -1, .folder = -1 };
 	if (!attach(attached, &plain))

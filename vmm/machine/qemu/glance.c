@@ -5,7 +5,6 @@
 
 #include "arch/paging.h"
 #include "vmm/base/error.h"
-#include "vmm/machine/qemu/qemu.h"
 
 /* How long the vCPUs of an arm64 guest may all stay in user space. */
 #define PATIENCE_NS (500 * NS_PER_MS)
@@ -35,28 +34,28 @@ static const uint64_t arm64_controls[] = {
 };
 
 /* The caller releases the answer, which is a string. */
-static json_object *ask(struct qemu *qemu, unsigned int cpu, const char *command)
+static json_object *ask(const struct vcpus *vcpus, unsigned int cpu, const char *command)
 {
 	char arguments[128];
 
 	snprintf(arguments, sizeof(arguments), "{\"command-line\":\"%s\",\"cpu-index\":%u}",
-		 command, qemu->cpu_indices[cpu]);
-	return monitor_query(&qemu->monitor, "human-monitor-command", arguments);
+		 command, vcpus->indices[cpu]);
+	return monitor_query(vcpus->monitor, "human-monitor-command", arguments);
 }
 
-static int glance_at(struct qemu *qemu, unsigned int cpu, struct vcpu_registers *out)
+static int glance_at(const struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out)
 {
-	AUTO_REPLY *dump = ask(qemu, cpu, "info registers");
+	AUTO_REPLY *dump = ask(vcpus, cpu, "info registers");
 
 	if (!dump)
 		return -1;
-	if (qemu->machine.arch->id == ARCH_X86_64)
+	if (vcpus->machine->arch->id == ARCH_X86_64)
 		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, "RIP="),
 						.page_root = reply_hex_after(dump, "CR3="),
 						.page_control = reply_hex_after(dump, "CR4="),
 						.system_control = reply_hex_after(dump, "CR0="),
 						.user = reply_hex_after(dump, "CPL=") == 3 };
-	else if (qemu->machine.arch->id == ARCH_RISCV64)
+	else if (vcpus->machine->arch->id == ARCH_RISCV64)
 		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, " pc "),
 						.vectors = reply_hex_after(dump, " stvec "),
 						.page_root = reply_hex_after(dump, " satp ") };
@@ -121,10 +120,10 @@ static bool search_root(struct root_search *search, struct vcpu_registers *regis
  * The monitor shows none of arm64's translation registers, but it translates an address as the vCPU
  * would. So of a vCPU that is in the kernel, they can be inferred. `known` are another vCPU's.
  */
-static bool infer_tables(struct qemu *qemu, unsigned int cpu, const struct vcpu_registers *known,
-			 struct vcpu_registers *registers)
+static bool infer_tables(const struct vcpus *vcpus, unsigned int cpu,
+			 const struct vcpu_registers *known, struct vcpu_registers *registers)
 {
-	struct root_search search = { .machine = &qemu->machine, .page = GPA(1ULL << 63) };
+	struct root_search search = { .machine = vcpus->machine, .page = GPA(1ULL << 63) };
 	struct vcpu_registers guess = known ? *known : *registers;
 	char command[64];
 
@@ -132,7 +131,7 @@ static bool infer_tables(struct qemu *qemu, unsigned int cpu, const struct vcpu_
 		return false;
 	snprintf(command, sizeof(command), "gva2gpa 0x%" PRIx64, registers->pc);
 
-	AUTO_REPLY *answer = ask(qemu, cpu, command);
+	AUTO_REPLY *answer = ask(vcpus, cpu, command);
 
 	search.code = GPA(reply_hex_after(answer, "gpa: "));
 	guess.pc = registers->pc;
@@ -144,20 +143,17 @@ static bool infer_tables(struct qemu *qemu, unsigned int cpu, const struct vcpu_
 	return true;
 }
 
-int qemu_glance(struct machine *machine, struct vcpu_registers *out)
+int glance_take(const struct vcpus *vcpus, struct vcpu_registers *out)
 {
-	struct qemu *qemu = qemu_of(machine);
+	const struct machine *machine = vcpus->machine;
 	const struct vcpu_registers *known = NULL;
 
-	/* A tracer compares these registers with later ones. */
-	if (qemu->ram.writable)
-		return error_of(ERROR_UNSUPPORTED, "this guest's registers are read in a pause");
 	for (uint64_t deadline = now_ns() + PATIENCE_NS; now_ns() < deadline;) {
 		for (unsigned int cpu = 0; cpu < machine->cpus; cpu++) {
-			if (glance_at(qemu, cpu, &out[cpu]))
+			if (glance_at(vcpus, cpu, &out[cpu]))
 				return -1;
 			if (machine->arch->id != ARCH_ARM64 ||
-			    infer_tables(qemu, cpu, known, &out[cpu]))
+			    infer_tables(vcpus, cpu, known, &out[cpu]))
 				known = &out[cpu];
 		}
 		if (known)

@@ -1,6 +1,7 @@
 /* The registers that lead to a guest's kernel, from QEMU's monitor, which needs no stop for it. */
 #pragma once
 
-#include "vmm/machine/machine.h"
+#include "vmm/machine/qemu/vcpus.h"
 
-int qemu_glance(struct machine *machine, struct vcpu_registers *out);
+/* Fills one entry for each vCPU. On arm64, fails with ERROR_BUSY if none is seen in the kernel. */
+int glance_take(const struct vcpus *vcpus, struct vcpu_registers *out);

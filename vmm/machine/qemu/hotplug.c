@@ -2,7 +2,6 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
-#include "vmm/machine/qemu/qemu.h"
 
 /*
  * A guest can point us outside its RAM as often as it likes. After a first burst, looks in vain get
@@ -12,10 +11,9 @@
 #define BURST_NS (2 * NS_PER_SECOND)
 
 /* Returns whether the devices have changed, or -1. The list is the cheaper question. */
-static int look_at_ram(struct qemu *qemu, bool even_if_unchanged)
+static int look_at_ram(struct hotplug *hotplug, bool even_if_unchanged)
 {
-	struct hotplug *hotplug = &qemu->hotplug;
-	AUTO_REPLY *reply = monitor_query(&qemu->monitor, "query-memory-devices", NULL);
+	AUTO_REPLY *reply = monitor_query(hotplug->monitor, "query-memory-devices", NULL);
 	const char *devices = json_object_to_json_string(reply);
 	struct ram_layout layout = { 0 };
 
@@ -24,7 +22,8 @@ static int look_at_ram(struct qemu *qemu, bool even_if_unchanged)
 	if (!even_if_unchanged && hotplug->devices && !strcmp(devices, hotplug->devices))
 		return 0;
 
-	int result = layout_query(&layout, &qemu->monitor) ?: ram_set_layout(&qemu->ram, &layout);
+	int result =
+		layout_query(&layout, hotplug->monitor) ?: ram_set_layout(hotplug->ram, &layout);
 
 	free(layout.items);
 	free(hotplug->devices);
@@ -34,34 +33,30 @@ static int look_at_ram(struct qemu *qemu, bool even_if_unchanged)
 
 static void look_after_miss(void *context)
 {
-	struct qemu *qemu = context;
-	struct hotplug *hotplug = &qemu->hotplug;
+	struct hotplug *hotplug = context;
 
 	pthread_mutex_lock(&hotplug->lock);
 
 	uint64_t began = now_ns();
 
-	if (hotplug->busy_until < began + BURST_NS && look_at_ram(qemu, false) <= 0)
+	if (hotplug->busy_until < began + BURST_NS && look_at_ram(hotplug, false) <= 0)
 		hotplug->busy_until =
 			MAX(hotplug->busy_until, began) + SHARE_OF_TIME * (now_ns() - began);
 	pthread_mutex_unlock(&hotplug->lock);
 }
 
-static void publish(struct qemu *qemu, const struct ram_table *table)
+static void publish(struct hotplug *hotplug, const struct ram_table *table)
 {
-	qemu->machine.ram = table->ranges;
-	qemu->machine.ram_count = table->count;
+	hotplug->machine->ram = table->ranges;
+	hotplug->machine->ram_count = table->count;
 }
 
-void hotplug_start(struct qemu *qemu)
+void hotplug_start(struct hotplug *hotplug)
 {
-	AUTO_REPLY *slots = monitor_query(&qemu->monitor, "query-hotpluggable-cpus", NULL);
-
-	qemu->hotplug.cpus_can_change = reply_length(slots) > 1;
-	qemu->hotplug.keepers_table = qemu->ram.table;
-	qemu->ram.on_miss = look_after_miss;
-	qemu->ram.context = qemu;
-	publish(qemu, qemu->ram.table);
+	hotplug->keepers_table = hotplug->ram->table;
+	hotplug->ram->on_miss = look_after_miss;
+	hotplug->ram->context = hotplug;
+	publish(hotplug, hotplug->ram->table);
 }
 
 void hotplug_release(struct hotplug *hotplug)
@@ -69,33 +64,33 @@ void hotplug_release(struct hotplug *hotplug)
 	free(hotplug->devices);
 }
 
-static void act_on_events(struct qemu *qemu)
+static void act_on_events(struct hotplug *hotplug)
 {
-	if (!qemu->lifecycle.devices_changed)
+	if (!hotplug->lifecycle->devices_changed)
 		return;
-	qemu->lifecycle.devices_changed = false;
-	pthread_mutex_lock(&qemu->hotplug.lock);
-	if (look_at_ram(qemu, true) < 0)
+	hotplug->lifecycle->devices_changed = false;
+	pthread_mutex_lock(&hotplug->lock);
+	if (look_at_ram(hotplug, true) < 0)
 		log_debug("cannot follow the guest's RAM: %s", error_text());
-	pthread_mutex_unlock(&qemu->hotplug.lock);
-	if (qemu->hotplug.cpus_can_change && !qemu->machine.pauses && qemu_list_cpus(qemu))
+	pthread_mutex_unlock(&hotplug->lock);
+	if (!hotplug->machine->pauses && vcpus_follow(hotplug->vcpus))
 		log_debug("cannot follow the guest's vCPUs: %s", error_text());
 }
 
-int hotplug_follow(struct qemu *qemu)
+int hotplug_follow(struct hotplug *hotplug)
 {
-	act_on_events(qemu);
+	act_on_events(hotplug);
 
-	const struct ram_table *table = qemu->ram.table;
+	const struct ram_table *table = hotplug->ram->table;
 	const struct buffer pieces = { .data = (char *)table->pieces,
 				       .size = table->count * sizeof(*table->pieces) };
 
-	if (table == qemu->hotplug.keepers_table)
+	if (table == hotplug->keepers_table)
 		return 0;
-	publish(qemu, table);
-	if (keeper_ask(&qemu->keeper,
+	publish(hotplug, table);
+	if (keeper_ask(hotplug->keeper,
 		       (struct keeper_request){ .action = KEEPER_LAYOUT, .batch = &pieces }))
 		return -1;
-	qemu->hotplug.keepers_table = table;
+	hotplug->keepers_table = table;
 	return 0;
 }

@@ -43,6 +43,13 @@ struct answer {
 	struct keeper_turns turns;
 };
 
+enum stop_state {
+	STOP_NONE,
+	STOP_CONNECTED, /* to a socket that may have no stub behind it yet */
+	STOP_MADE,
+	STOP_AWAITS_LIBVIRT, /* the stub is gone, and a domain with leases is yet to be resumed */
+};
+
 struct keeping {
 	const struct keeper_setup *setup;
 	pid_t vmm;
@@ -55,11 +62,15 @@ struct keeping {
 	struct usher usher;
 	struct turns turns;
 
-	bool stopped;
-	bool stub_answers; /* until then, a connection may have no stub behind it */
+	enum stop_state state;
 	bool unlimited;
 	struct farewell farewell;
 };
+
+static bool has_stub(const struct keeping *keeping)
+{
+	return keeping->state == STOP_CONNECTED || keeping->state == STOP_MADE;
+}
 
 /* The guest stops when vmm puts the stub on this socket, and that may be any moment from now. */
 static int connect_to_stub(struct keeping *keeping, const struct farewell *farewell)
@@ -77,8 +88,8 @@ static int connect_to_stub(struct keeping *keeping, const struct farewell *farew
 	}
 	farewell_open(farewell, &keeping->gdb);
 	keeping->farewell = *farewell;
-	keeping->stopped = true;
-	keeping->stub_answers = keeping->unlimited = false;
+	keeping->state = STOP_CONNECTED;
+	keeping->unlimited = false;
 	return 0;
 }
 
@@ -87,7 +98,7 @@ static int stop_guest(struct keeping *keeping, const struct keeper_request *requ
 	/* vmm has stalled since it connected. It learns of that when it tries to use the stop. */
 	if (keeping->gdb.fd < 0)
 		return 0;
-	keeping->stopped = keeping->stub_answers = true;
+	keeping->state = STOP_MADE;
 	keeping->farewell.resume = request->resume;
 	keeping->unlimited = request->unlimited || keeping->launched;
 
@@ -99,9 +110,11 @@ static int stop_guest(struct keeping *keeping, const struct keeper_request *requ
 
 static int release_guest(struct keeping *keeping)
 {
-	if (!keeping->stopped)
+	bool was_made = keeping->state == STOP_MADE;
+
+	if (!has_stub(keeping))
 		return 0;
-	keeping->stopped = false;
+	keeping->state = STOP_NONE;
 	turns_end(&keeping->turns, &keeping->gdb);
 	keeping->farewell.resume &= keeping->turns.state != TURNS_CUT_SHORT;
 	keeping->turns.state = TURNS_NONE;
@@ -110,33 +123,38 @@ static int release_guest(struct keeping *keeping)
 	if (keeping->launched)
 		return keeping->farewell.resume ? gdb_continue(&keeping->gdb) : 0;
 	/* A stub that comes later finds the farewell that is deposited. */
-	if (keeping->stub_answers)
+	if (was_made)
 		farewell_say(&keeping->farewell, &keeping->gdb);
+	if (was_made && keeping->farewell.leased && keeping->farewell.resume)
+		keeping->state = STOP_AWAITS_LIBVIRT;
 	gdb_close(&keeping->gdb);
 	return 0;
 }
 
-static bool awaits_libvirt(const struct keeping *keeping)
+/* QEMU flushes the guest's disks as it stops it, so the stub's first answer can take long. */
+static void await_stub(struct keeping *keeping, uint64_t deadline)
 {
-	return keeping->farewell.leased && keeping->farewell.resume && keeping->stub_answers;
+	if (keeping->state == STOP_CONNECTED && wire_wait(keeping->gdb.fd, POLLIN, deadline))
+		keeping->state = STOP_MADE;
 }
 
 /* Ends a stop in vmm's place. Its command to start the stub may still be on its way to QEMU. */
 static void step_in(struct keeping *keeping)
 {
-	if (keeping->farewell.leased && keeping->stopped && !keeping->stub_answers)
-		keeping->stub_answers =
-			wire_wait(keeping->gdb.fd, POLLIN, now_ns() + SILENCE_LIMIT);
+	if (keeping->farewell.leased)
+		await_stub(keeping, now_ns() + SILENCE_LIMIT);
 	release_guest(keeping);
-	if (!awaits_libvirt(keeping) || leases_resume_by_virsh(keeping->setup->relay))
-		keeping->farewell.resume = false;
+	if (keeping->state != STOP_AWAITS_LIBVIRT)
+		return;
+	if (leases_resume_by_virsh(keeping->setup->relay))
+		keeping->state = STOP_NONE;
 	else
 		sleep_ns(JOB_INTERVAL);
 }
 
 static int check_unbroken(struct keeping *keeping)
 {
-	if (!keeping->stopped)
+	if (!has_stub(keeping))
 		return error_of(ERROR_BUSY,
 				"vmm stalled while the guest was paused, so the guest was resumed");
 	if (turns_end(&keeping->turns, &keeping->gdb) || gdb_stop(&keeping->gdb))
@@ -188,7 +206,7 @@ static int take_turns(struct keeping *keeping, struct keeper_turns *report)
 static int go(struct keeping *keeping, const struct keeper_request *request)
 {
 	usher_reserve(&keeping->usher, false);
-	if (!keeping->stopped)
+	if (!has_stub(keeping))
 		return 0;
 	keeping->farewell.resume = request->resume;
 
@@ -222,7 +240,7 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 	case KEEPER_GO:
 		return go(keeping, request);
 	case KEEPER_RESUMED:
-		keeping->farewell.resume = false;
+		keeping->state = STOP_NONE;
 		return 0;
 	case KEEPER_SLICE:
 		return run_slice(keeping, request->duration);
@@ -242,22 +260,14 @@ static int act(struct keeping *keeping, const struct keeper_request *request)
 	return error_set("unknown request");
 }
 
-/* QEMU flushes the guest's disks as it stops it. vmm is not to blame for that time. */
-static bool awaits_qemu(struct keeping *keeping)
-{
-	if (keeping->stub_answers)
-		return false;
-	keeping->stub_answers = wire_wait(keeping->gdb.fd, POLLIN, 0);
-	return true;
-}
-
 /* Waits for so many bytes from vmm, and meanwhile watches over a stop. False if vmm is gone. */
 static bool await_input(struct keeping *keeping, size_t size)
 {
 	uint64_t heard = now_ns();
 
 	while (keeping->input.size < size) {
-		bool watching = keeping->stopped ? !keeping->unlimited : awaits_libvirt(keeping);
+		bool watching = has_stub(keeping) ? !keeping->unlimited :
+						    keeping->state == STOP_AWAITS_LIBVIRT;
 		uint64_t usher_due = usher_step(&keeping->usher);
 		uint64_t look_due = watching ? now_ns() + LOOK_INTERVAL : WIRE_FOREVER;
 
@@ -269,8 +279,10 @@ static bool await_input(struct keeping *keeping, size_t size)
 		}
 		if (!watching)
 			continue;
-		if (awaits_qemu(keeping))
+		/* vmm is not to blame for QEMU's time. */
+		if (keeping->state == STOP_CONNECTED)
 			heard = now_ns();
+		await_stub(keeping, 0);
 		if (proc_state(keeping->vmm) == 'T' || now_ns() - heard > SILENCE_LIMIT)
 			step_in(keeping);
 	}
@@ -310,7 +322,7 @@ static void leave(struct keeping *keeping)
 	}
 	do
 		step_in(keeping);
-	while (awaits_libvirt(keeping));
+	while (keeping->state == STOP_AWAITS_LIBVIRT);
 	usher_leave(&keeping->usher);
 	unlinkat(setup->folder, setup->name, 0);
 	unlinkat(setup->folder_parent, setup->name, AT_REMOVEDIR);

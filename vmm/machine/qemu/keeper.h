@@ -1,6 +1,7 @@
 /*
- * The keeper is a small process that alone speaks to the gdbstub. QEMU leaves a guest stopped when
- * its debugger stalls; the keeper watches vmm and outlasts it, finishes the batch that it has
+ * The keeper is the process that keeps a QEMU's guest from being left paused, and the word means
+ * nothing else. It is forked from vmm, and alone speaks to the gdbstub. QEMU leaves a guest stopped
+ * when its debugger stalls; the keeper watches vmm and outlasts it, finishes the batch that it has
  * received, and lets an attached guest run on. A launched one it kills. For the death of the keeper
  * itself, see farewell.h. It is also the usher of seat.h.
  */

@@ -59,31 +59,31 @@ static void launched_status(struct machine *machine, struct machine_status *out)
 	const struct lifecycle *lifecycle = &qemu->lifecycle;
 
 	monitor_drain(&qemu->monitor, 0);
-	hotplug_follow(qemu);
+	hotplug_follow(&qemu->hotplug);
 	out->resets = lifecycle->resets;
 	out->stops = lifecycle->stops;
 	if (qemu->monitor.closed || qemu->keeper.lost) {
 		reap(launched, qemu->monitor.closed ? EXIT_PATIENCE : 0);
-		out->state =
-			qemu->exits_silently && launched->exited_well && !lifecycle->shutdown_time ?
-				MACHINE_POWERED_OFF :
-				MACHINE_LOST;
+		out->state = qemu->vcpus.exits_silently && launched->exited_well &&
+					     !lifecycle->shutdown_time ?
+				     MACHINE_POWERED_OFF :
+				     MACHINE_LOST;
 		out->reason = out->state == MACHINE_LOST ? launched->loss : "";
 	} else if (launched->console.terminal.quit) {
 		out->state = MACHINE_QUIT;
 	} else if (lifecycle->shutdown_time && !lifecycle->ended_by_host) {
 		out->state = lifecycle->wants_reset ? MACHINE_REBOOTING : MACHINE_POWERED_OFF;
 	} else {
-		out->held = qemu->held || lifecycle->owner_stopped;
+		out->held = qemu->pauser.held || lifecycle->owner_stopped;
 	}
 }
 
 static int run_slice(struct qemu *qemu)
 {
 	return keeper_ask(&qemu->keeper,
-			  (struct keeper_request){ .action = KEEPER_SLICE,
-						   .duration = qemu->native ? NATIVE_SLICE :
-									      EMULATED_SLICE });
+			  (struct keeper_request){
+				  .action = KEEPER_SLICE,
+				  .duration = qemu->vcpus.native ? NATIVE_SLICE : EMULATED_SLICE });
 }
 
 static int launched_run_briefly(struct machine *machine)
@@ -93,7 +93,7 @@ static int launched_run_briefly(struct machine *machine)
 	if (machine->pauses != 1)
 		return error_set("the guest cannot run briefly unless it is paused once");
 	monitor_drain(&qemu->monitor, 0);
-	if (!qemu->held && !qemu->lifecycle.shutdown_time)
+	if (!qemu->pauser.held && !qemu->lifecycle.shutdown_time)
 		return run_slice(qemu);
 	sleep_ns(EMULATED_SLICE);
 	return 0;
@@ -210,8 +210,8 @@ static int connect_to_qemu(struct launched *launched)
 
 	if (!monitor_await_greeting(&qemu->monitor, now_ns() + PATIENCE))
 		return error_set("QEMU has not started its monitor within a minute");
-	if (monitor_command(&qemu->monitor, "qmp_capabilities", NULL) || qemu_learn_cpus(qemu) ||
-	    qemu_open_ram(qemu, true))
+	if (monitor_command(&qemu->monitor, "qmp_capabilities", NULL) ||
+	    vcpus_learn(&qemu->vcpus) || qemu_open_ram(qemu, true))
 		return -1;
 
 	struct keeper_setup setup = qemu_keeper_setup(qemu);

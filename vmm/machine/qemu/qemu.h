@@ -1,19 +1,14 @@
-/* What launched and attached QEMU machines share. Each embeds this and fills in `ops`. */
+/*
+ * Puts the parts of a QEMU machine together, and serves the operations that launched and attached
+ * ones share. For launch.c and attach.c, which embed it; no part includes this.
+ */
 #pragma once
 
 #include "vmm/machine/qemu/hotplug.h"
 #include "vmm/machine/qemu/keeper.h"
 #include "vmm/machine/qemu/lifecycle.h"
 #include "vmm/machine/qemu/mailbox.h"
-
-struct qemu;
-
-/* Around each stop of the guest. `finish` follows a failure of the others too. */
-struct stop_hooks {
-	int (*prepare)(struct qemu *qemu);
-	int (*begin)(struct qemu *qemu); /* from here on, the guest may stand still */
-	int (*finish)(struct qemu *qemu);
-};
+#include "vmm/machine/qemu/pauser.h"
 
 struct qemu {
 	struct machine machine;
@@ -24,15 +19,8 @@ struct qemu {
 	struct hotplug hotplug;
 	struct keeper keeper;
 	struct mailbox *mailbox;
-	unsigned int cpu_indices[EXO_MAX_CPUS]; /* QEMU's, which unplugged vCPUs leave gaps in */
-	pid_t boot_thread; /* as QEMU's PID namespace calls it */
-	bool native; /* under KVM */
-	bool held;
-	bool leased; /* only libvirt may resume it: see leases.h */
-	bool translates_racily; /* its threads can miss each other's writes to code */
-	bool exits_silently; /* at power-off, with status 0 and no event */
-
-	const struct stop_hooks *hooks; /* NULL where the stub is always there */
+	struct vcpus vcpus;
+	struct pauser pauser;
 };
 
 static inline struct qemu *qemu_of(struct machine *machine)
@@ -42,12 +30,8 @@ static inline struct qemu *qemu_of(struct machine *machine)
 
 void qemu_init(struct qemu *qemu, const struct machine_ops *ops);
 
-/* In this order, once the monitor takes commands. The second needs `pid`. */
-int qemu_learn_cpus(struct qemu *qemu);
+/* After vcpus_learn(). It needs `pid`. */
 int qemu_open_ram(struct qemu *qemu, bool writable);
-
-/* Asks again which vCPUs there are. */
-int qemu_list_cpus(struct qemu *qemu);
 
 /* A keeper's setup with no descriptors in it. */
 struct keeper_setup qemu_keeper_setup(struct qemu *qemu);
@@ -55,9 +39,7 @@ struct keeper_setup qemu_keeper_setup(struct qemu *qemu);
 /* Frees what the functions above have made. The mailbox and the keeper must have ended. */
 void qemu_release(struct qemu *qemu);
 
-/* Ends our hold if the guest's owner has resumed it, so that a stop of the owner's will last. */
-void qemu_yield_hold(struct qemu *qemu);
-
+/* For `struct machine_ops`: */
 void *qemu_map(struct machine *machine, gpa_t address, size_t size);
 int qemu_read(struct machine *machine, gpa_t address, void *to, size_t size);
 int qemu_write(struct machine *machine, gpa_t address, const void *from, size_t size);
