@@ -10,7 +10,7 @@
 
 struct symbol {
 	gva_t address;
-	char name[32]; /* behind its type */
+	char name[40]; /* behind its type */
 };
 
 static const struct symbol others[] = {
@@ -39,6 +39,10 @@ static const struct symbol others[] = {
 	{ TOY_AT(lists.current_task), "Dcurrent_task" },
 	{ TOY_AT(lists.per_cpu_offset), "D__per_cpu_offset" },
 	{ TOY_AT(lists.irq_stack_ptr), "Dirq_stack_ptr" },
+	{ TOY_AT(running.system_state), "Dsystem_state" },
+	{ TOY_AT(running.tsc_khz), "Dtsc_khz" },
+	{ TOY_AT(running.cpu_number), "Dcpu_number" },
+	{ TOY_AT(running.preempt_count), "D__preempt_count" },
 	{ TOY_AT(end), "B_end" },
 };
 
@@ -58,15 +62,33 @@ static int symbol_compare(const void *a, const void *b)
 	return strcmp(right->name + 1, left->name + 1);
 }
 
+/* NULL for a function that has only its number. */
+static const char *name_of(const struct toy *toy, size_t number)
+{
+	size_t name = number - TOY_FIRST_NAMED;
+
+	if (!number)
+		return "schedule";
+	if (name >= TOY_NAMES || toy_is_in_module(name) ||
+	    (name == TOY_FTRACE_OPS_NOP_FUNC && !toy->options.literals))
+		return NULL;
+	return toy_names[name];
+}
+
 static void symbols_collect(struct writer *writer)
 {
 	const char *without = writer->toy->options.without;
 
 	for (size_t i = 0; i < TOY_FUNCTIONS; i++) {
-		struct symbol *symbol = &writer->symbols[writer->count++];
+		struct symbol *symbol = &writer->symbols[writer->count];
+		const char *name = name_of(writer->toy, i);
 
 		symbol->address = toy_function(i);
-		snprintf(symbol->name, sizeof(symbol->name), i ? "tfunction_%zu" : "Tschedule", i);
+		if (name)
+			snprintf(symbol->name, sizeof(symbol->name), "T%s", name);
+		else
+			snprintf(symbol->name, sizeof(symbol->name), "tfunction_%zu", i);
+		writer->count += i < TOY_SPARE_START || i >= TOY_SPARE_END;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
 		if (!without || strncmp(others[i].name + 1, without, strlen(without)) != 0)

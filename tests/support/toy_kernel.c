@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "vmm/base/error.h"
 #include "vmm/linux/modules.h"
@@ -13,6 +14,7 @@
 #define LOG_FINALIZED (2ULL << 62)
 #define LOG_REUSABLE (3ULL << 62)
 #define EDIT_SIZE 11
+#define MAPPING_SIZE (sizeof(struct toy_memory) + 2 * TOY_BLOCK)
 
 static void *toy_map(struct machine *machine, gpa_t address, size_t size)
 {
@@ -148,7 +150,7 @@ static void write_sites(struct toy_lists *lists)
 						    TOY_SITES - 1 };
 	lists->groups[1] = (struct toy_site_group){ 0, TOY_AT(lists.sites[TOY_SITES - 1]), 1 };
 	lists->tracepoints[0] = TOY_AT(lists.tracepoint);
-	lists->tracepoint = TOY_AT(lists.tracepoint_name);
+	lists->tracepoint.name = TOY_AT(lists.tracepoint_name);
 	snprintf(lists->tracepoint_name, sizeof(lists->tracepoint_name), "tick");
 }
 
@@ -197,14 +199,23 @@ void toy_log(struct toy *toy, const char *text)
 		(struct toy_info){ .seq = (id + LOG_COUNT) & LOG_ID_MASK, .text_len = length };
 }
 
+/* Most pages are never touched, and so cost nothing. Those on either side fault. */
+static void map_memory(struct toy *toy)
+{
+	toy->mapping = mmap(NULL, MAPPING_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	toy->memory = (struct toy_memory *)align_up((uintptr_t)toy->mapping + 1, TOY_BLOCK);
+	if (toy->mapping == MAP_FAILED ||
+	    mprotect(toy->memory, sizeof(*toy->memory), PROT_READ | PROT_WRITE))
+		abort();
+	madvise(toy->memory, sizeof(*toy->memory), MADV_NOHUGEPAGE);
+}
+
 struct toy *toy_create(struct toy_options options)
 {
 	struct toy *toy = calloc(1, sizeof(*toy));
 
 	assert(toy);
-	toy->memory = aligned_alloc(TOY_BLOCK, sizeof(*toy->memory));
-	assert(toy->memory);
-	memset(toy->memory, 0, sizeof(*toy->memory));
+	map_memory(toy);
 	toy->options = options;
 	toy->ram.size = sizeof(*toy->memory);
 	toy->machine = (struct machine){ .ops = &toy_ops,
@@ -227,7 +238,7 @@ struct toy *toy_create(struct toy_options options)
 
 void toy_destroy(struct toy *toy)
 {
-	free(toy->memory);
+	munmap(toy->mapping, MAPPING_SIZE);
 	free(toy);
 }
 

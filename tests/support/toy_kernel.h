@@ -1,7 +1,8 @@
 /*
  * A small made-up kernel in a machine that runs nothing: for fuzzing vmm/linux, and for the states
  * that no real guest can be stopped in at will. Its functions are `schedule`, then function_1 and
- * on. The tasks are swapper, init, kthreadd and a thread of init's; the module is `toy`.
+ * on, but for those of toy_names.h. The tasks are swapper, init, kthreadd and a thread of init's;
+ * the module is `toy`. toy_guest.h makes it run.
  */
 #pragma once
 
@@ -19,6 +20,7 @@ struct toy_options {
 	enum arch_id arch;
 	enum toy_kallsyms kallsyms;
 	const char *without; /* symbols that start with this are left out */
+	bool literals; /* each ftrace site has a pointer to its ops before it */
 };
 
 struct toy {
@@ -27,6 +29,7 @@ struct toy {
 	struct vcpu_registers registers;
 	struct toy_options options;
 	struct toy_memory *memory;
+	void *mapping;
 	size_t kallsyms_size, btf_size;
 	uint64_t log_position;
 };

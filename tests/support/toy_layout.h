@@ -5,17 +5,25 @@
 #include <stddef.h>
 
 #include "proto/address.h"
+#include "tests/support/toy_names.h"
 
 #define TOY_BASE 0xffffffff80000000ULL
 #define TOY_BLOCK (2U << 20)
 #define TOY_FUNCTIONS 1000
 #define TOY_FUNCTION_SIZE 64
+/* No function has these numbers: their text is spare. */
+#define TOY_SPARE_START 900
+#define TOY_SPARE_END 990
+#define TOY_PAGE 4096
+#define TOY_HEAP_PAGES 480
+#define TOY_CPUS 2
 #define TOY_TASKS 4
 #define TOY_STACK_WORDS 1024
 #define TOY_LOG_COUNT_BITS 3
 #define TOY_LOG_SIZE_BITS 8
 #define TOY_SITES 8
 #define TOY_RULES 8
+#define TOY_PROBES 4
 
 struct toy_list {
 	gva_t next, prev;
@@ -30,6 +38,7 @@ struct toy_task {
 	gva_t stack, mm, signal, real_parent, group_leader;
 	uint64_t start_time, switches;
 	int32_t pid, tgid, cpu, on_cpu, state, exit_state;
+	uint64_t preempt_count;
 	char comm[16];
 	struct toy_thread thread;
 };
@@ -54,7 +63,7 @@ struct toy_module {
 	uint64_t state;
 	struct toy_list list;
 	char name[16];
-	struct toy_region mem[2];
+	struct toy_region mem[3];
 	gva_t kallsyms, orc_unwind_ip, orc_unwind;
 	uint64_t num_orcs;
 };
@@ -80,6 +89,26 @@ struct toy_site {
 	uint64_t flags;
 };
 
+struct toy_ftrace_ops {
+	gva_t func;
+	uint64_t others[17];
+	gva_t direct_call;
+};
+
+struct toy_tracepoint {
+	gva_t name, funcs;
+};
+
+struct toy_probe {
+	gva_t func, data;
+};
+
+struct toy_ksym {
+	gva_t start, end;
+	char name[32];
+	struct toy_list lnode;
+};
+
 struct toy_descriptor {
 	uint64_t state_var, begin, next;
 };
@@ -103,9 +132,10 @@ struct toy_lists {
 	gva_t ftrace_pages_start, ftrace_lock;
 	struct toy_site_group groups[2];
 	struct toy_site sites[TOY_SITES];
-	gva_t tracepoints[1], tracepoint;
+	gva_t tracepoints[1];
+	struct toy_tracepoint tracepoint;
 	char tracepoint_name[8];
-	uint64_t nr_cpu_ids, current_task, per_cpu_offset[1], irq_stack_ptr;
+	uint64_t nr_cpu_ids, current_task, per_cpu_offset[TOY_CPUS], irq_stack_ptr[TOY_CPUS];
 	struct toy_module module;
 	struct toy_module_symbols module_symbols;
 	struct toy_module_types module_types;
@@ -131,22 +161,35 @@ struct toy_module_data {
 	uint8_t btf[256];
 };
 
+/* What only a kernel that runs has a use for: see toy_guest.h. */
+struct toy_running {
+	uint32_t system_state, tsc_khz, cpu_number, preempt_count;
+	struct toy_site sites[TOY_TRACEABLE];
+	struct toy_ftrace_ops ftrace_ops[3];
+	struct toy_probe probes[TOY_PROBES + 1];
+	_Alignas(8 * TOY_STACK_WORDS) uint64_t stacks[TOY_TASKS][TOY_STACK_WORDS];
+	uint64_t interrupt_stacks[TOY_CPUS][TOY_STACK_WORDS];
+};
+
 /* RAM starts at physical 0, and is mapped at TOY_BASE in three blocks. The second is not code. */
 struct toy_memory {
 	uint64_t tables[3][512];
 	uint8_t text[TOY_FUNCTIONS + 1][TOY_FUNCTION_SIZE];
 	uint8_t kallsyms[28 << 10];
-	uint8_t btf[8 << 10];
+	uint8_t btf[12 << 10];
 
 	_Alignas(TOY_BLOCK) char uts[6][65];
 	uint64_t stack[TOY_STACK_WORDS];
 	struct toy_log log;
 	struct toy_frames frames;
 	struct toy_lists lists;
+	struct toy_running running;
 	char end[8];
 
 	_Alignas(TOY_BLOCK) uint8_t module_text[2][TOY_FUNCTION_SIZE];
 	struct toy_module_data module_data;
+	_Alignas(TOY_PAGE) uint8_t module_places[2][TOY_PAGE];
+	uint8_t heap[TOY_HEAP_PAGES][TOY_PAGE];
 };
 
 /* The guest's address of a member of struct toy_memory. */

@@ -28,16 +28,23 @@ static const struct row rows[] = {
 	AS("sp", toy_task, thread.sp), AS("fp", toy_task, thread.fp),
 	STRUCT("thread_struct", toy_task), VIEW("cpu_context", "cpu_context"),
 	AS("ra", toy_task, thread.pc), AS("sp", toy_task, thread.sp), AS("s", toy_task, thread.fp),
+	STRUCT("thread_info", toy_task), SAME(toy_task, preempt_count),
 	STRUCT("task_struct", toy_task), SAME(toy_task, tasks), SAME(toy_task, thread_node),
 	SAME(toy_task, stack), SAME(toy_task, mm), SAME(toy_task, signal),
 	SAME(toy_task, real_parent), SAME(toy_task, group_leader), SAME(toy_task, start_time),
 	SAME(toy_task, pid), SAME(toy_task, tgid), SAME(toy_task, cpu), SAME(toy_task, on_cpu),
 	SAME(toy_task, state), SAME(toy_task, exit_state), SAME(toy_task, comm),
 	AS("nvcsw", toy_task, switches), VIEW("thread", "thread_struct"),
+	VIEW("thread_info", "thread_info"),
 	STRUCT("signal_struct", toy_list), AS("thread_head", toy_list, next),
 	STRUCT("mm_struct", toy_list), AS("pgd", toy_list, next),
 	STRUCT("mutex", toy_list), AS("owner", toy_list, next),
-	STRUCT("tracepoint", toy_list), AS("name", toy_list, next),
+	STRUCT("tracepoint", toy_tracepoint), SAME(toy_tracepoint, name),
+	SAME(toy_tracepoint, funcs),
+	STRUCT("tracepoint_func", toy_probe), SAME(toy_probe, func), SAME(toy_probe, data),
+	STRUCT("work_struct", toy_list),
+	STRUCT("bpf_ksym", toy_ksym), SAME(toy_ksym, start), SAME(toy_ksym, end),
+	SAME(toy_ksym, name), SAME(toy_ksym, lnode),
 	STRUCT("inactive_task_frame", toy_list), AS("bp", toy_list, next),
 	AS("ret_addr", toy_list, prev),
 
@@ -66,6 +73,8 @@ static const struct row rows[] = {
 	STRUCT("ftrace_page", toy_site_group), SAME(toy_site_group, next),
 	SAME(toy_site_group, records), SAME(toy_site_group, index),
 	STRUCT("dyn_ftrace", toy_site), SAME(toy_site, ip), SAME(toy_site, flags),
+	STRUCT("ftrace_ops", toy_ftrace_ops), SAME(toy_ftrace_ops, func),
+	SAME(toy_ftrace_ops, direct_call),
 
 	STRUCT("prb_data_blk_lpos", toy_descriptor), SAME(toy_descriptor, begin),
 	SAME(toy_descriptor, next),
@@ -124,6 +133,28 @@ static void add_functions(struct btf *btf)
 	btf__add_func(btf, "function_3", BTF_FUNC_STATIC, by_value);
 }
 
+/* As toy_names.h describes them. */
+static void add_traceable_functions(struct btf *btf)
+{
+	int word = btf__add_int(btf, "long", 8, BTF_INT_SIGNED);
+
+	for (enum toy_name name = 0; name <= TOY_TICK; name++) {
+		if (toy_is_in_module(name))
+			continue;
+
+		int prototype = btf__add_func_proto(btf, word);
+
+		if (name == TOY_TICK)
+			btf__add_func_param(btf, "data", word);
+		btf__add_func_param(btf, "serial", word);
+		btf__add_func_param(btf, "value", TYPE_INT);
+		for (size_t i = 2; name == TOY_VFS_RENAME && i < TOY_MOST_WORDS; i++)
+			btf__add_func_param(btf, NULL, word);
+		btf__add_func(btf, name == TOY_TICK ? "__traceiter_tick" : toy_names[name],
+			      BTF_FUNC_STATIC, prototype);
+	}
+}
+
 static size_t copy_raw(const struct btf *btf, void *to, size_t room)
 {
 	uint32_t size;
@@ -145,6 +176,7 @@ void toy_write_types(struct toy *toy)
 	btf__add_enum(core, "mod_mem_type", 4);
 	btf__add_enum_value(core, "MOD_INIT_TEXT", 1);
 	add_functions(core);
+	add_traceable_functions(core);
 	toy->btf_size = copy_raw(core, memory->btf, sizeof(memory->btf));
 
 	struct btf *module = btf__new_empty_split(core);

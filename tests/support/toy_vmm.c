@@ -1,0 +1,163 @@
+#include "tests/support/toy_vmm.h"
+
+#include <stdio.h>
+
+#include "proto/spec_json.h"
+#include "tests/support/toy_parts.h"
+#include "vmm/base/error.h"
+#include "vmm/base/log.h"
+#include "vmm/trace/engine.h"
+
+#define USUAL_RING (64 << 10)
+#define NO_LIMIT 100
+
+struct table_copy {
+	struct toy_vmm *vmm;
+	struct toy_event event;
+};
+
+static void keep(struct toy_vmm *vmm, const struct toy_event *event)
+{
+	assert_int_equal(vector_push(&vmm->events, *event), 0);
+}
+
+static void keep_row(void *context, const struct aggregate_row *row)
+{
+	struct table_copy *copy = context;
+	char name[64] = "";
+
+	if (row->keys && row->keys->kind == VALUE_STRING)
+		snprintf(name, sizeof(name), "%.*s", (int)row->keys->size,
+			 (const char *)row->keys->bytes);
+	copy->event.function = toy_name_find(name);
+	copy->event.count = row->count;
+	keep(copy->vmm, &copy->event);
+}
+
+static void take_event(void *vmm, const struct event *event)
+{
+	struct toy_event copy = { .type = event->type,
+				  .tracer = event->tracer ? event->tracer->id : 0,
+				  .function = TOY_NAMES,
+				  .depth = event->depth,
+				  .no_return = event->no_return,
+				  .count = event->count };
+
+	if (event->call) {
+		copy.call = *event->call;
+		copy.call.function = NULL;
+		copy.function = toy_name_find(event->call->function->name);
+		copy.words = event->call->function->prototype->words;
+	}
+	if (event->kind) {
+		snprintf(copy.kind, sizeof(copy.kind), "%s", event->kind);
+		snprintf(copy.message, sizeof(copy.message), "%s", event->message ?: "");
+		log_debug("event: %s: %s", event->kind, event->message ?: "");
+	}
+	if (event->type == EVENT_SUMMARY && event->tracer)
+		copy.counters = event->tracer->counters;
+	if (event->type == EVENT_AGGREGATE)
+		aggregate_each(event->aggregate, keep_row, &(struct table_copy){ vmm, copy });
+	else
+		keep(vmm, &copy);
+}
+
+static void step_for_guest(void *vmm)
+{
+	assert_int_equal(toy_run(vmm, 0), 0);
+}
+
+struct toy_vmm *toy_vmm_open(struct toy_guest *guest, struct toy_vmm_options options)
+{
+	struct toy_vmm *vmm = allocate(1, sizeof(*vmm));
+	const struct engine_options engine_options = {
+		.ring_size = options.ring_size ?: USUAL_RING,
+		.wait_when_full = options.wait_when_full,
+		.max_overhead = options.max_overhead ?: NO_LIMIT,
+		.allow_writes = true,
+		.sink = { take_event, vmm },
+	};
+
+	toy_require(vmm, "out of memory");
+	vmm->guest = guest;
+	vmm->machine = toy_machine_open(guest, options.reach);
+	vmm->engine = engine_create(&vmm->machine->machine, &engine_options);
+	toy_require(vmm->engine && !engine_find_kernel(vmm->engine), "%s", error_text());
+	guest->wait_for_host = step_for_guest;
+	guest->context = vmm;
+	return vmm;
+}
+
+void toy_vmm_close(struct toy_vmm *vmm)
+{
+	toy_machine_kill(vmm->machine);
+	vmm->guest->wait_for_host = NULL;
+	engine_destroy(vmm->engine);
+	machine_close(&vmm->machine->machine);
+	free(vmm->events.items);
+	free(vmm);
+}
+
+int toy_release(struct toy_vmm *vmm)
+{
+	return engine_release(vmm->engine);
+}
+
+unsigned int toy_attach(struct toy_vmm *vmm, const char *format, ...)
+{
+	struct spec_problem problem = { 0 };
+	struct spec spec = { 0 };
+	char text[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	log_debug("attaching %s", text);
+
+	struct json_object *object = json_tokener_parse(text);
+
+	toy_require(object && spec_from_json(&spec, object, &problem), "%s: %s", text,
+		    problem.text);
+
+	const struct tracer_info *info = engine_attach(vmm->engine, &spec);
+
+	spec_free(&spec);
+	json_object_put(object);
+	return info ? info->id : 0;
+}
+
+int toy_detach(struct toy_vmm *vmm, unsigned int id)
+{
+	log_debug("detaching %u", id);
+	return engine_detach(vmm->engine, id) ? 0 : -1;
+}
+
+int toy_run(struct toy_vmm *vmm, uint64_t ns)
+{
+	uint64_t end = now_ns() + ns;
+	struct engine_progress progress;
+
+	do {
+		if (engine_step(vmm->engine, true, &progress))
+			return -1;
+		vmm->kernel_gone |= progress.kernel_gone;
+		sleep_ns(MIN(progress.idle_ns, ns));
+	} while (now_ns() < end);
+	return 0;
+}
+
+void toy_flush(struct toy_vmm *vmm)
+{
+	engine_flush(vmm->engine);
+}
+
+int toy_stop(struct toy_vmm *vmm)
+{
+	return engine_stop(vmm->engine);
+}
+
+int toy_cleanup(struct toy_vmm *vmm)
+{
+	return engine_cleanup(vmm->engine);
+}
