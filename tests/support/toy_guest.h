@@ -216,6 +216,9 @@ void toy_resume(struct toy_guest *guest);
 void toy_stall_in_record(struct toy_guest *guest, unsigned int cpu);
 void toy_finish_record(struct toy_guest *guest, unsigned int cpu);
 
+/* As a stray write would: the present CPU's ring gets a record of no site. */
+void toy_record_nonsense(struct toy_guest *guest);
+
 /* toy_ftrace.c. Returns false, having done nothing, while another update is under way. */
 bool toy_begin_update(struct toy_guest *guest, const enum toy_tracer wanted[TOY_TRACEABLE]);
 

@@ -53,7 +53,7 @@ static enum context context_of(const struct toy_call *call)
 }
 
 static void assert_event(const struct toy_guest *guest, const struct toy_event *event,
-			 struct moment moment, const struct toy_wanted *wanted)
+			 struct moment moment)
 {
 	const struct toy_call *call = &guest->calls.items[moment.call];
 	const struct call *seen = &event->call;
@@ -73,7 +73,6 @@ static void assert_event(const struct toy_guest *guest, const struct toy_event *
 	assert_int_equal(seen->caller, call->caller);
 	assert_memory_equal(seen->words + first_word, call->words + first_word,
 			    (event->words - first_word) * sizeof(uint64_t));
-	assert_int_equal(event->no_return, wanted->returns && call->function == TOY_TICK);
 	assert_int_equal(seen->cpu, moment.is_return ? call->return_cpu : call->cpu);
 	if (moment.is_return) {
 		assert_int_equal(seen->ret, call->result);
@@ -123,11 +122,32 @@ size_t toy_assert_events(const struct toy_vmm *vmm, unsigned int tracer,
 	if (wanted->whole)
 		qsort((void *)events, came, sizeof(*events), compare_events);
 	for (size_t i = 0; i < MIN(due, came); i++) {
-		assert_event(vmm->guest, events[i], moments[i], wanted);
+		assert_event(vmm->guest, events[i], moments[i]);
+		assert_int_equal(events[i]->no_return,
+				 wanted->returns && events[i]->function == TOY_TICK);
 		assert_int_equal(events[i]->depth, wanted->members ? depths[moments[i].call] : -1);
 	}
 	assert_int_equal(came, due);
 	return listed;
+}
+
+void toy_assert_each_event(const struct toy_vmm *vmm, unsigned int tracer)
+{
+	AUTO_FREE const struct toy_event **events =
+		(const struct toy_event **)allocate(vmm->events.count, sizeof(*events));
+
+	toy_require(events, "out of memory");
+	for (size_t i = gather_events(vmm, tracer, events); i--;) {
+		size_t serial = events[i]->call.words[events[i]->function == TOY_TICK];
+		bool is_return = events[i]->type == EVENT_RETURN;
+
+		toy_require(serial < vmm->guest->calls.count, "call %zu was never made", serial);
+
+		const struct toy_call *call = &vmm->guest->calls.items[serial];
+		uint64_t ts = is_return ? call->returned_at : call->entered_at;
+
+		assert_event(vmm->guest, events[i], (struct moment){ ts, serial, is_return });
+	}
 }
 
 size_t toy_count_calls(const struct toy_guest *guest, uint32_t functions)

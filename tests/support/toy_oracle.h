@@ -33,6 +33,9 @@ struct toy_wanted {
 size_t toy_assert_events(const struct toy_vmm *vmm, unsigned int tracer,
 			 const struct toy_wanted *wanted);
 
+/* Where some may be missing: each one that came is true to the log. */
+void toy_assert_each_event(const struct toy_vmm *vmm, unsigned int tracer);
+
 size_t toy_count_calls(const struct toy_guest *guest, uint32_t functions);
 
 /* TOY_NAMES stands for any function. A row of a table counts as often as it says. */

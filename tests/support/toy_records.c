@@ -94,6 +94,14 @@ void toy_finish_record(struct toy_guest *guest, unsigned int cpu)
 	memset(&guest->stalls[cpu], 0, sizeof(guest->stalls[cpu]));
 }
 
+void toy_record_nonsense(struct toy_guest *guest)
+{
+	const struct exo_record record = { .tag = exo_tag(50000, 0, EXO_KIND_ENTRY),
+					   .time = toy_counter(guest) };
+
+	append(guest, &record, exo_record_size(record.tag));
+}
+
 bool toy_record_quickly(struct toy_walk *walk, unsigned int kind, unsigned int words)
 {
 	struct exo_record record = make_record(walk, ops_of(walk)->tag | kind);
