@@ -10,6 +10,8 @@
 
 #define USUAL_RING (64 << 10)
 #define NO_LIMIT 100
+/* Longer than any patience of the engine's. */
+#define LONGEST_JOB_NS (200 * NS_PER_SECOND)
 
 struct table_copy {
 	struct toy_vmm *vmm;
@@ -62,6 +64,28 @@ static void take_event(void *vmm, const struct event *event)
 		keep(vmm, &copy);
 }
 
+/* As the program's loop: returns whether to call again, having waited if that is of use. */
+static bool goes_on(int progress, uint64_t began_at)
+{
+	toy_require(now_ns() - began_at < LONGEST_JOB_NS, "the engine waits for ever");
+	if (progress > PROGRESS_MORE)
+		sleep_ns(PROGRESS_POLL_NS);
+	return progress > 0;
+}
+
+static int begin(struct toy_vmm *vmm)
+{
+	uint64_t began_at = now_ns();
+	int progress;
+
+	while (goes_on(progress = target_find(&vmm->target), began_at))
+		;
+	if (!progress)
+		while (goes_on(progress = engine_begin(vmm->engine), began_at))
+			;
+	return progress;
+}
+
 static void step_for_guest(void *vmm)
 {
 	assert_int_equal(toy_run(vmm, 0), 0);
@@ -81,8 +105,9 @@ struct toy_vmm *toy_vmm_open(struct toy_guest *guest, struct toy_vmm_options opt
 	toy_require(vmm, "out of memory");
 	vmm->guest = guest;
 	vmm->machine = toy_machine_open(guest, options.reach);
-	vmm->engine = engine_create(&vmm->machine->machine, &engine_options);
-	toy_require(vmm->engine && !engine_find_kernel(vmm->engine), "%s", error_text());
+	target_init(&vmm->target, &vmm->machine->machine, NULL);
+	vmm->engine = engine_create(&vmm->target, &engine_options);
+	toy_require(vmm->engine && !begin(vmm), "%s", error_text());
 	guest->wait_for_host = step_for_guest;
 	guest->context = vmm;
 	return vmm;
@@ -93,14 +118,47 @@ void toy_vmm_close(struct toy_vmm *vmm)
 	toy_machine_kill(vmm->machine);
 	vmm->guest->wait_for_host = NULL;
 	engine_destroy(vmm->engine);
+	target_forget(&vmm->target);
 	machine_close(&vmm->machine->machine);
 	free(vmm->events.items);
 	free(vmm);
 }
 
+/* Returns how long the engine asks to be left alone, or -1. */
+static int64_t step(struct toy_vmm *vmm)
+{
+	struct engine_progress progress;
+
+	if (engine_step(vmm->engine, true, &progress))
+		return -1;
+	vmm->kernel_gone |= progress.news == ENGINE_KERNEL_GONE;
+	return (int64_t)progress.idle_ns;
+}
+
 int toy_release(struct toy_vmm *vmm)
 {
-	return engine_release(vmm->engine);
+	uint64_t began_at = now_ns();
+	int progress;
+
+	while (goes_on(progress = engine_release(vmm->engine), began_at))
+		if (step(vmm) < 0)
+			return -1;
+	return progress;
+}
+
+static int await(struct toy_vmm *vmm, const struct tracer_info *tracer)
+{
+	uint64_t began_at = now_ns();
+
+	for (int64_t idle_ns; tracer && (idle_ns = step(vmm)) >= 0;) {
+		int progress = engine_await(vmm->engine, tracer);
+
+		if (!goes_on(MIN(progress, PROGRESS_MORE), began_at))
+			return progress;
+		if (idle_ns)
+			sleep_ns(idle_ns);
+	}
+	return -1;
 }
 
 unsigned int toy_attach(struct toy_vmm *vmm, const char *format, ...)
@@ -124,25 +182,25 @@ unsigned int toy_attach(struct toy_vmm *vmm, const char *format, ...)
 
 	spec_free(&spec);
 	json_object_put(object);
-	return info ? info->id : 0;
+	return await(vmm, info) ? 0 : info->id;
 }
 
 int toy_detach(struct toy_vmm *vmm, unsigned int id)
 {
 	log_debug("detaching %u", id);
-	return engine_detach(vmm->engine, id) ? 0 : -1;
+	return await(vmm, engine_detach(vmm->engine, id));
 }
 
 int toy_run(struct toy_vmm *vmm, uint64_t ns)
 {
 	uint64_t end = now_ns() + ns;
-	struct engine_progress progress;
 
 	do {
-		if (engine_step(vmm->engine, true, &progress))
+		int64_t idle_ns = step(vmm);
+
+		if (idle_ns < 0)
 			return -1;
-		vmm->kernel_gone |= progress.kernel_gone;
-		sleep_ns(MIN(progress.idle_ns, ns));
+		sleep_ns(MIN((uint64_t)idle_ns, ns));
 	} while (now_ns() < end);
 	return 0;
 }
@@ -154,10 +212,21 @@ void toy_flush(struct toy_vmm *vmm)
 
 int toy_stop(struct toy_vmm *vmm)
 {
-	return engine_stop(vmm->engine);
+	uint64_t began_at = now_ns();
+	int progress;
+
+	while (goes_on(progress = engine_stop(vmm->engine), began_at))
+		;
+	return progress;
 }
 
 int toy_cleanup(struct toy_vmm *vmm)
 {
-	return engine_cleanup(vmm->engine);
+	uint64_t began_at = now_ns();
+	size_t sites;
+	int progress;
+
+	while (goes_on(progress = engine_clean_up(vmm->engine, &sites), began_at))
+		;
+	return progress ?: (int)sites;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "tests/support/toy_machine.h"
+#include "vmm/target/target.h"
 #include "vmm/trace/event.h"
 
 struct toy_vmm_options {
@@ -31,6 +32,7 @@ struct toy_event {
 struct toy_vmm {
 	struct toy_guest *guest;
 	struct toy_machine *machine;
+	struct target target;
 	struct engine *engine;
 	VECTOR(struct toy_event) events; /* a test may empty it */
 	bool kernel_gone;
