@@ -122,9 +122,12 @@ void toy_pass(struct toy_guest *guest, uint64_t ns)
 	guest->ticking = true;
 	toy_service_tick(guest);
 	toy_ftrace_tick(guest);
-	toy_module_tick(guest);
-	if (guest->meanwhile && guest->life == TOY_RUNNING)
-		guest->meanwhile(guest);
+	/* A hypercall would wait for that lock, which takes a thread of its own. */
+	if (guest->never_asks || !guest->host_lock || !guest->host_lock->depth) {
+		toy_module_tick(guest);
+		if (guest->meanwhile && guest->life == TOY_RUNNING)
+			guest->meanwhile(guest);
+	}
 	guest->ticking = false;
 }
 

@@ -11,6 +11,7 @@
 
 #include "proto/abi.h"
 #include "tests/support/toy_kernel.h"
+#include "vmm/base/lock.h"
 
 #define TOY_TICKS_PER_NS 2
 #define TOY_FOR_EVER UINT64_MAX
@@ -145,6 +146,7 @@ struct toy_guest {
 	void (*meanwhile)(struct toy_guest *guest); /* called whenever it has had a moment */
 	void (*wait_for_host)(void *context); /* called while a ring is full */
 	void *context;
+	bool never_asks; /* no call makes a hypercall, so they go on while the host has its lock */
 
 	/* The rest is its own. */
 	enum {
@@ -155,6 +157,7 @@ struct toy_guest {
 	} life;
 	bool paused, ticking;
 	const struct machine_doorbell *doorbell;
+	const struct lock *host_lock; /* NULL without a host */
 	unsigned int task, cpu;
 	struct toy_stack stacks[TOY_TASKS];
 	struct {

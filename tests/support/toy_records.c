@@ -174,8 +174,10 @@ static bool ask_host(struct toy_walk *walk, struct exo_cpu *cpu, uint32_t tag,
 	};
 	cpu->request++;
 	guest->costs.hypercalls++;
-	if (guest->doorbell)
+	if (guest->doorbell) {
+		toy_require(!guest->host_lock->depth, "vmm keeps its lock, and a vCPU waiting");
 		guest->doorbell->ring(guest->doorbell->context, guest->cpu);
+	}
 	if (cpu->reply == cpu->request)
 		return true;
 	cpu->given_up = cpu->request;

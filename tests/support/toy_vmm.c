@@ -36,8 +36,9 @@ static void keep_row(void *context, const struct aggregate_row *row)
 	keep(copy->vmm, &copy->event);
 }
 
-static void take_event(void *vmm, const struct event *event)
+static void take_event(void *context, const struct event *event)
 {
+	struct toy_vmm *vmm = context;
 	struct toy_event copy = { .type = event->type,
 				  .tracer = event->tracer ? event->tracer->id : 0,
 				  .function = TOY_NAMES,
@@ -45,6 +46,8 @@ static void take_event(void *vmm, const struct event *event)
 				  .no_return = event->no_return,
 				  .count = event->count };
 
+	toy_require(!vmm->guest->paused || vmm->guest->life < TOY_RUNNING,
+		    "an event of type %d is formatted while the guest is paused", event->type);
 	if (event->call) {
 		copy.call = *event->call;
 		copy.call.function = NULL;
@@ -110,6 +113,7 @@ struct toy_vmm *toy_vmm_open(struct toy_guest *guest, struct toy_vmm_options opt
 	toy_require(vmm->engine && !begin(vmm), "%s", error_text());
 	guest->wait_for_host = step_for_guest;
 	guest->context = vmm;
+	guest->host_lock = &vmm->target.lock;
 	return vmm;
 }
 
@@ -117,6 +121,7 @@ void toy_vmm_close(struct toy_vmm *vmm)
 {
 	toy_machine_kill(vmm->machine);
 	vmm->guest->wait_for_host = NULL;
+	vmm->guest->host_lock = NULL;
 	engine_destroy(vmm->engine);
 	target_forget(&vmm->target);
 	machine_close(&vmm->machine->machine);
