@@ -12,6 +12,7 @@
 #define NO_LIMIT 100
 /* Longer than any patience of the engine's. */
 #define LONGEST_JOB_NS (200 * NS_PER_SECOND)
+#define LONGEST_CALL_NS (20 * NS_PER_MS)
 
 struct table_copy {
 	struct toy_vmm *vmm;
@@ -67,26 +68,37 @@ static void take_event(void *context, const struct event *event)
 		keep(vmm, &copy);
 }
 
-/* As the program's loop: returns whether to call again, having waited if that is of use. */
-static bool goes_on(int progress, uint64_t began_at)
+static void check_brief(const struct toy_vmm *vmm, uint64_t called_at)
 {
-	toy_require(now_ns() - began_at < LONGEST_JOB_NS, "the engine waits for ever");
-	if (progress > PROGRESS_MORE)
-		sleep_ns(PROGRESS_POLL_NS);
-	return progress > 0;
+	toy_require(now_ns() - called_at < LONGEST_CALL_NS || toy_machine_is_dead(vmm->machine),
+		    "a call of the engine has waited for %" PRIu64 " ms",
+		    (now_ns() - called_at) / (uint64_t)NS_PER_MS);
+}
+
+/* Calls a function that may wait until it is done. A long wait gets ever fewer calls. */
+static int finish(struct toy_vmm *vmm, int (*job)(struct toy_vmm *vmm))
+{
+	for (uint64_t began_at = now_ns();;) {
+		uint64_t called_at = now_ns();
+		int progress = job(vmm);
+
+		check_brief(vmm, called_at);
+		if (progress <= 0)
+			return progress;
+		toy_require(called_at - began_at < LONGEST_JOB_NS, "the engine waits for ever");
+		if (progress != PROGRESS_MORE)
+			sleep_ns(PROGRESS_POLL_NS + (called_at - began_at) / 100);
+	}
+}
+
+static int find(struct toy_vmm *vmm)
+{
+	return target_find(&vmm->target);
 }
 
 static int begin(struct toy_vmm *vmm)
 {
-	uint64_t began_at = now_ns();
-	int progress;
-
-	while (goes_on(progress = target_find(&vmm->target), began_at))
-		;
-	if (!progress)
-		while (goes_on(progress = engine_begin(vmm->engine), began_at))
-			;
-	return progress;
+	return engine_begin(vmm->engine);
 }
 
 static void step_for_guest(void *vmm)
@@ -110,7 +122,7 @@ struct toy_vmm *toy_vmm_open(struct toy_guest *guest, struct toy_vmm_options opt
 	vmm->machine = toy_machine_open(guest, options.reach);
 	target_init(&vmm->target, &vmm->machine->machine, NULL);
 	vmm->engine = engine_create(&vmm->target, &engine_options);
-	toy_require(vmm->engine && !begin(vmm), "%s", error_text());
+	toy_require(vmm->engine && !finish(vmm, find) && !finish(vmm, begin), "%s", error_text());
 	guest->wait_for_host = step_for_guest;
 	guest->context = vmm;
 	guest->host_lock = &vmm->target.lock;
@@ -129,83 +141,85 @@ void toy_vmm_close(struct toy_vmm *vmm)
 	free(vmm);
 }
 
-/* Returns how long the engine asks to be left alone, or -1. */
-static int64_t step(struct toy_vmm *vmm)
+static int step(struct toy_vmm *vmm, struct engine_progress *out)
+{
+	uint64_t called_at = now_ns();
+	int result = engine_step(vmm->engine, true, out);
+
+	check_brief(vmm, called_at);
+	vmm->kernel_gone |= out->news == ENGINE_KERNEL_GONE;
+	return result;
+}
+
+static int release(struct toy_vmm *vmm)
 {
 	struct engine_progress progress;
 
-	if (engine_step(vmm->engine, true, &progress))
-		return -1;
-	vmm->kernel_gone |= progress.news == ENGINE_KERNEL_GONE;
-	return (int64_t)progress.idle_ns;
+	return engine_release(vmm->engine) ? step(vmm, &progress) ?: PROGRESS_WAITING : 0;
 }
 
 int toy_release(struct toy_vmm *vmm)
 {
-	uint64_t began_at = now_ns();
-	int progress;
-
-	while (goes_on(progress = engine_release(vmm->engine), began_at))
-		if (step(vmm) < 0)
-			return -1;
-	return progress;
+	return finish(vmm, release);
 }
 
-static int await(struct toy_vmm *vmm, const struct tracer_info *tracer)
+static int await(struct toy_vmm *vmm)
 {
-	uint64_t began_at = now_ns();
+	struct engine_progress progress;
+	int result = step(vmm, &progress) ?: engine_await(vmm->engine, vmm->awaited);
 
-	for (int64_t idle_ns; tracer && (idle_ns = step(vmm)) >= 0;) {
-		int progress = engine_await(vmm->engine, tracer);
+	return result > 0 && !progress.idle_ns ? PROGRESS_MORE : result;
+}
 
-		if (!goes_on(MIN(progress, PROGRESS_MORE), began_at))
-			return progress;
-		if (idle_ns)
-			sleep_ns(idle_ns);
-	}
-	return -1;
+unsigned int toy_await(struct toy_vmm *vmm, const struct tracer_info *tracer)
+{
+	vmm->awaited = tracer;
+	return tracer && !finish(vmm, await) ? tracer->id : 0;
+}
+
+const struct tracer_info *toy_ask(struct toy_vmm *vmm, const char *text)
+{
+	struct json_object *object = json_tokener_parse(text);
+	struct spec_problem problem = { 0 };
+	struct spec spec = { 0 };
+
+	log_debug("attaching %s", text);
+	toy_require(object && spec_from_json(&spec, object, &problem), "%s: %s", text,
+		    problem.text);
+
+	const struct tracer_info *tracer = engine_attach(vmm->engine, &spec);
+
+	spec_free(&spec);
+	json_object_put(object);
+	return tracer;
 }
 
 unsigned int toy_attach(struct toy_vmm *vmm, const char *format, ...)
 {
-	struct spec_problem problem = { 0 };
-	struct spec spec = { 0 };
 	char text[1024];
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	log_debug("attaching %s", text);
-
-	struct json_object *object = json_tokener_parse(text);
-
-	toy_require(object && spec_from_json(&spec, object, &problem), "%s: %s", text,
-		    problem.text);
-
-	const struct tracer_info *info = engine_attach(vmm->engine, &spec);
-
-	spec_free(&spec);
-	json_object_put(object);
-	return await(vmm, info) ? 0 : info->id;
+	return toy_await(vmm, toy_ask(vmm, text));
 }
 
 int toy_detach(struct toy_vmm *vmm, unsigned int id)
 {
 	log_debug("detaching %u", id);
-	return await(vmm, engine_detach(vmm->engine, id));
+	return toy_await(vmm, engine_detach(vmm->engine, id)) ? 0 : -1;
 }
 
 int toy_run(struct toy_vmm *vmm, uint64_t ns)
 {
 	uint64_t end = now_ns() + ns;
+	struct engine_progress progress;
 
 	do {
-		int64_t idle_ns = step(vmm);
-
-		if (idle_ns < 0)
+		if (step(vmm, &progress))
 			return -1;
-		sleep_ns(MIN((uint64_t)idle_ns, ns));
+		sleep_ns(MIN(progress.idle_ns, ns));
 	} while (now_ns() < end);
 	return 0;
 }
@@ -215,23 +229,22 @@ void toy_flush(struct toy_vmm *vmm)
 	engine_flush(vmm->engine);
 }
 
+static int stop(struct toy_vmm *vmm)
+{
+	return engine_stop(vmm->engine);
+}
+
 int toy_stop(struct toy_vmm *vmm)
 {
-	uint64_t began_at = now_ns();
-	int progress;
+	return finish(vmm, stop);
+}
 
-	while (goes_on(progress = engine_stop(vmm->engine), began_at))
-		;
-	return progress;
+static int clean_up(struct toy_vmm *vmm)
+{
+	return engine_clean_up(vmm->engine, &vmm->restored);
 }
 
 int toy_cleanup(struct toy_vmm *vmm)
 {
-	uint64_t began_at = now_ns();
-	size_t sites;
-	int progress;
-
-	while (goes_on(progress = engine_clean_up(vmm->engine, &sites), began_at))
-		;
-	return progress ?: (int)sites;
+	return finish(vmm, clean_up) ?: (int)vmm->restored;
 }

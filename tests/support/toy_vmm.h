@@ -1,6 +1,7 @@
 /*
  * One run of the real engine on the toy guest. Nothing else in the tests calls the engine. Each of
- * these returns when its job is done, and fails as the engine does, with the error set.
+ * these returns when its job is done, and fails as the engine does, with the error set. A test
+ * fails if a call of the engine waits, or sends an event while it has the guest paused.
  */
 #pragma once
 
@@ -36,6 +37,8 @@ struct toy_vmm {
 	struct engine *engine;
 	VECTOR(struct toy_event) events; /* a test may empty it */
 	bool kernel_gone;
+	const struct tracer_info *awaited;
+	size_t restored;
 };
 
 /* It has found the kernel. A launched guest waits at the gate for toy_release(). */
@@ -49,6 +52,10 @@ int toy_release(struct toy_vmm *vmm);
 /* A JSON object as for tracer.attach, in which single quotes will do. Returns its id, or 0. */
 unsigned int toy_attach(struct toy_vmm *vmm, const char *format, ...) PRINTF_LIKE(2, 3);
 int toy_detach(struct toy_vmm *vmm, unsigned int id);
+
+/* The two halves of toy_attach(). The first only queues the tracer. */
+const struct tracer_info *toy_ask(struct toy_vmm *vmm, const char *text);
+unsigned int toy_await(struct toy_vmm *vmm, const struct tracer_info *tracer);
 
 /* Steps the engine, and sleeps as long as it asks to, for this long or at least once. */
 int toy_run(struct toy_vmm *vmm, uint64_t ns);

@@ -2,9 +2,12 @@
  * The patcher and its journal. The toy guest checks each state on the way by itself: after every
  * write, its calls must reach their bodies and its own tracers, and its ftrace must be safe.
  */
+#include <inttypes.h>
+
 #include "tests/support/toy_oracle.h"
 #include "tests/support/toy_trials.h"
 #include "vmm/base/buffer.h"
+#include "vmm/base/log.h"
 
 #define MOST_TRACERS 4
 #define MOVES 24
@@ -78,10 +81,16 @@ static bool is_dead(void)
 	return toy_machine_is_dead(vmm->machine);
 }
 
+static void end_obstructions(struct toy_guest *guest)
+{
+	guest->held_until = guest->hung_until = guest->debugged_until = 0;
+}
+
 static void open_vmm(struct toy_guest *guest)
 {
 	const struct toy_vmm_options options = { .ring_size = (16 << 10) << toy_random(guest, 2) };
 
+	end_obstructions(guest);
 	vmm = toy_vmm_open(guest, options);
 	memset(tracers, 0, sizeof(tracers));
 }
@@ -132,13 +141,14 @@ static void settle(struct toy_guest *guest)
 	for (int i = 0; i < 1000 && toy_is_busy(guest) && !is_dead(); i++)
 		run_for(NS_PER_MS);
 	assert_true(!toy_is_busy(guest) || is_dead());
-	run_for(10 * NS_PER_MS);
+	run_for(100 * NS_PER_MS);
 }
 
 /* Whatever has happened, once the guest is quiet each tracer sees just its own functions. */
 static void check_tracing(struct toy_guest *guest)
 {
 	guest->meanwhile = NULL;
+	end_obstructions(guest);
 	settle(guest);
 	toy_flush(vmm);
 	assert_true(is_dead() || !toy_count_notices(vmm, "damaged"));
@@ -198,10 +208,23 @@ static void replace_vmm(struct toy_guest *guest)
 		schedule_death(guest);
 }
 
+/* For less time than any patience of the engine's. */
+static void obstruct(struct toy_guest *guest)
+{
+	uint64_t *until[] = { &guest->held_until, &guest->hung_until, &guest->debugged_until };
+	uint64_t end = now_ns() + toy_random(guest, 2 * PATIENCE_NS);
+
+	*until[toy_random(guest, ARRAY_SIZE(until))] = end;
+	log_debug("guest: stopped, hung and debugged until %" PRIu64 ", %" PRIu64 " and %" PRIu64,
+		  *until[0], *until[1], *until[2]);
+}
+
 static void make_a_move(struct toy_guest *guest)
 {
 	uint64_t choice = toy_random(guest, 16);
 
+	if (!toy_random(guest, 8))
+		obstruct(guest);
 	if (choice < 6)
 		attach_or_detach(guest);
 	else if (choice < 8)
