@@ -26,7 +26,6 @@ static const struct kind {
 };
 
 static struct toy_vmm *vmm;
-static bool module_stands_still;
 static struct {
 	unsigned int id;
 	uint32_t functions;
@@ -72,7 +71,7 @@ static void be_busy(struct toy_guest *guest)
 		toy_call(guest, function, 0, 0);
 	if (choice == 0)
 		update_some_sites(guest);
-	if (choice == 1 && !module_stands_still)
+	if (choice == 1)
 		load_or_unload(guest);
 }
 
@@ -108,12 +107,8 @@ static void attach_some(struct toy_guest *guest, size_t place)
 		buffer_printf(&names, "'%s%s'%s", toy_is_in_module(function) ? "toy:" : "",
 			      toy_names[function], count ? ", " : "");
 	}
-	module_stands_still = true;
-	for (size_t i = 0; i < MOST_TRACERS; i++)
-		module_stands_still &= !tracers[i].id;
 	tracers[place].id =
 		toy_attach(vmm, "{'functions': [%s]%s}", buffer_text(&names), kind->keys);
-	module_stands_still = false;
 	tracers[place].functions = functions;
 	tracers[place].lists = kind->lists;
 	assert_done(tracers[place].id || is_dead());
@@ -380,6 +375,26 @@ static void a_module_is_traced_from_its_init_on(struct toy_guest *guest)
 	toy_vmm_close(vmm);
 }
 
+static void a_module_that_loads_during_the_first_attach_is_traced(struct toy_guest *guest)
+{
+	open_vmm(guest);
+
+	const struct tracer_info *tracer = toy_ask(vmm, "{'functions': '*'}");
+
+	guest->hung_until = TOY_FOR_EVER;
+	run_for(NS_PER_MS);
+	assert_true(toy_load_module(guest, 0));
+	guest->hung_until = 0;
+
+	unsigned int id = toy_await(vmm, tracer);
+
+	settle(guest);
+	toy_call(guest, TOY_MODULE_REMOVE, 0, 0);
+	assert_done(!toy_stop(vmm));
+	assert_int_equal(toy_count_events(vmm, id, EVENT_ENTRY, TOY_MODULE_REMOVE), 1);
+	toy_vmm_close(vmm);
+}
+
 int main(int count, char **arguments)
 {
 	static const struct toy_test tests[] = {
@@ -390,6 +405,7 @@ int main(int count, char **arguments)
 		TOY_TEST(a_cleanup_writes_nothing_to_a_guest_that_was_never_traced, 1),
 		TOY_TEST(later_runs_take_no_more_memory, 1),
 		TOY_TEST(a_module_is_traced_from_its_init_on, 2),
+		TOY_TEST(a_module_that_loads_during_the_first_attach_is_traced, 1),
 	};
 
 	return toy_run_tests(tests, ARRAY_SIZE(tests), arguments[1]);

@@ -143,6 +143,7 @@ int commit_patch(struct commit *commit, bool watched)
 	unsigned int detours = (watched ? DETOUR(EXO_DETOUR_UPDATE) : 0) |
 			       (find_spare(&setup->table) ? DETOUR(EXO_DETOUR_TICK) : 0);
 
+	commit->probes->may_lack_modules |= watched && !hooks_are_on(setup);
 	hooks_set(setup, watched);
 	pulse_beat(&commit->probes->pulse);
 	pulse_nudge(&commit->probes->pulse);

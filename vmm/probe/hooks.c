@@ -26,6 +26,17 @@ int hooks_list(struct setup *setup, struct site_list *out)
 	return 0;
 }
 
+bool hooks_are_on(const struct setup *setup)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
+		const struct site *site = site_of(setup, i);
+
+		if (site && (!site->hook || site->state != SITE_ON))
+			return false;
+	}
+	return true;
+}
+
 void hooks_set(struct setup *setup, bool on)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {

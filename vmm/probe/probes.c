@@ -118,6 +118,14 @@ int probes_serve(struct probes *probes, enum request *out)
 	return result;
 }
 
+bool probes_lack_modules(struct probes *probes)
+{
+	bool may_lack = probes->may_lack_modules;
+
+	probes->may_lack_modules = false;
+	return may_lack && !table_is_current(&probes->setup.table);
+}
+
 void probes_audit(struct probes *probes)
 {
 	if (probes_are_ready(probes))

@@ -48,6 +48,7 @@ struct probes {
 	struct overhead overhead;
 
 	bool lags; /* the table has changes that wait for a commit */
+	bool may_lack_modules; /* one could load without a word to us, since the table was read */
 	bool left_in_order; /* the kernel has told us of its restart */
 	size_t audited; /* the slot to look at next */
 	uint64_t watched_at; /* the last look at a machine that would have told of a restart */
@@ -84,6 +85,9 @@ static inline bool probes_are_on(const struct probes *probes)
 
 /* Serves the guest's ftrace, does the periodic chores, and says what else it wants. May wait. */
 int probes_serve(struct probes *probes, enum request *out);
+
+/* True once, if a module may have slipped in between probes_refresh() and the first patch. */
+bool probes_lack_modules(struct probes *probes);
 
 /* Looks at every site for damage, as probes_serve() does a few at a time. */
 void probes_audit(struct probes *probes);

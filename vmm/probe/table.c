@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/hash.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/symbols.h"
 
@@ -132,6 +133,35 @@ static int merge(struct table *table, struct site_list *next)
 	return result;
 }
 
+/* 0 while a module is coming, since ftrace enables its records at some time in that state. */
+static uint64_t hash_modules(const struct kernel *kernel)
+{
+	size_t count;
+	const struct module *modules = modules_get(kernel, &count);
+	uint64_t hash = 1;
+
+	for (size_t i = 0; i < count; i++) {
+		if (modules[i].state == MODULE_COMING)
+			return 0;
+		hash = hash_word(hash_word(hash ^ (uintptr_t)modules[i].name) ^ modules[i].text);
+	}
+	return hash;
+}
+
+bool table_has_fresh_sites(const struct table *table)
+{
+	for_each_site(site, &table->present[SOURCE_FUNCTION])
+		if (site->fresh)
+			return true;
+	return false;
+}
+
+bool table_is_current(struct table *table)
+{
+	return table->modules && !table_has_fresh_sites(table) && !modules_refresh(table->kernel) &&
+	       hash_modules(table->kernel) == table->modules;
+}
+
 int table_refresh(struct table *table)
 {
 	struct site_list next = { 0 }, *present = &table->present[SOURCE_FUNCTION];
@@ -141,6 +171,7 @@ int table_refresh(struct table *table)
 	    vector_reserve(&next, table->records.list.count + 1))
 		return -1;
 	next.count = table->records.list.count;
+	table->modules = hash_modules(table->kernel);
 
 	int result = merge(table, &next);
 

@@ -75,11 +75,16 @@ struct table {
 	struct site_list by_slot;
 	struct site_list dirty;
 	struct ftrace_sites records;
+	uint64_t modules; /* a hash of their list, as of the last refresh */
 	uint64_t generation; /* rises whenever sites may have been turned on or off */
 };
 
 /* Reads the modules and the ftrace records again. A module that comes back gets its old sites. */
 int table_refresh(struct table *table);
+
+/* Far cheaper than that: false if it might find a new site, or if any is still `fresh`. */
+bool table_is_current(struct table *table);
+bool table_has_fresh_sites(const struct table *table);
 
 /* A site that ftrace has no record of, and that stays. Its name is copied, behind the prefix. */
 int table_add(struct table *table, const char *prefix, const struct function *function);

@@ -114,14 +114,6 @@ static void bind_quietly(struct intake *intake, struct tracer *tracer, enum bind
 	check_patterns(intake, tracer, false);
 }
 
-static bool has_fresh_sites(const struct table *table)
-{
-	for_each_site(site, &table->present[SOURCE_FUNCTION])
-		if (site->fresh)
-			return true;
-	return false;
-}
-
 static void accept_fresh_sites(struct table *table)
 {
 	for_each_site(site, &table->present[SOURCE_FUNCTION])
@@ -137,7 +129,7 @@ int attach_refresh_sites(struct intake *intake)
 	intake_catch_up(intake);
 	if (probes_refresh(intake->probes))
 		return -1;
-	if (!has_fresh_sites(table))
+	if (!table_has_fresh_sites(table))
 		return 0;
 	lock_write(lock_of(intake));
 	for_each_tracer(tracer, roster) {

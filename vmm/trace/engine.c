@@ -278,8 +278,10 @@ static int answer_request(struct engine *engine, enum request request, struct en
 	} else if (request == REQUEST_RESTART) {
 		engine->life.phase = LIFE_RESTARTING;
 		out->news = ENGINE_RESTARTING;
-	} else if (request && engine->change.stage == CHANGE_NONE && !engine->stopping) {
-		return arm_afresh(engine, request);
+	} else if (engine->change.stage == CHANGE_NONE && !engine->stopping) {
+		if (!request && probes_lack_modules(&engine->probes))
+			request = REQUEST_MODULES;
+		return request ? arm_afresh(engine, request) : 0;
 	}
 	return 0;
 }
