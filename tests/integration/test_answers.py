@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter
 from operator import itemgetter
+from types import SimpleNamespace
 
 import pytest
 
@@ -50,25 +51,58 @@ def split_trees(calls):
 
 
 def usual(trees):
-    """Cold caches make some calls differ. So do interrupts, in most calls on a busy host."""
-    undisturbed = [tree for tree in trees if all(name != "irq_enter_rcu" for _, name in tree)]
-    return Counter(undisturbed).most_common(1)[0][0]
+    """Cold caches make some calls differ."""
+    return Counter(trees).most_common(1)[0][0]
 
 
-def test_a_call_tree_equals_function_graphs(guest, kernel):
+def calls_of(events, tracer):
+    """The whole trees that a tracer has sent so far, each with its `start` and `end`."""
+    calls, tree = [], []
+    for event in list(events):
+        if event.get("tracer") == tracer.id and event["type"] == "entry":
+            tree.append((event["depth"], event["fn"]))
+        elif event.get("tracer") == tracer.id and event["type"] == "return" and not event["depth"]:
+            calls.append(SimpleNamespace(tree=tuple(tree), start=event["ts"] - event["duration"],
+                                         end=event["ts"]))
+            tree = []
+    return calls
+
+
+def interrupted(calls, ticks):
+    """The trees that a timer tick fell into, unless the task then gave up its CPU."""
+    times = [tick["ts"] for tick in rig.of_type(list(ticks.client.events), "entry")]
+    return [call.tree for call in calls if any(call.start < time < call.end for time in times)
+            and not any("schedule" in name for _, name in call.tree)]
+
+
+def test_a_call_tree_equals_function_graphs_with_or_without_an_interrupt(guest, kernel):
     root, command = "do_sys_openat2", "open" + " /no/such" * 100 + " --comm opener"
+    when, rounds = 'comm == "opener"', 0
+    # On its way out, an interrupt calls such functions with a preempt count that does not show it.
+    few = ["*idle_cpu*", "*softirq*", "tick_*", "path_openat"]
     guest.out("taskset -p 1 $$")
     try:
-        theirs = graph_of_the_guest(guest, root, command)
-        with traced(guest.vmm, root, graph=["*"], when='comm == "opener"') as tracer:
-            guest.workload(command)
+        # The guest's own trees begin an interrupt with this function, even with funcgraph-irqs off.
+        theirs = usual(tree for tree in graph_of_the_guest(guest, root, command)
+                       if all(name != "irq_enter_rcu" for _, name in tree))
+        with (traced(guest.vmm, "update_process_times", when=when) as ticks,
+              traced(guest.vmm, root, graph=few, when=when) as sparse,
+              traced(guest.vmm, root, graph=["*"], when=when) as full):
+            while len(interrupted(calls_of(full.client.events, full), ticks)) < 8:
+                guest.workload(command)
+                rounds += 1
+                assert rounds < 100
     finally:
         guest.out("taskset -p 3 $$")
-    entries = tracer.of("entry")
-    ours = split_trees((entry["depth"], entry["fn"]) for entry in entries)
-    assert len(ours) == 100 and len(usual(ours)) > 20
-    assert usual(ours) == usual(theirs)
-    assert len(entries) == len(tracer.of("return")) + tracer.summary["missed_returns"]
+    assert len(theirs) > 20
+    for tracer, expected in (full, theirs), (sparse, ((0, root), (1, "path_openat"))):
+        calls, entries = calls_of(tracer.events, tracer), tracer.of("entry")
+        assert len(calls) == 100 * rounds
+        assert usual(call.tree for call in calls) == expected
+        assert usual(interrupted(calls, ticks)) == expected
+        assert not [entry for entry in entries if entry.get("context") == "hardirq"
+                    or re.search("irq_enter|irq_exit|schedule_irq", entry["fn"])]
+        assert len(entries) == len(tracer.of("return")) + tracer.summary["missed_returns"]
 
 
 def test_a_tree_shows_where_an_error_was_born(guest):

@@ -56,14 +56,14 @@ static void trees_are_those_of_the_guests_log(struct toy_guest *guest)
 		struct toy_wanted wanted;
 	} trees[] = {
 		{ "'graph': '*'", { ROOTS, .members = TOY_WORKERS } },
-		{ "'graph': ['irq_*', 'k*', 'tp:tick']",
+		{ "'graph': ['k*', 'tp:tick']",
 		  { ROOTS, .members = (TOY_WORKERS & ~TOY_VFS) | TOY_SET(TOY_TICK) } },
 		{ "'graph': '*', 'depth': 2", { ROOTS, .members = TOY_WORKERS, .depth = 2 } },
-		{ "'graph': ['irq_*', 'vfs_*'], 'if': 'value > 0'",
+		{ "'graph': 'vfs_*', 'if': 'value > 0'",
 		  { ROOTS, .members = TOY_VFS, .keeps = is_positive } },
 		{ "'graph': '*', 'if': 'ret < 0'",
 		  { ROOTS, .members = TOY_WORKERS, .keeps = has_failed, .whole = true } },
-		{ "'graph': ['irq_*', 'kfree'], 'via': 'hypercall'",
+		{ "'graph': 'kfree', 'via': 'hypercall'",
 		  { ROOTS, .members = TOY_SET(TOY_KFREE) } },
 	};
 	uint64_t chosen = 1 << toy_random(guest, ARRAY_SIZE(trees));
@@ -83,10 +83,11 @@ static void trees_are_those_of_the_guests_log(struct toy_guest *guest)
 	toy_vmm_close(vmm);
 }
 
+/* Also where the tracer has not asked for the functions that enter and leave an interrupt. */
 static void an_interrupt_is_no_part_of_the_tree_that_it_interrupts(struct toy_guest *guest)
 {
 	unsigned int all = start(guest, "'functions': 'vfs_read', 'graph': '*'");
-	unsigned int some = toy_attach(vmm, "{'functions': 'vfs_read', 'graph': ['irq_*', 'k*']}");
+	unsigned int some = toy_attach(vmm, "{'functions': 'vfs_read', 'graph': 'k*'}");
 	size_t root = toy_enter(guest, TOY_VFS_READ, 0);
 
 	for (int i = 0; i < 10; i++) {

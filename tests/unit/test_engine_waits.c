@@ -182,7 +182,8 @@ static void a_tracer_misses_nothing_while_others_come_and_go(struct toy_guest *g
 	assert_true(toy_assert_events(vmm, lister, &reads) > 5);
 	assert_int_equal(toy_summary(vmm, counter).delivered,
 			 toy_count_calls(guest, TOY_SET(TOY_KFREE)));
-	for (unsigned int id = counter + 1; toy_count_events(vmm, id, EVENT_SUMMARY, TOY_NAMES); id++)
+	for (unsigned int id = counter + 1; toy_count_events(vmm, id, EVENT_SUMMARY, TOY_NAMES);
+	     id++)
 		toy_assert_each_event(vmm, id);
 	finish(guest);
 }

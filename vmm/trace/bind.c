@@ -243,6 +243,14 @@ static int mark_pattern(const struct binder *binder, struct tracer_pattern *patt
 	return 0;
 }
 
+/* They are never listed. Without them, what they call would pass for the interrupted task's. */
+static void mark_interrupt_edges(const struct table *table, uint8_t *marks)
+{
+	for_each_site(site, &table->present[SOURCE_FUNCTION])
+		if (site->interrupt_edge)
+			marks[site->function.index] |= MARK_MEMBER;
+}
+
 static int check_outcome(const struct binder *binder, bool awaits)
 {
 	struct tracer *tracer = binder->tracer;
@@ -285,6 +293,8 @@ static int bind_all(struct binder *binder)
 	for (size_t i = 0; i < tracer->patterns.count; i++)
 		if (mark_pattern(binder, &tracer->patterns.items[i], marks, &awaits))
 			return -1;
+	if (tracer_grows_trees(tracer))
+		mark_interrupt_edges(binder->table, marks);
 	for (size_t i = 0; i < binder->table->all.count; i++) {
 		if (!marks[i] || marks[i] & MARK_EXCLUDED)
 			continue;
