@@ -248,8 +248,8 @@ static void any_history_ends_with_the_original_text(struct toy_guest *guest)
 	check_tracing(guest);
 	assert_done(!toy_stop(vmm) || is_dead());
 
-	/* One that has traced nothing leaves alone what the last one left. */
-	bool needs_cleanup = is_dead() || !vmm->machine->writes;
+	/* One that has never got as far as tracing need not remove what the last one left. */
+	bool needs_cleanup = is_dead() || !vmm->machine->doorbell.ring;
 
 	toy_vmm_close(vmm);
 	if (needs_cleanup) {
