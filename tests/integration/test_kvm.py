@@ -1,6 +1,5 @@
 """Our own VMM on a host with real KVM: one boot for each CPU serves all of a class's tests."""
 
-import contextlib
 import subprocess
 import time
 
@@ -8,6 +7,7 @@ import pytest
 from guest_images import initramfs
 
 import rig
+from rig.kvm import assert_every_call, host_events, tracing
 
 MOUNT_ROOT = ('rdinit=/bin/busybox -- sh -c "/bin/busybox --install -s /bin; '
               'mount -t devtmpfs none /dev; '
@@ -34,50 +34,13 @@ def root_disk(kernel, folder):
     return folder / "root.img"
 
 
-@contextlib.contextmanager
-def host_events(guest, name, event, condition=""):
-    """Counts a KVM tracepoint in vmm's threads, in the host's own ftrace."""
-    instance = f"/sys/kernel/tracing/instances/{name}-$$"
-    guest.host(f"mkdir {instance} && cd {instance} && ls /proc/$$/task >set_event_pid && "
-               f"echo '{condition or 0}' >events/kvm/{event}/filter && "
-               f"echo 1 >events/kvm/{event}/enable")
-    counted = []
-    yield counted
-    lines = guest.host(f"grep -hE '^(entries|overrun)' {instance}/per_cpu/*/stats; "
-                       f"rmdir {instance}").splitlines()
-    counted.append(sum(int(line.split()[1]) for line in lines))
-
-
-@contextlib.contextmanager
-def tracing(guest, *flags):
-    """Yields a list that holds the tracer's events once the block has ended."""
-    tracer = guest.vmmctl("trace", "--keep", "--trace", *flags)[0]["id"]
-    events = []
-    yield events
-    guest.vmmctl("detach", tracer)
-
-    def written():
-        guest.host("sync")
-        events[:] = [event for event in guest.vmm.events() if event.get("tracer") == tracer]
-        return rig.of_type(events, "summary")
-
-    assert rig.wait_until(written, "the summary")[0]["complete"]
-
-
 def check_exact_count(guest, via, count, doorbell):
     with tracing(guest, "ksys_readahead", "--via", via) as events:
         with host_events(guest, "doorbells", *DOORBELLS[doorbell]) as doorbells, \
                 host_events(guest, "exits", "kvm_userspace_exit") as exits:
             guest.out(f"workload calls --count {count} >/tmp/calls")
     workers = rig.parse_jsonl(guest.out("cat /tmp/calls"))
-    assert [worker["cpu"] for worker in workers] == [0, 1]
-    assert len(rig.of_type(events, "entry")) == 2 * count
-    for worker in workers:
-        calls = rig.of_type(events, "entry", cpu=worker["cpu"], tid=worker["tid"])
-        assert [call["args"] for call in calls] == [
-            {"fd": worker["fd"], "offset": number, "count": worker["tid"]}
-            for number in range(count)]
-        assert worker["start_ns"] <= calls[0]["ts"] <= calls[-1]["ts"] <= worker["end_ns"]
+    assert_every_call(events, workers, count)
     assert doorbells == [2 * count if via == "hypercall" else 0]
     assert 0 < exits[0] - doorbells[0] < CONSOLE_EXITS
 

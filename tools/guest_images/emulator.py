@@ -2,11 +2,12 @@
 
 import platform
 from pathlib import Path
+from typing import List
 
 from . import archive, cache
 
-PACKAGES = ["qemu-system-arm", "qemu-system-riscv", "qemu-system-x86"]
-PROGRAMS = ["qemu-system-aarch64", "qemu-system-riscv64", "qemu-system-x86_64"]
+OWN_ARCH = platform.machine().replace("aarch64", "arm64")
+PACKAGES = {"arm64": "qemu-system-arm", "riscv64": "qemu-system-riscv", "x86_64": "qemu-system-x86"}
 
 WRAPPER = """#!/bin/sh
 root=$(dirname "$(readlink -f "$0")")/../root
@@ -26,27 +27,30 @@ def make_links_relative(tree: Path) -> None:
             link.symlink_to(target)
 
 
-def write_wrappers(folder: Path) -> None:
-    triplet = f"{platform.machine()}-linux-gnu"
+def write_wrappers(folder: Path, host: str, guests: List[str]) -> None:
+    triplet = f"{host.replace('arm64', 'aarch64')}-linux-gnu"
     loader = next((folder / "root/usr/lib" / triplet).glob("ld-linux*")).name
     (folder / "bin").mkdir()
-    for program in PROGRAMS:
+    for guest in guests:
+        program = f"qemu-system-{guest.replace('arm64', 'aarch64')}"
         wrapper = folder / "bin" / program
         wrapper.write_text(WRAPPER.format(triplet=triplet, loader=loader, program=program))
         wrapper.chmod(0o755)
 
 
-def ensure() -> Path:
-    """Returns the folder to put at the front of PATH."""
-    folder = cache.root() / "qemu10"
+def ensure(host: str = OWN_ARCH) -> Path:
+    """Returns the folder to put at the front of PATH. A foreign host gets only its own CPU's."""
+    folder = cache.root() / ("qemu10" if host == OWN_ARCH else f"qemu10-{host}")
+    guests = list(PACKAGES) if host == OWN_ARCH else [host]
     with cache.locked(folder):
         if not folder.exists():
-            cache.say("fetching QEMU 10")
-            source = archive.Archive(platform.machine().replace("aarch64", "arm64"), "trixie")
+            cache.say(f"fetching QEMU 10 for {host} hosts")
+            source = archive.Archive(host, "trixie")
+            wanted = source.closure([PACKAGES[guest] for guest in guests])
             with cache.staged(folder) as new, cache.scratch(new / "packages") as packages:
-                archive.unpack(source.download(source.closure(PACKAGES), packages), new / "root")
+                archive.unpack(source.download(wanted, packages), new / "root")
                 make_links_relative(new / "root")
-                write_wrappers(new)
+                write_wrappers(new, host, guests)
     return folder / "bin"
 
 

@@ -14,11 +14,6 @@
 #define CTR_POLICY_PIPT 3
 #define CTR_DIC (1UL << 29)
 
-bool icache_needs_mapping(void)
-{
-	return true;
-}
-
 int icache_clean(void *written, size_t size)
 {
 	__builtin___clear_cache(written, (char *)written + size);
@@ -63,11 +58,6 @@ int icache_finish(bool own_vcpus)
 }
 
 #else
-
-bool icache_needs_mapping(void)
-{
-	return false;
-}
 
 int icache_clean(void *written, size_t size)
 {

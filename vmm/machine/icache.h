@@ -8,9 +8,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Whether this host needs a mapping of the written pages for icache_clean(). */
-bool icache_needs_mapping(void);
-
 /* `written` lies in a shared, writable mapping of guest RAM. */
 int icache_clean(void *written, size_t size);
 

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
+#include "vmm/machine/file.h"
 #include "vmm/machine/icache.h"
+#include "vmm/machine/qemu/private_code.h"
 
 /* A packet costs QEMU about as much as this many further bytes in one. */
 #define LARGEST_GAP 256
@@ -276,33 +278,45 @@ static int verify(const struct buffer *batch, const struct guest_ram *ram)
 	return 0;
 }
 
+static int clean_span(const struct span *span, const struct guest_ram *ram,
+		      struct private_code *private)
+{
+	uint64_t end = span->address.value + span->size;
+
+	for (uint64_t at = span->address.value, next; at < end; at = next) {
+		next = MIN(end, align_up(at + 1, SMALLEST_PAGE));
+
+		void *written = ram_map(ram, GPA(at), next - at);
+
+		if (written ? icache_clean(written, next - at) :
+			      private_code_clean(private, ram_host_address(ram, GPA(at))))
+			return -1;
+	}
+	return 0;
+}
+
+static int clean_spans(const struct buffer *batch, const struct guest_ram *ram)
+{
+	struct private_code private = { .qemu = ram->backings.pid, .page_map = -1 };
+	int result = 0;
+
+	for_each_span(span, batch) result = result ?: clean_span(span, ram, &private);
+	file_close(&private.page_map);
+	return result;
+}
+
 /* QEMU does no cache maintenance for a debugger's writes. */
 static int clean_caches(const struct buffer *batch, const struct guest_ram *ram)
 {
-	for_each_span(span, batch)
-	{
-		uint64_t end = span->address.value + span->size;
-
-		for (uint64_t at = span->address.value, next; at < end; at = next) {
-			next = MIN(end, align_up(at + 1, SMALLEST_PAGE));
-
-			void *written = ram_map(ram, GPA(at), next - at);
-
-			if (!written && icache_needs_mapping())
-				return error_of(
-					ERROR_UNSUPPORTED,
-					"this host cannot patch code in RAM that QEMU does not share, as at guest-physical 0x%" PRIx64,
-					at);
-			if (written && icache_clean(written, next - at))
-				return -1;
-		}
-	}
-	return icache_finish(false);
+	return clean_spans(batch, ram) ?: icache_finish(false);
 }
 
 int batch_apply(const struct buffer *batch, struct gdb *gdb, const struct guest_ram *ram,
 		bool native)
 {
+	/* Private RAM can be seen to beforehand, which holds even if we are killed halfway. */
+	if (native && !ram_is_all_mapped(ram) && clean_spans(batch, ram))
+		return -1;
 	if (!send_new_bytes(batch, gdb) && !verify(batch, ram) &&
 	    !(native && clean_caches(batch, ram)))
 		return 0;

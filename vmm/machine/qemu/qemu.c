@@ -1,8 +1,8 @@
 #include "vmm/machine/qemu/qemu.h"
 
 #include "vmm/base/error.h"
-#include "vmm/machine/icache.h"
 #include "vmm/machine/qemu/batch.h"
+#include "vmm/machine/qemu/private_code.h"
 
 void qemu_init(struct qemu *qemu, const struct machine_ops *ops)
 {
@@ -36,11 +36,8 @@ int qemu_open_ram(struct qemu *qemu, bool writable)
 	if (result)
 		return -1;
 	hotplug_start(&qemu->hotplug);
-	if (writable && qemu->vcpus.native && !ram_is_all_mapped(&qemu->ram) &&
-	    icache_needs_mapping())
-		return error_of(
-			ERROR_UNSUPPORTED,
-			"on this host, patching a KVM guest needs its RAM shared, to keep instruction caches right: use memory-backend-memfd, or in libvirt a memfd source with shared access");
+	if (writable && qemu->vcpus.native && !ram_is_all_mapped(&qemu->ram))
+		return private_code_check();
 	return 0;
 }
 

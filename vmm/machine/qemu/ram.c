@@ -127,6 +127,11 @@ static struct place locate(const struct ram_table *table, gpa_t address)
 	return (struct place){ 0 };
 }
 
+uint64_t ram_host_address(const struct guest_ram *ram, gpa_t address)
+{
+	return locate(ram->table, address).host;
+}
+
 void *ram_map(const struct guest_ram *ram, gpa_t address, size_t size)
 {
 	struct place place = locate(ram->table, address);

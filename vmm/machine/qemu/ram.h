@@ -39,6 +39,9 @@ int ram_set_layout(struct guest_ram *ram, const struct ram_layout *layout);
 
 bool ram_is_all_mapped(const struct guest_ram *ram);
 
+/* Where QEMU has this address, or 0 if it is not RAM. */
+uint64_t ram_host_address(const struct guest_ram *ram, gpa_t address);
+
 void *ram_map(const struct guest_ram *ram, gpa_t address, size_t size);
 int ram_read(const struct guest_ram *ram, gpa_t address, void *to, size_t size);
 int ram_write(const struct guest_ram *ram, gpa_t address, const void *from, size_t size);

@@ -1,0 +1,141 @@
+"""QEMU with KVM, as on a real host. A boot there is slow, so each test checks much."""
+
+import time
+
+import pytest
+
+import rig
+from rig.kvm import KvmPlainGuest, assert_every_call, host_events, tracing, with_qemu
+from rig.tracing import EXACT, addresses_of, code_of
+
+on_each_host = rig.on_kernels("arm64-trixie", "x86_64-trixie", long=["riscv64-trixie"])
+
+PATHS = [("ring", 2000), ("hypercall", 50)]
+# An emulated host's TSC is reliable, which lets a guest choose it as real ones do.
+APPEND = "cryptomgr.notests tsc=reliable"
+PROBE = "ksys_readahead"
+WATCHED = (PROBE, "do_init_module", "machine_restart", "update_process_times")
+CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+STOP_SECONDS = 6
+SHORT_SECONDS = 4
+MS = 10**6
+
+
+def check_calls_and_returns(guest, via, count):
+    with tracing(guest, PROBE, "--via", via, "--ret") as events:
+        workers = guest.workload(f"calls --count {count}")
+    assert_every_call(events, workers, count)
+    for worker in workers:
+        returns = rig.of_type(events, "return", tid=worker["tid"])
+        assert [event["ret"] for event in returns] == [-9] * count
+
+
+def read_across_a_stop(guest, clock):
+    """A read of the console begins before the stop, and ends as soon as the guest runs again.
+
+    Returns its return event, which has been checked against the guest's clock.
+    """
+    def has_begun():
+        guest.host("sync")
+        return rig.of_type(guest.vmm.events(), "entry", fn="tty_read", tid=pid)
+
+    assert guest.out(f"echo {clock} >{CLOCK_SOURCE}; cat {CLOCK_SOURCE}") == clock
+    with tracing(guest, f"tty_read,{PROBE}", "--ret") as events:
+        (before,) = guest.workload("calls --count 1 --cpu 0")
+        start = guest.send("sh -c 'echo reader $$; exec dd count=1'; echo done-$((6 * 7))")
+        pid = int(guest.expect(r"reader (\d+)\s", start)[1])
+        rig.wait_until(has_begun, "the read")
+        guest.monitor.call("stop")
+        guest.send("typed")
+        time.sleep(STOP_SECONDS)
+        guest.monitor.call("cont")
+        guest.expect("done-42", start)
+        (after,) = guest.workload("calls --count 1 --cpu 0")
+    for worker in (before, after):
+        (call,) = rig.of_type(events, "entry", tid=worker["tid"])
+        assert worker["start_ns"] - MS <= call["ts"] <= worker["end_ns"] + MS
+    (entry,), (left,) = (rig.of_type(events, kind, tid=pid) for kind in ("entry", "return"))
+    assert before["end_ns"] < entry["ts"] < left["ts"] < after["start_ns"]
+    assert left["duration"] == pytest.approx(left["ts"] - entry["ts"], abs=5 * MS)
+    return left
+
+
+def check_durations_across_stops(guest):
+    """QEMU sets kvmclock back when it resumes an x86-64 guest, and lets the TSC run on."""
+    short = f"duration < {SHORT_SECONDS}s"
+    with tracing(guest, "n_tty_read", "--if", short) as tested_in_guest, \
+            tracing(guest, "vfs_read", "--if", f"count == 512 && {short}",
+                    "--show", "file->f_flags") as tested_in_hypercall:
+        left = read_across_a_stop(guest, "kvm-clock")
+    # On a crowded machine, the call can be long even without the stop.
+    if left["duration"] < (SHORT_SECONDS - 1) * 1000 * MS:
+        for events in (tested_in_guest, tested_in_hypercall):
+            assert len(rig.of_type(events, "return", tid=left["tid"])) == 1
+    assert read_across_a_stop(guest, "tsc")["duration"] > STOP_SECONDS * 1000 * MS
+
+
+def address_in_qemu(guest, name):
+    (address,) = addresses_of(guest, (name,))
+    physical = guest.monitor.human(f"gva2gpa {address:#x}").split()[-1]
+    return guest.monitor.human(f"gpa2hva {physical}").split()[-1]
+
+
+def check_patched_pages_leave_stage_2(guest):
+    """KVM cleans the caches for a page when it maps it again. No emulator shows the effect."""
+    page = address_in_qemu(guest, PROBE)
+    with host_events(guest, "drops", "kvm_unmap_hva_range", f"start <= {page} && end > {page}",
+                     in_any_process=True) as drops, tracing(guest, PROBE):
+        pass
+    # Before and after both the patch and its removal.
+    assert drops[0] >= 4
+
+
+@on_each_host
+def test_attaching_to_a_guest_with_default_ram(kernel):
+    with KvmPlainGuest(kernel, append=APPEND) as guest:
+        assert guest.monitor.call("query-kvm")["enabled"]
+        before = code_of(guest, *WATCHED, size=256)
+        with guest.attached(*EXACT):
+            for via, count in PATHS:
+                check_calls_and_returns(guest, via, count)
+            if kernel.arch == "x86_64":
+                check_durations_across_stops(guest)
+            if kernel.arch == "arm64":
+                check_patched_pages_leave_stage_2(guest)
+        assert guest.monitor.state() == "running"
+        assert code_of(guest, *WATCHED, size=256) == before
+        guest.assert_clean_log()
+
+
+@on_each_host
+def test_launching(kernel):
+    with rig.KvmGuest(kernel, "--trace", "do_one_initcall", "--count", backend="qemu",
+                      append=APPEND, socket=True) as guest:
+        guest.wait_for_shell()
+        assert "kvm-vcpu" in guest.host("ls -l /proc/[0-9]*/fd/ 2>&1 | grep kvm-vcpu")
+        assert guest.vmmctl("status")[0]["backend"] == "qemu"
+        assert rig.of_type(guest.vmmctl("tracers", 1), "count")[0]["count"] > 100
+        for via, count in PATHS:
+            check_calls_and_returns(guest, via, count)
+        assert not rig.of_type(guest.finish(), "notice", kind="late")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("host", [("--kernel", "arm64-bookworm", "--cpu", "neoverse-v1"),
+                                  ("--kernel", "arm64-trixie-backports", "--cpu", "cortex-a55")],
+                         ids=["old-kernel-coherent-caches", "new-kernel"])
+def test_other_arm64_hosts_trace_default_ram(kernel, host):
+    with KvmPlainGuest(kernel, append=APPEND, host_options=host) as guest:
+        with guest.attached(*EXACT):
+            check_calls_and_returns(guest, *PATHS[0])
+        guest.assert_clean_log()
+
+
+@pytest.mark.long
+def test_an_old_arm64_host_that_cannot_clean_its_caches_names_the_remedy():
+    script = ("qemu-system-aarch64 -nodefaults -display none -M virt,gic-version=host -accel kvm "
+              "-cpu host -S -qmp unix:/qmp,server=on,wait=off -daemonize && "
+              "vmm --qmp /qmp --trace vfs_read")
+    program, *words = rig.kvm_host("arm64", "--kernel", "arm64-bookworm")
+    refused = rig.run(*words, *with_qemu("arm64"), "sh", "-c", script, program=program)
+    assert refused.status == 1 and "6.7" in refused.stderr and "memfd" in refused.stderr
