@@ -76,6 +76,7 @@ static void assert_call_took(struct guest_clock *clock, uint64_t entry, uint64_t
 {
 	assert_int_equal(clock_time(clock, counter) - entry, ns);
 	assert_int_equal(clock_duration(clock, 100 * MS, counter), ns);
+	assert_int_equal(clock_await_duration(clock, 100 * MS, counter), ns);
 }
 
 static void a_stop_is_in_neither_times_nor_durations(void **state)
@@ -110,6 +111,14 @@ static void a_stop_that_the_guests_clock_counts_is_in_both(void **state)
 	assert_call_took(&clock, entry, 16100 * MS, 16000 * MS);
 }
 
+static void a_hypercall_that_gets_no_sample_is_still_answered(void **state)
+{
+	struct guest_clock clock;
+
+	enter_and_stop(&clock);
+	assert_int_equal(clock_await_duration(&clock, 100 * MS, 400 * MS), 300 * MS);
+}
+
 static void a_call_outlasts_any_number_of_stops(void **state)
 {
 	struct guest_clock clock;
@@ -129,6 +138,7 @@ int main(void)
 		cmocka_unit_test(a_stop_is_in_neither_times_nor_durations),
 		cmocka_unit_test(a_record_that_the_stop_cut_in_two_does_not_run_ahead),
 		cmocka_unit_test(a_stop_that_the_guests_clock_counts_is_in_both),
+		cmocka_unit_test(a_hypercall_that_gets_no_sample_is_still_answered),
 		cmocka_unit_test(a_call_outlasts_any_number_of_stops),
 	};
 

@@ -8,6 +8,8 @@
 #define SAME 512
 /* Less than this is the error of a sample, whose two readings are not made at once. */
 #define SHORTEST_SKIP_NS (200 * NS_PER_US)
+#define SAMPLE_PATIENCE_NS (100 * NS_PER_MS)
+#define SAMPLE_POLL_NS (200 * NS_PER_US)
 
 static uint64_t scale_of(uint64_t ns, uint64_t ticks)
 {
@@ -29,6 +31,7 @@ void clock_start(struct guest_clock *clock, uint64_t frequency, bool exact, uint
 		.rate_ns = ns,
 		.sampled_at = now_ns(),
 		.last = ns,
+		.skips_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 }
 
@@ -79,9 +82,12 @@ static void look_for_skip(struct guest_clock *clock, uint64_t counter, uint64_t 
 
 	if ((uint64_t)llabs(skipped) < SHORTEST_SKIP_NS)
 		return;
+	pthread_mutex_lock(&clock->skips_lock);
 	if (clock->skip_count == CLOCK_MOST_SKIPS)
 		forget_smallest_skip(clock);
 	clock->skips[clock->skip_count++] = (struct clock_skip){ counter, skipped };
+	clock->skipped_at = counter;
+	pthread_mutex_unlock(&clock->skips_lock);
 	/* An interval with a skip in it says nothing of the rate. */
 	clock->rate_counter = counter;
 	clock->rate_ns = ns;
@@ -97,10 +103,26 @@ int64_t clock_skipped(const struct guest_clock *clock, uint64_t from, uint64_t t
 	return ns;
 }
 
+uint64_t clock_await_duration(struct guest_clock *clock, uint64_t from, uint64_t to)
+{
+	for (uint64_t waited = 0; clock->awaits_sample && waited < SAMPLE_PATIENCE_NS;
+	     waited += SAMPLE_POLL_NS)
+		sleep_ns(SAMPLE_POLL_NS);
+	if ((int64_t)(clock->skipped_at - from) <= 0)
+		return clock_between(clock, from, to);
+	pthread_mutex_lock(&clock->skips_lock);
+
+	uint64_t ns = clock_duration(clock, from, to);
+
+	pthread_mutex_unlock(&clock->skips_lock);
+	return ns;
+}
+
 void clock_note_stop(struct guest_clock *clock, bool drained)
 {
 	clock->has_skipped = true;
-	clock->awaits_sample |= drained;
+	if (drained)
+		clock->awaits_sample = true;
 }
 
 /*
@@ -114,9 +136,9 @@ void clock_skip_to(struct guest_clock *clock, uint64_t counter)
 
 void clock_sample(struct guest_clock *clock, uint64_t counter, uint64_t ns)
 {
-	clock->awaits_sample = false;
 	if (clock->has_skipped)
 		look_for_skip(clock, counter, ns);
+	clock->awaits_sample = false;
 	if (clock->measures)
 		measure_rate(clock, counter, ns);
 	clock->counter = counter;

@@ -1,6 +1,8 @@
 /* From the guest CPU's counter to the guest's monotonic clock. */
 #pragma once
 
+#include <pthread.h>
+
 #include "vmm/base/util.h"
 
 #define CLOCK_MOST_SKIPS 256
@@ -25,9 +27,11 @@ struct guest_clock {
 	uint64_t last; /* the latest time that was given out */
 
 	bool has_skipped; /* the counter has run on in a stop, so samples are searched for skips */
-	bool awaits_sample; /* all that was recorded before the last stop has been seen */
+	_Atomic bool awaits_sample; /* all that was recorded before the last stop has been seen */
 	struct clock_skip skips[CLOCK_MOST_SKIPS]; /* oldest first */
 	size_t skip_count;
+	_Atomic uint64_t skipped_at; /* the counter of the latest skip */
+	pthread_mutex_t skips_lock; /* to change the skips, and for other threads to read them */
 };
 
 void clock_start(struct guest_clock *clock, uint64_t frequency, bool exact, uint64_t counter,
@@ -41,6 +45,12 @@ uint64_t clock_ticks(const struct guest_clock *clock, uint64_t ns);
  * sample. `drained` says that the guest still stands, and has nothing more in its rings.
  */
 void clock_note_stop(struct guest_clock *clock, bool drained);
+
+/*
+ * clock_duration() for a thread that serves a hypercall. Right after a stop, it waits a moment for
+ * the main thread to take the sample that says how long that was.
+ */
+uint64_t clock_await_duration(struct guest_clock *clock, uint64_t from, uint64_t to);
 
 /* Parts of the inline functions below. */
 void clock_skip_to(struct guest_clock *clock, uint64_t counter);

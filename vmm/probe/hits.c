@@ -60,7 +60,6 @@ static inline void decode(const struct hits *hits, const struct site *site, unsi
 	copy_arguments(out->words, record->words, exo_tag_words(record->tag));
 }
 
-/* This cannot take the guest's stops out of a duration: the clock's samples come through rings. */
 struct site *hits_decode(const struct hits *hits, unsigned int cpu, const struct exo_record *record,
 			 struct call *out)
 {
@@ -70,9 +69,9 @@ struct site *hits_decode(const struct hits *hits, unsigned int cpu, const struct
 		return NULL;
 	decode(hits, site, cpu, record, out);
 	if (out->returned)
-		out->duration =
-			clock_between(&hits->setup->clock,
-				      outcome_of(record)[EXO_OUTCOME_ENTRY_TIME], record->time);
+		out->duration = clock_await_duration(&hits->setup->clock,
+						     outcome_of(record)[EXO_OUTCOME_ENTRY_TIME],
+						     record->time);
 	return site;
 }
 

@@ -90,6 +90,15 @@ static gva_t test_duration(struct planner *planner, struct check check, gva_t pa
 	uint64_t inner = check.low ? first + first / 4 + 2 : 0, inner_end = last - last / 4;
 	uint64_t outer = first - first / 4;
 
+	/* The guest may have been stopped for any part of the time, so only a short one is sure. */
+	if (planner->setup->runtime.machine->counts_in_stops) {
+		uint64_t sure = check.low ? outer : inner_end;
+		gva_t verdict = check.low ? fail : pass;
+
+		check.low = 0;
+		check.span = sure - 1;
+		return sure ? test(planner, code, &check, verdict, unsure) : unsure;
+	}
 	check.low = outer;
 	check.span = last + last / 4 + 2 - outer;
 	fail = test(planner, code, &check, unsure, fail);
