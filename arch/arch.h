@@ -17,6 +17,13 @@ enum arch_id {
 	ARCH_COUNT,
 };
 
+/* A vCPU that runs a VM of the guest's own shows the registers of that VM. */
+enum vcpu_nesting {
+	NESTING_NONE,
+	NESTING_POSSIBLE, /* it is set up for such VMs, and nothing shows whether it is in one */
+	NESTING_CERTAIN,
+};
+
 /* What tracing and unwinding need of a stopped vCPU. A register that a CPU lacks is 0. */
 struct vcpu_registers {
 	gva_t pc;
@@ -30,7 +37,11 @@ struct vcpu_registers {
 	uint64_t page_control; /* TCR_EL1, none, CR4 */
 	uint64_t system_control; /* SCTLR_EL1, none, CR0 */
 	bool user; /* it was running user code */
+	enum vcpu_nesting nesting;
 };
+
+/* From an x86-64 CPU's EFER and CR4. */
+enum vcpu_nesting nesting_of_x86_64(uint64_t efer, uint64_t control);
 
 struct arch {
 	enum arch_id id;

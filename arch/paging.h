@@ -45,6 +45,11 @@ struct arch_paging {
 	 */
 	size_t (*candidates)(const struct vcpu_registers *registers,
 			     struct page_tables out[PAGING_MAX_CANDIDATES]);
+	/*
+	 * Where not NULL: the `index`th guess at tables with the kernel's mappings that can be
+	 * found without registers. False after the last.
+	 */
+	bool (*guess)(size_t index, struct page_tables *out);
 	/* `shift` is the log2 of the bytes that the entry spans. */
 	struct page_entry (*decode)(const struct page_tables *tables, uint64_t entry,
 				    unsigned int shift);

@@ -16,3 +16,12 @@ const struct arch arch_x86_64 = {
 
 	.boot = &boot_x86_64,
 };
+
+#define EFER_SVME (1ULL << 12)
+#define CR4_VMXE (1ULL << 13)
+
+/* No VM can be entered without its vendor's bit, whatever its hypervisor shows to it. */
+enum vcpu_nesting nesting_of_x86_64(uint64_t efer, uint64_t control)
+{
+	return efer & EFER_SVME || control & CR4_VMXE ? NESTING_POSSIBLE : NESTING_NONE;
+}

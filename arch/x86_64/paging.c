@@ -3,6 +3,7 @@
 
 #define PAGE_SHIFT 12
 #define LARGEST_PAGE_SHIFT 30
+#define REAL_MODE_LIMIT (1ULL << 20)
 #define CR0_PAGING (1ULL << 31)
 #define CR4_PAE (1ULL << 5)
 #define CR4_LA57 (1ULL << 12)
@@ -30,6 +31,20 @@ static size_t candidates(const struct vcpu_registers *registers,
 	out[1] = out[0];
 	out[1].root.value &= ~ISOLATED_ROOT;
 	return 2;
+}
+
+/*
+ * Linux keeps a root in the first megabyte, where a CPU that starts in real mode can reach it. It
+ * takes the highest free place, so whatever an earlier kernel has left lies lower.
+ */
+static bool guess(size_t index, struct page_tables *out)
+{
+	*out = (struct page_tables){
+		.root = GPA(REAL_MODE_LIMIT - ((index / 2 + 1) << PAGE_SHIFT)),
+		.page_shift = PAGE_SHIFT,
+		.address_bits = index % 2 ? 57 : 48,
+	};
+	return out->root.value != 0;
 }
 
 static struct page_entry decode(const struct page_tables *tables, uint64_t entry,
@@ -62,6 +77,7 @@ static uint64_t reveal(uint64_t entry, bool last_level)
 
 const struct arch_paging paging_x86_64 = {
 	.candidates = candidates,
+	.guess = guess,
 	.decode = decode,
 	.reveal = reveal,
 	.image_window = 0xffffffff80000000,

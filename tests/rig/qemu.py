@@ -59,7 +59,7 @@ class PlainGuest(Guest):
     """
 
     def __init__(self, kernel, *, append="", cpus=2, memory="1G", cpu=None, machine=None,
-                 kpti=False, disks=(), qemu=(), env=None, wait=True):
+                 kpti=False, disks=(), qemu=(), env=None, wait=True, accel="tcg"):
         super().__init__(kernel, len(disks))
         program, usual_machine, usual_cpu, console = MACHINES[kernel.arch]
         if env is None and kernel.arch == "x86_64" and cpus > 1:
@@ -71,7 +71,7 @@ class PlainGuest(Guest):
             "-drive", f"file={disk},format=raw,if=none,id=disk{number}",
             "-device", f"virtio-blk-pci,drive=disk{number}")]
         self.process = Process(
-            program, "-nodefaults", "-display", "none", "-accel", "tcg",
+            program, "-nodefaults", "-display", "none", "-accel", accel,
             "-M", machine or usual_machine, "-cpu", cpu or usual_cpu, "-smp", cpus, "-m", memory,
             "-kernel", kernel.vmlinuz, "-initrd", kernel.initrd,
             "-append", f"console={console} {kernel.command_line(append, kpti)}",

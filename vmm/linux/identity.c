@@ -1,10 +1,12 @@
 #include "vmm/linux/identity.h"
 
+#include "vmm/linux/context.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/structs.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/task_fields.h"
 #include "vmm/linux/tasks.h"
+#include "vmm/linux/types.h"
 
 /* Of kthreadd. It tells two boots of one image apart, even at the same addresses. */
 struct fingerprint {
@@ -69,9 +71,54 @@ bool vcpu_maps_image(const struct kernel *kernel, const struct vcpu_registers *r
 	return false;
 }
 
+bool kernel_has_ended(const struct kernel *kernel)
+{
+	int64_t running;
+
+	return kernel_number(kernel, core_symbol(kernel, "oops_in_progress"), 4) ||
+	       (enumerator_find(kernel, "SYSTEM_RUNNING", &running, NULL) &&
+		(int64_t)kernel_number(kernel, core_symbol(kernel, "system_state"), 4) > running);
+}
+
+/* An x86-64 kernel that has booted since has put its own tables where this one's were. */
+static bool is_where_guessed(const struct kernel *kernel)
+{
+	const struct arch_paging *paging = kernel_arch(kernel)->paging;
+	struct page_tables tables;
+
+	for (size_t i = 0; paging->guess && paging->guess(i, &tables); i++) {
+		if (tables_map_image(&kernel->space, &tables, kernel->space.text.start))
+			return true;
+	}
+	return !paging->guess;
+}
+
+/* A thread has a preempt notifier for as long as it has a vCPU loaded. */
+bool kernel_runs_a_guest(const struct kernel *kernel)
+{
+	struct field notifier = field_find(kernel, "task_struct", "preempt_notifiers.first");
+	int cpus = notifier.size && !kernel_has_ended(kernel) ? cpus_possible(kernel) : 0;
+
+	for (int cpu = 0; cpu < cpus; cpu++) {
+		gva_t task = task_of_cpu(kernel, cpu);
+
+		if (task && field_read(kernel, task, notifier))
+			return is_where_guessed(kernel);
+	}
+	return false;
+}
+
+bool vcpu_is_nested(const struct kernel *kernel, const struct vcpu_registers *registers)
+{
+	return registers->nesting == NESTING_CERTAIN ||
+	       (registers->nesting == NESTING_POSSIBLE && !vcpu_maps_image(kernel, registers) &&
+		!kernel_has_ended(kernel));
+}
+
 enum vote {
 	VOTE_NONE, /* off, in firmware, or left where an earlier kernel or this one parked it */
 	VOTE_OURS,
+	VOTE_NESTED, /* in a guest of this kernel, if this kernel lives */
 	VOTE_OTHER,
 	VOTE_FAILED,
 };
@@ -102,6 +149,8 @@ static enum vote vcpu_vote(const struct kernel *kernel, unsigned int cpu)
 		return VOTE_FAILED;
 	if (vcpu_maps_image(kernel, &registers))
 		return vcpu_is_offline(kernel, &registers) ? VOTE_NONE : VOTE_OURS;
+	if (vcpu_is_nested(kernel, &registers))
+		return VOTE_NESTED;
 	if (!kernel_arch(kernel)->paging->candidates(&registers, candidates) ||
 	    !address_is_kernel(registers.pc) ||
 	    (registers.pc == first->pc && registers.page_root == first->page_root))
@@ -113,7 +162,7 @@ int kernel_is_running(const struct kernel *kernel)
 {
 	const struct fingerprint *known = &kernel->identity->fingerprint;
 	struct fingerprint now;
-	bool ours = false;
+	bool ours = false, nested = false;
 
 	for (unsigned int cpu = 0; cpu < kernel->space.machine->cpus; cpu++) {
 		enum vote vote = vcpu_vote(kernel, cpu);
@@ -121,7 +170,9 @@ int kernel_is_running(const struct kernel *kernel)
 		if (vote == VOTE_OTHER || vote == VOTE_FAILED)
 			return vote == VOTE_OTHER ? 0 : -1;
 		ours |= vote == VOTE_OURS;
+		nested |= vote == VOTE_NESTED;
 	}
+	ours = ours || (nested && kernel_runs_a_guest(kernel));
 	return ours && (!known->task ||
 			(fingerprint_read(kernel, &now) && !memcmp(&now, known, sizeof(now))));
 }

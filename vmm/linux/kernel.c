@@ -134,6 +134,23 @@ static int registers_read(struct machine *machine, struct vcpu_registers *out)
 	return machine_resume(machine) ? -1 : result;
 }
 
+/* Tables that no vCPU uses may be those of a kernel that is long gone. */
+static int check_alive(const struct kernel *kernel, const struct vcpu_registers *leads,
+		       size_t count)
+{
+	bool nested = false;
+
+	for (size_t i = 0; i < count; i++) {
+		if (vcpu_maps_image(kernel, &leads[i]))
+			return 0;
+		nested |= leads[i].nesting != NESTING_NONE;
+	}
+	if (!nested || kernel_runs_a_guest(kernel))
+		return 0;
+	return error_of(ERROR_NOT_FOUND,
+			"the only Linux kernel in the guest's memory no longer runs");
+}
+
 /* Looks for the kernel through the first `count` of `leads`. */
 static struct kernel *open_through(struct machine *machine, const struct vcpu_registers *all,
 				   const struct vcpu_registers *leads, size_t count,
@@ -145,20 +162,12 @@ static struct kernel *open_through(struct machine *machine, const struct vcpu_re
 		return NULL;
 	kernel->space.machine = machine;
 	if (locate_kernel(&kernel->space, &kernel->symbols, leads, count) ||
-	    !(kernel->identity = identity_create(machine, all)) || kernel_load(kernel, btf_path)) {
+	    !(kernel->identity = identity_create(machine, all)) || kernel_load(kernel, btf_path) ||
+	    check_alive(kernel, leads, count)) {
 		kernel_close(kernel);
 		return NULL;
 	}
 	return kernel;
-}
-
-static bool has_ended(const struct kernel *kernel)
-{
-	int64_t running;
-
-	return kernel_number(kernel, core_symbol(kernel, "oops_in_progress"), 4) ||
-	       (enumerator_find(kernel, "SYSTEM_RUNNING", &running, NULL) &&
-		(int64_t)kernel_number(kernel, core_symbol(kernel, "system_state"), 4) > running);
 }
 
 /* After a crash or kexec, one vCPU may run the next kernel while the others stay in the last. */
@@ -173,7 +182,7 @@ static struct kernel *successor_open(const struct kernel *kernel,
 		if (!vcpu_maps_image(kernel, &registers[cpu]))
 			leads[count++] = registers[cpu];
 	}
-	if (!count || !has_ended(kernel))
+	if (!count || !kernel_has_ended(kernel))
 		return NULL;
 	return open_through(machine, registers, leads, count, btf_path);
 }
@@ -196,7 +205,7 @@ static bool may_have_successor(const struct kernel *kernel, const struct vcpu_re
 {
 	for (unsigned int cpu = 0; cpu < kernel->space.machine->cpus; cpu++) {
 		if (!vcpu_maps_image(kernel, &registers[cpu]))
-			return has_ended(kernel);
+			return kernel_has_ended(kernel);
 	}
 	return false;
 }

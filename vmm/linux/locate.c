@@ -1,6 +1,7 @@
 /*
  * Finds the kernel's image. The search starts at code that a vCPU's registers point to and stays
  * within what that vCPU's page tables map, so other copies of a kernel in RAM are never looked at.
+ * Only when the vCPUs may all be in nested guests does it start from tables that none of them uses.
  */
 #include "vmm/linux/locate.h"
 
@@ -209,15 +210,31 @@ static bool search_vcpu(struct search *search, const struct vcpu_registers *regi
 	return false;
 }
 
+static bool search_guessed_tables(struct search *search)
+{
+	const struct arch_paging *paging = search->space->machine->arch->paging;
+
+	search->count = 0;
+	for (size_t i = 0; paging->guess && paging->guess(i, &search->space->tables); i++) {
+		if (search_window(search))
+			return true;
+	}
+	return false;
+}
+
 int locate_kernel(struct space *space, struct symbol_set *symbols,
 		  const struct vcpu_registers *registers, size_t count)
 {
 	struct search search = { .space = space, .symbols = symbols };
+	bool nested = false;
 
 	for (size_t cpu = 0; cpu < count; cpu++) {
 		if (search_vcpu(&search, &registers[cpu]))
 			return 0;
+		nested |= registers[cpu].nesting != NESTING_NONE;
 	}
+	if (nested && search_guessed_tables(&search))
+		return 0;
 	if (search.finding == FOUND_UNREADABLE_KALLSYMS)
 		return error_of(ERROR_UNSUPPORTED, "cannot read the guest kernel's kallsyms: %s",
 				search.not_understood);
@@ -225,6 +242,10 @@ int locate_kernel(struct space *space, struct symbol_set *symbols,
 		return error_of(
 			ERROR_UNSUPPORTED,
 			"the guest kernel has no symbol table: build it with CONFIG_KALLSYMS=y");
+	if (nested)
+		return error_of(
+			ERROR_NOT_FOUND,
+			"no vCPU runs a Linux kernel: each is inside a VM of the guest's own, or the guest is not Linux; try again while one of them is outside");
 	if (search.finding == FOUND_NOTHING)
 		return error_of(
 			ERROR_NOT_FOUND,

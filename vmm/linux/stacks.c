@@ -4,6 +4,7 @@
  */
 #include "vmm/linux/stacks.h"
 
+#include "vmm/linux/identity.h"
 #include "vmm/linux/live_list.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/task_fields.h"
@@ -16,6 +17,7 @@
 struct vcpu {
 	struct vcpu_registers registers;
 	gva_t task; /* 0 if none */
+	bool nested;
 };
 
 enum survey_phase {
@@ -58,8 +60,9 @@ static int unwind_on_vcpu(struct stack_survey *survey, const struct vcpu *vcpu, 
 	if (!vcpu->task || task_read_through(&survey->reader, vcpu->task, &stack->task))
 		stack->task.address = 0;
 	stack->pc = vcpu->registers.pc;
-	stack->user = vcpu->registers.user;
-	stack->depth = unwind_vcpu(survey->kernel, &vcpu->registers, frames);
+	stack->nested = vcpu->nested;
+	stack->user = vcpu->registers.user && !vcpu->nested;
+	stack->depth = vcpu->nested ? 0 : unwind_vcpu(survey->kernel, &vcpu->registers, frames);
 	survey->out->frames.count += stack->depth;
 	return 0;
 }
@@ -156,7 +159,8 @@ static int vcpus_read(struct stack_survey *survey)
 
 		if (machine_registers(machine, i, &vcpu->registers))
 			return -1;
-		if (task_of_vcpu(survey->kernel, &vcpu->registers, &vcpu->task))
+		vcpu->nested = vcpu_is_nested(survey->kernel, &vcpu->registers);
+		if (vcpu->nested || task_of_vcpu(survey->kernel, &vcpu->registers, &vcpu->task))
 			vcpu->task = 0;
 	}
 	return 0;

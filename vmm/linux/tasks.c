@@ -6,6 +6,7 @@
 #include "vmm/linux/live_list.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
 #include "vmm/linux/task_fields.h"
 #include "vmm/linux/task_names.h"
 
@@ -218,6 +219,17 @@ static gva_t task_of_cpu_base(const struct kernel *kernel, uint64_t base)
 	    per_cpu_find(kernel, "__entry_task", "", &variable))
 		return kernel_number(kernel, base + variable, 8);
 	return 0;
+}
+
+gva_t task_of_cpu(const struct kernel *kernel, unsigned int cpu)
+{
+	gva_t offsets = core_symbol(kernel, "__per_cpu_offset");
+	uint64_t base = kernel_number(kernel, offsets + 8ULL * cpu, 8), queue;
+	gva_t task = task_of_cpu_base(kernel, base);
+
+	if (!task && per_cpu_find(kernel, "runqueues", "", &queue))
+		task = member_read(kernel, base + queue, "rq", "curr");
+	return offsets && is_task(kernel, task) ? task : 0;
 }
 
 int task_of_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers, gva_t *out)

@@ -43,5 +43,8 @@ int task_read(const struct kernel *kernel, gva_t address, struct task *out);
 struct reader;
 int task_read_through(struct reader *reader, gva_t address, struct task *out);
 
+/* The task that the kernel has on one of its CPUs, or 0. */
+gva_t task_of_cpu(const struct kernel *kernel, unsigned int cpu);
+
 /* The task that a stopped vCPU runs. */
 int task_of_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers, gva_t *out);

@@ -204,16 +204,20 @@ static void print_vcpu_stack(struct listing *listing, const struct stacks *stack
 		buffer_printf(out, "{\"type\":\"stack\",\"cpu\":%u,\"vcpu\":%u,\"pc\":", cpu, vcpu);
 		emit_json_address(out, stack->pc);
 		emit_member_bool(out, "user", stack->user);
+		if (stack->nested)
+			emit_member_bool(out, "nested", true);
 	} else {
 		buffer_printf(out, "vCPU %u", vcpu);
 		if (cpu != vcpu)
 			buffer_printf(out, ", the guest's CPU %u", cpu);
+		if (stack->nested)
+			buffer_puts(out, ", in a nested guest");
 		buffer_puts(out, stack->user ? ", in user space: " : ": ");
 	}
 	if (stack->task.address)
 		emit_stack_owner(listing, &stack->task);
 	else if (!listing->json)
-		buffer_puts(out, "no task");
+		buffer_puts(out, stack->nested ? "task unknown" : "no task");
 	end_stack(listing, stacks, stack);
 }
 

@@ -54,11 +54,17 @@ static int glance_at(const struct vcpus *vcpus, unsigned int cpu, struct vcpu_re
 						.page_root = reply_hex_after(dump, "CR3="),
 						.page_control = reply_hex_after(dump, "CR4="),
 						.system_control = reply_hex_after(dump, "CR0="),
-						.user = reply_hex_after(dump, "CPL=") == 3 };
+						.user = reply_hex_after(dump, "CPL=") == 3,
+						.nesting = nesting_of_x86_64(
+							reply_hex_after(dump, "EFER="),
+							reply_hex_after(dump, "CR4=")) };
 	else if (vcpus->machine->arch->id == ARCH_RISCV64)
 		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, " pc "),
 						.vectors = reply_hex_after(dump, " stvec "),
-						.page_root = reply_hex_after(dump, " satp ") };
+						.page_root = reply_hex_after(dump, " satp "),
+						.nesting = reply_hex_after(dump, " V      =") ?
+								   NESTING_CERTAIN :
+								   NESTING_NONE };
 	else
 		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, "PC="),
 						.link = reply_hex_after(dump, "X30=") };

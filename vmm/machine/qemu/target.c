@@ -14,7 +14,7 @@ enum {
 	VECTORS
 };
 enum {
-	HCR = VECTORS + 1,
+	HYPERVISOR = VECTORS + 1, /* HCR_EL2, hgatp, EFER */
 	TPIDR_EL2,
 	TTBR1_EL2,
 	TCR_EL2,
@@ -22,9 +22,13 @@ enum {
 	VBAR_EL2
 };
 
+#define HCR_VM 1
+#define HCR_TGE (1ULL << 27)
 #define HCR_E2H (1ULL << 34)
 #define PSTATE_LEVEL 0xc
+#define PSTATE_EL2 0x8
 #define PSTATE_32_BIT 0x10
+#define PRIV_VIRTUAL 4
 
 static void interpret_common(const uint64_t *values, struct vcpu_registers *out)
 {
@@ -42,11 +46,23 @@ static void interpret_common(const uint64_t *values, struct vcpu_registers *out)
 	};
 }
 
+static enum vcpu_nesting nesting_of_arm64(const uint64_t *values)
+{
+	bool at_el2 = (values[MODE] & (PSTATE_LEVEL | PSTATE_32_BIT)) == PSTATE_EL2;
+
+	if (values[HYPERVISOR] & HCR_E2H)
+		return at_el2 || values[HYPERVISOR] & HCR_TGE ? NESTING_NONE : NESTING_CERTAIN;
+	/* At EL2, KVM swaps the registers of EL1. Firmware there has no per-CPU base. */
+	return values[HYPERVISOR] & HCR_VM || (at_el2 && values[TPIDR_EL2]) ? NESTING_POSSIBLE :
+									      NESTING_NONE;
+}
+
 static void interpret_arm64(const uint64_t *values, struct vcpu_registers *out)
 {
 	interpret_common(values, out);
 	out->user = !(values[MODE] & PSTATE_LEVEL) || (values[MODE] & PSTATE_32_BIT);
-	if (!(values[HCR] & HCR_E2H))
+	out->nesting = nesting_of_arm64(values);
+	if (!(values[HYPERVISOR] & HCR_E2H))
 		return;
 	/* With the host extensions, the kernel runs at EL2 and uses that level's registers. */
 	out->task_swapped = values[TPIDR_EL2];
@@ -62,12 +78,17 @@ static void interpret_riscv64(const uint64_t *values, struct vcpu_registers *out
 	/* Under KVM, QEMU does not track the privilege level. */
 	out->user = (int64_t)out->pc >= 0 && out->page_root &&
 		    (!values[MODE] || (int64_t)out->task_swapped < 0) && values[MODE] != 3;
+	if (values[MODE] & PRIV_VIRTUAL)
+		out->nesting = NESTING_CERTAIN;
+	else if (values[HYPERVISOR])
+		out->nesting = NESTING_POSSIBLE;
 }
 
 static void interpret_x86_64(const uint64_t *values, struct vcpu_registers *out)
 {
 	interpret_common(values, out);
 	out->user = (values[MODE] & 3) == 3 && (out->system_control & 1);
+	out->nesting = nesting_of_x86_64(values[HYPERVISOR], values[CONTROL]);
 }
 
 static const struct qemu_target targets[ARCH_COUNT] = {
@@ -90,7 +111,7 @@ static const struct qemu_target targets[ARCH_COUNT] = {
 		.emulated_cpu = "rv64",
 		.console = "ttyS0",
 		.registers = { "pc", "sp", "fp|s0", "priv", "tp", "sscratch", "satp", "", "", "ra",
-			       "stvec" },
+			       "stvec", "hgatp" },
 		.required_registers = ROOT + 1,
 		.interpret = interpret_riscv64,
 	},
@@ -103,7 +124,7 @@ static const struct qemu_target targets[ARCH_COUNT] = {
 		.console = "ttyS0",
 		.firmware_end = 1 << 20,
 		.registers = { "rip", "rsp", "rbp", "cs", "gs_base", "k_gs_base", "cr3", "cr4",
-			       "cr0" },
+			       "cr0", "", "", "efer" },
 		.required_registers = SYSTEM + 1,
 		.interpret = interpret_x86_64,
 	},

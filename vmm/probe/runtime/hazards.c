@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "vmm/linux/identity.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/tasks.h"
 
@@ -74,7 +75,7 @@ static bool see_vcpu(struct hazards *hazards, const struct kernel *kernel, unsig
 	hazards->firmware[cpu] = 1;
 	if (machine_registers(kernel_machine(kernel), cpu, &registers))
 		return false;
-	if (registers.user)
+	if (registers.user || vcpu_is_nested(kernel, &registers))
 		return true;
 	/* In the firmware: not started yet, or taken offline if it stays at one place. */
 	if ((int64_t)registers.pc >= 0) {

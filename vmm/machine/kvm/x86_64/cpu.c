@@ -129,6 +129,7 @@ int cpu_registers(const struct vcpu *vcpu, struct vcpu_registers *out)
 		.page_control = system.cr4,
 		.system_control = system.cr0,
 		.user = system.ss.dpl == 3,
+		.nesting = nesting_of_x86_64(system.efer, system.cr4),
 	};
 	if (!transfer_msr(vcpu->fd, KVM_GET_MSRS, MSR_KERNEL_GS_BASE, &out->task_swapped))
 		return error_set("cannot read the kernel GS base of vCPU %u", vcpu->index);
