@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import archive, cache, emulator, initramfs, kernels, rootdisk, sysroot
+from . import archive, bootdisk, cache, emulator, initramfs, kernels, rootdisk, sysroot
 
 DESCRIPTION = """Fetches from Debian's archive into EXOTRACE_CACHE (default ~/.cache/exotrace) and
 prints where the result is. What is cached is not fetched again: delete it to get a newer version.
@@ -15,6 +15,9 @@ def parser() -> argparse.ArgumentParser:
     kernel = commands.add_parser("kernel", help="kernels, each with its test initramfs")
     kernel.add_argument("names", nargs="*", metavar="ARCH-SUITE[+FLAVOUR]", default=kernels.STOCK,
                         help="such as x86_64-trixie or arm64-trixie+16k (default: the stock eight)")
+    disk = commands.add_parser("disk", help="a qcow2 image on which GRUB boots such a kernel")
+    disk.add_argument("name", metavar="ARCH-SUITE[+FLAVOUR]")
+    disk.add_argument("layout", choices=bootdisk.LAYOUTS)
     commands.add_parser("qemu10", help="QEMU 10, as a folder to put at the front of PATH")
     commands.add_parser("debian", help="an x86-64 Debian root disk, its kernel and its initramfs")
     commands.add_parser("debian-libvirt", help="the same with libvirt, QEMU and AppArmor")
@@ -29,6 +32,8 @@ def main() -> int:
         if arguments.command == "kernel":
             for name in arguments.names:
                 print(initramfs.ensure(name).parent, flush=True)
+        elif arguments.command == "disk":
+            print(bootdisk.ensure(arguments.name, arguments.layout))
         elif arguments.command == "sysroot":
             print(sysroot.ensure(arguments.arch))
         elif arguments.command == "qemu10":

@@ -6,7 +6,8 @@
 /* A kernel file with its wrapping (gzip, EFI zboot) taken off: an Image or a bzImage. */
 struct boot_files {
 	const struct arch *arch;
-	const uint8_t *kernel;
+	enum firmware firmware; /* undeclared with a kernel, or with the user's own firmware */
+	const uint8_t *kernel; /* NULL if firmware is to boot the first disk, which only QEMU can */
 	size_t kernel_size;
 	const uint8_t *initrd; /* with our init and its files, if any; NULL for none */
 	size_t initrd_size;

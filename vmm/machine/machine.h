@@ -21,6 +21,12 @@ enum disk_format {
 	DISK_QCOW2,
 };
 
+enum firmware {
+	FIRMWARE_UNDECLARED,
+	FIRMWARE_BIOS,
+	FIRMWARE_UEFI,
+};
+
 struct machine_disk {
 	const char *path;
 	bool read_only;
@@ -29,7 +35,9 @@ struct machine_disk {
 
 struct machine_config {
 	/* To launch: */
-	const char *kernel;
+	const char *kernel; /* NULL to boot the first disk */
+	const struct arch *arch; /* NULL for the kernel's, the disk's or else the host's */
+	enum firmware firmware; /* for a disk */
 	const char *initrd;
 	const char *append; /* the console argument is added to it */
 	const char *exec; /* 'PROGRAM [ARG...]' to run under our own init */
@@ -41,6 +49,7 @@ struct machine_config {
 	unsigned int cpus;
 	uint64_t memory;
 	enum machine_backend backend;
+	const char *qemu_program; /* NULL for the usual one */
 	char *const *qemu_arguments; /* NULL-terminated, or NULL */
 	int console_in; /* file descriptors, which stay the caller's; -1 for none */
 	int console_out;
@@ -54,6 +63,11 @@ struct machine_config {
 	const char *holder; /* what to tell a second vmm about this one, such as its socket */
 	struct holder *held_by; /* if not NULL, gets the vmm for whose sake we are refused */
 };
+
+static inline bool machine_config_launches(const struct machine_config *config)
+{
+	return config->kernel || config->disk_count;
+}
 
 enum machine_state {
 	MACHINE_ALIVE,

@@ -7,26 +7,28 @@
 #include "vmm/machine/file.h"
 #include "vmm/machine/kernel_file.h"
 #include "vmm/machine/launch.h"
+#include "vmm/machine/qemu/boot_disk.h"
 
 #define INITRD_LIMIT (2048ULL << 20)
 
-static bool has_qemu_arguments(const struct machine_config *config)
+/* Why only QEMU will do, whatever the host; NULL if our VMM might. */
+static const char *reason_for_qemu(const struct machine_config *config)
 {
-	return config->qemu_arguments && config->qemu_arguments[0];
+	if (!config->kernel)
+		return "our VMM has no firmware to boot a disk without --kernel";
+	if (config->qemu_arguments && config->qemu_arguments[0])
+		return "arguments after -- are for QEMU";
+	return config->qemu_program ? "--qemu is given" : NULL;
 }
 
 static struct machine *launch(const struct machine_config *config, const struct boot_files *files)
 {
-	if (config->backend == MACHINE_KVM && has_qemu_arguments(config)) {
-		error_of(ERROR_USAGE, "arguments after -- are for QEMU, not for --backend kvm");
-		return NULL;
-	}
 	if (config->backend == MACHINE_KVM)
 		return kvm_check(config, files) ? NULL : kvm_launch(config, files);
 	if (config->backend == MACHINE_QEMU)
 		return qemu_launch(config, files);
-	if (has_qemu_arguments(config)) {
-		log_line("using QEMU: there are arguments for it");
+	if (reason_for_qemu(config)) {
+		log_line("using QEMU: %s", reason_for_qemu(config));
 	} else if (kvm_check(config, files)) {
 		log_line("using QEMU: %s", error_text());
 	} else {
@@ -51,13 +53,24 @@ static struct machine_disk *settle_disks(const struct machine_config *config)
 	return disks;
 }
 
+static const struct arch *load_kernel(const struct machine_config *config, struct buffer *kernel)
+{
+	const struct arch *arch = kernel_file_load(config->kernel, kernel);
+
+	if (!arch || !config->arch || arch == config->arch)
+		return arch;
+	error_of(ERROR_USAGE, "the kernel '%s' is for %s, but --arch says %s", config->kernel,
+		 arch->name, config->arch->name);
+	return NULL;
+}
+
 static struct machine *load_and_launch(const struct machine_config *given)
 {
 	struct machine_config config = *given;
 	AUTO_BUFFER kernel = { 0 };
 	AUTO_BUFFER initrd = { 0 };
 	AUTO_BUFFER append = { 0 };
-	struct boot_files files = { .arch = kernel_file_load(config.kernel, &kernel) };
+	struct boot_files files = { .arch = load_kernel(given, &kernel) };
 	uint64_t token = 0;
 
 	if (!files.arch ||
@@ -86,7 +99,23 @@ static struct machine *load_and_launch(const struct machine_config *given)
 	return machine;
 }
 
+static struct machine *launch_disk(const struct machine_config *given)
+{
+	AUTO_FREE struct machine_disk *disks = settle_disks(given);
+	struct machine_config config = *given;
+	struct boot_files files = { 0 };
+
+	config.disks = disks;
+	return !disks || boot_disk_plan(&config, &files) ? NULL : qemu_launch(&config, &files);
+}
+
 struct machine *machine_open(const struct machine_config *config)
 {
-	return config->kernel ? load_and_launch(config) : qemu_attach(config);
+	if (!machine_config_launches(config))
+		return qemu_attach(config);
+	if (config->backend == MACHINE_KVM && reason_for_qemu(config)) {
+		error_of(ERROR_USAGE, "--backend kvm cannot be used: %s", reason_for_qemu(config));
+		return NULL;
+	}
+	return config->kernel ? load_and_launch(config) : launch_disk(config);
 }

@@ -87,7 +87,7 @@ int files_open_console(struct files *files, const struct options *options,
 	const char *choice = options->console ? options->console : "stdio";
 	bool inspect = options_inspect(options);
 
-	if (!config->kernel || !strcmp(choice, "none"))
+	if (!machine_config_launches(config) || !strcmp(choice, "none"))
 		return 0;
 	if (!strcmp(choice, "stdio") || !strcmp(choice, "-")) {
 		bool shared = inspect || outputs_use_stdout(files->outputs);

@@ -151,6 +151,23 @@ static int take_backend(struct options *options, const char *value)
 	return 0;
 }
 
+static int take_arch(struct options *options, const char *value)
+{
+	options->machine.arch = arch_find(value);
+	if (!options->machine.arch)
+		return error_of(ERROR_USAGE, "--arch takes arm64, riscv64 or x86_64, not '%s'",
+				value);
+	return 0;
+}
+
+static int take_firmware(struct options *options, const char *value)
+{
+	int index = flags_choice("--firmware", value, "bios|uefi");
+
+	options->machine.firmware = index ? FIRMWARE_UEFI : FIRMWARE_BIOS;
+	return index < 0 ? -1 : 0;
+}
+
 static int take_overhead(struct options *options, const char *value)
 {
 	AUTO_FREE char *number = duplicate(value);
@@ -211,10 +228,13 @@ static const struct flag known_flags[] = {
 	{ "--exec", LAUNCH_ONLY, FLAG_TEXT, AT(machine.exec) },
 	{ "--copy", LAUNCH_ONLY | REPEATS, FLAG_OTHER, .take = take_copy },
 	{ "--disk", LAUNCH_ONLY | REPEATS, FLAG_OTHER, .take = take_disk },
+	{ "--arch", LAUNCH_ONLY, FLAG_OTHER, .take = take_arch },
+	{ "--firmware", LAUNCH_ONLY, FLAG_OTHER, .take = take_firmware },
 	{ "--net", LAUNCH_ONLY, FLAG_OTHER, .take = take_net },
 	{ "--cpus", LAUNCH_ONLY, FLAG_OTHER, .take = take_cpus },
 	{ "--memory", LAUNCH_ONLY, FLAG_OTHER, .take = take_memory },
 	{ "--backend", LAUNCH_ONLY, FLAG_OTHER, .take = take_backend },
+	{ "--qemu", LAUNCH_ONLY, FLAG_TEXT, AT(machine.qemu_program) },
 	{ "--console", 0, FLAG_TEXT, AT(console) },
 	{ "--qmp", FOR_CLIENT, FLAG_TEXT, AT(machine.qmp) },
 	{ "--domain", FOR_CLIENT, FLAG_OTHER, .take = take_domain },
@@ -407,7 +427,8 @@ int options_parse(struct options *options, char *const *arguments)
 		return 0;
 	if (parser.launch_flag && !options->machine.kernel &&
 	    (options->machine.qmp || options->machine.domain))
-		return error_of(ERROR_USAGE, "%s is for a guest that is launched with --kernel",
+		return error_of(ERROR_USAGE,
+				"%s is for a guest that is launched with --kernel or --disk",
 				parser.launch_flag);
 	complete_machine(options);
 	return flags_tracers_finish(&options->tracers);
@@ -461,7 +482,7 @@ bool options_follow_reboots(const struct options *options)
 {
 	if (options->on_reboot)
 		return options->on_reboot == ON_REBOOT_CONTINUE;
-	return !options->machine.kernel;
+	return !machine_config_launches(&options->machine);
 }
 
 bool options_follow_stops(const struct options *options)

@@ -12,28 +12,37 @@
 static int check_guest(const struct options *options)
 {
 	const struct machine_config *machine = &options->machine;
-	int ways = !!machine->kernel + !!machine->qmp + !!machine->domain;
+	bool launches = machine_config_launches(machine);
+	int ways = launches + !!machine->qmp + !!machine->domain;
 
 	if (!ways)
 		return error_of(
 			ERROR_USAGE,
-			"name a guest: --kernel FILE launches one, --qmp SOCKET or --domain NAME attaches to one; see --help");
+			"name a guest: --kernel FILE or --disk FILE launches one, --qmp SOCKET or --domain NAME attaches to one; see --help");
 	if (ways > 1)
 		return error_of(ERROR_USAGE, "give only one of --kernel, --qmp and --domain");
 	if (machine->connect && !machine->domain)
 		return error_of(ERROR_USAGE, "--connect needs --domain");
+	if (!machine->kernel && (machine->initrd || machine->append || machine->exec))
+		return error_of(
+			ERROR_USAGE,
+			"--initrd, --append and --exec need --kernel: a disk's boot loader makes its own choices");
+	if (machine->kernel && machine->firmware)
+		return error_of(ERROR_USAGE,
+				"--firmware is for a --disk that boots without --kernel");
 	if (machine->copy_count && !machine->exec)
 		return error_of(ERROR_USAGE, "--copy needs --exec");
-	if (machine->kernel && options->cleanup)
+	if (launches && options->cleanup)
 		return error_of(ERROR_USAGE,
 				"--cleanup is for a running guest: give --qmp or --domain");
 	if (options->wait && !machine->qmp && !machine->domain)
 		return error_of(
 			ERROR_USAGE,
 			"--wait is for a guest that someone else starts: give --qmp or --domain");
-	if (!machine->kernel && options->console && strcmp(options->console, "none") != 0)
-		return error_of(ERROR_USAGE,
-				"--console is for a guest that is launched with --kernel");
+	if (!launches && options->console && strcmp(options->console, "none") != 0)
+		return error_of(
+			ERROR_USAGE,
+			"--console is for a guest that is launched with --kernel or --disk");
 	if (options->paused && !options->socket)
 		return error_of(ERROR_USAGE,
 				"--paused needs --socket, or nothing could resume the guest");

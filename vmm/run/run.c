@@ -25,7 +25,7 @@ struct run {
 
 static bool is_launched(const struct options *options)
 {
-	return options->machine.kernel;
+	return machine_config_launches(&options->machine);
 }
 
 static int open_machine(struct run *run)

@@ -63,6 +63,16 @@ bool command_chooses_accelerator(const struct machine_config *config)
 	return user_accelerator(config) || user_option(config, "icount");
 }
 
+bool command_brings_firmware(const struct machine_config *config, const struct arch *arch)
+{
+	for (char *const *at = config->qemu_arguments; at && *at; at++) {
+		if (is_option(*at, "drive") && at[1] && property(at[1], "if=pflash", false))
+			return true;
+	}
+	return user_option(config, "pflash") || user_machine_property(config, "pflash0=") ||
+	       user_option(config, target_of(arch)->has_sbi ? "kernel" : "bios");
+}
+
 static void add_word(struct command *command, char *word)
 {
 	if (!word || vector_reserve(command, command->count + 2)) {
@@ -137,7 +147,8 @@ static const char *escaped(struct buffer *buffer, const char *text)
 	return buffer_text(buffer);
 }
 
-static void add_disk(struct command *command, const struct machine_disk *disk, size_t number)
+static void add_disk(struct command *command, const struct machine_disk *disk, size_t number,
+		     bool boots)
 {
 	AUTO_BUFFER path = { 0 };
 
@@ -145,7 +156,40 @@ static void add_disk(struct command *command, const struct machine_disk *disk, s
 	add(command, "-drive", "if=none,id=exotrace-disk%zu,format=%s,readonly=%s,file=%s%s",
 	    number, disk->format == DISK_QCOW2 ? "qcow2" : "raw", disk->read_only ? "on" : "off",
 	    disk->path[0] == '/' ? "" : "./", escaped(&path, disk->path));
-	add(command, "-device", "virtio-blk-pci,drive=exotrace-disk%zu", number);
+	add(command, "-device", "virtio-blk-pci,drive=exotrace-disk%zu%s", number,
+	    boots ? ",bootindex=0" : "");
+}
+
+static void add_kernel(struct command *command, const struct machine_config *config,
+		       const struct qemu_target *target, const struct command_files *files)
+{
+	add(command, "-kernel", "/proc/self/fd/%d", files->kernel);
+	if (files->initrd >= 0)
+		add(command, "-initrd", "/proc/self/fd/%d", files->initrd);
+	add(command, "-append", "console=%s %s", target->console, config->append ?: "");
+}
+
+static void add_firmware(struct command *command, const struct machine_config *config,
+			 const struct qemu_target *target, const struct command_files *files)
+{
+	AUTO_BUFFER path = { 0 };
+
+	if (target->has_bios) {
+		/* A GRUB that is set up for graphics may reset a PC that has none. */
+		if (!user_option(config, "vga"))
+			add(command, "-vga", "std");
+		/* The BIOS then copies its screen to the serial port. */
+		add(command, "-machine", "graphics=off");
+	}
+	if (!files->uefi)
+		return;
+	add(command, "-drive", "if=pflash,unit=0,readonly=on,format=%s,file=%s",
+	    files->uefi->code.format, escaped(&path, files->uefi->code.path));
+	add(command, "-drive", "if=pflash,unit=1,format=%s,file=/proc/self/fd/%d",
+	    files->uefi->variables.format, files->variables);
+	/* Otherwise it waits some seconds for a key. */
+	if (!user_option(config, "boot"))
+		add(command, "-boot", "menu=on,splash-time=0");
 }
 
 static int add_network(struct command *command, const char *net)
@@ -181,8 +225,8 @@ static int refuse_conflicts(const struct machine_config *config)
 		{ "s", "vmm uses QEMU's one gdbstub" },
 		{ "gdb", "vmm uses QEMU's one gdbstub" },
 		{ "daemonize", "a launched guest ends with vmm" },
-		{ "incoming", "vmm launches only kernels" },
-		{ "loadvm", "vmm launches only kernels" },
+		{ "incoming", "vmm boots a guest afresh" },
+		{ "loadvm", "vmm boots a guest afresh" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(conflicts); i++) {
@@ -199,7 +243,8 @@ int command_build(struct command *command, const struct machine_config *config,
 		  const struct arch *arch, const struct command_files *files, enum accelerator ours)
 {
 	const struct qemu_target *target = target_of(arch);
-	const char *const fixed[] = { target->program, "-S", "-nodefaults", "-no-user-config" };
+	const char *const fixed[] = { config->qemu_program ?: target->program, "-S", "-nodefaults",
+				      "-no-user-config" };
 
 	if (refuse_conflicts(config))
 		return -1;
@@ -211,12 +256,12 @@ int command_build(struct command *command, const struct machine_config *config,
 	add_processors(command, config, target, ours);
 	add_memory(command, config);
 	add_connections(command, files);
-	add(command, "-kernel", "/proc/self/fd/%d", files->kernel);
-	if (files->initrd >= 0)
-		add(command, "-initrd", "/proc/self/fd/%d", files->initrd);
-	add(command, "-append", "console=%s %s", target->console, config->append ?: "");
+	if (files->kernel >= 0)
+		add_kernel(command, config, target, files);
+	else
+		add_firmware(command, config, target, files);
 	for (size_t i = 0; i < config->disk_count; i++)
-		add_disk(command, &config->disks[i], i);
+		add_disk(command, &config->disks[i], i, !i && files->kernel < 0);
 	if (add_network(command, config->net))
 		return -1;
 	for (char *const *at = config->qemu_arguments; at && *at; at++)

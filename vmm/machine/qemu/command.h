@@ -2,14 +2,17 @@
 #pragma once
 
 #include "vmm/machine/launch.h"
+#include "vmm/machine/qemu/uefi.h"
 
-/* Descriptors that QEMU inherits. `initrd` may be -1. */
+/* Descriptors that QEMU inherits. Without a kernel or an initrd, theirs is -1. */
 struct command_files {
 	int kernel;
 	int initrd;
 	int monitor;
 	int stub;
 	int console;
+	const struct uefi *uefi; /* NULL without it */
+	int variables; /* this guest's copy of its template */
 };
 
 /* The last item is NULL. */
@@ -22,6 +25,9 @@ struct command {
 
 /* Whether the user's own arguments settle between KVM and emulation. */
 bool command_chooses_accelerator(const struct machine_config *config);
+
+/* Whether they give the firmware that boots a disk. */
+bool command_brings_firmware(const struct machine_config *config, const struct arch *arch);
 
 enum accelerator {
 	ACCELERATOR_KVM,

@@ -13,9 +13,14 @@
 #include "vmm/machine/qemu/target.h"
 #include "vmm/machine/qemu/wire.h"
 
+/* RHEL and its kin have QEMU only here, and only for the host's own CPU. */
+#define RHEL_QEMU "/usr/libexec/qemu-kvm"
+#define VARIABLES_LIMIT (256U << 20)
+
 enum {
 	KERNEL,
 	INITRD,
+	VARIABLES,
 	MONITOR,
 	STUB,
 	CONSOLE,
@@ -32,7 +37,7 @@ static int above_standard(int fd)
 	return fd >= 0 && moved < 0 ? error_errno("cannot prepare QEMU's files") : moved;
 }
 
-static int open_inherited(int *inherited, struct spawned *spawned, const struct boot_files *files)
+static int open_sockets(int *inherited, struct spawned *spawned)
 {
 	int *ours[] = {
 		[MONITOR] = &spawned->monitor, &spawned->stub, &spawned->console, &spawned->messages
@@ -46,17 +51,52 @@ static int open_inherited(int *inherited, struct spawned *spawned, const struct 
 			return -1;
 	}
 	fcntl(spawned->console, F_SETFL, O_NONBLOCK);
-	inherited[KERNEL] =
-		above_standard(file_in_memory("kernel", files->kernel, files->kernel_size));
-	if (inherited[KERNEL] < 0 || !files->initrd)
-		return inherited[KERNEL] < 0 ? -1 : 0;
-	inherited[INITRD] =
-		above_standard(file_in_memory("initrd", files->initrd, files->initrd_size));
-	return inherited[INITRD] < 0 ? -1 : 0;
+	return 0;
 }
 
-static void become_qemu(char *const *arguments, const int *inherited, pid_t parent,
-			const char *package)
+/* Leaves the descriptor as it is where there are no bytes. */
+static int open_copy(int *inherited, const char *label, const void *bytes, size_t size)
+{
+	if (!bytes)
+		return 0;
+	*inherited = above_standard(file_in_memory(label, bytes, size));
+	return *inherited < 0 ? -1 : 0;
+}
+
+/* What the guest writes to its UEFI variables reaches no file, and lasts as long as QEMU. */
+static int open_uefi(int *inherited, const struct arch *arch, struct uefi *uefi)
+{
+	AUTO_BUFFER variables = { 0 };
+
+	if (uefi_find(arch, uefi) ||
+	    file_append(&variables, uefi->variables.path, "the UEFI variables", VARIABLES_LIMIT))
+		return -1;
+	return open_copy(&inherited[VARIABLES], "variables", variables.data, variables.size);
+}
+
+/* Returns only if it fails, and has then said why. */
+static void run_program(char **arguments, const struct machine_config *config,
+			const struct arch *arch)
+{
+	execvp(arguments[0], arguments);
+	if (errno != ENOENT || config->qemu_program) {
+		dprintf(STDERR_FILENO, "cannot run %s: %m", arguments[0]);
+		return;
+	}
+	if (arch == target_native_arch()) {
+		arguments[0] = RHEL_QEMU;
+		execv(arguments[0], arguments);
+	}
+	if (errno != ENOENT)
+		dprintf(STDERR_FILENO, "cannot run %s: %m", arguments[0]);
+	else
+		dprintf(STDERR_FILENO,
+			"%s is not installed, or not in PATH (Debian has it in %s); "
+			"--qemu PROGRAM names another",
+			target_of(arch)->program, target_of(arch)->package);
+}
+
+static void prepare_child(const int *inherited, pid_t parent)
 {
 	int nothing = open("/dev/null", O_RDONLY);
 	sigset_t none;
@@ -71,27 +111,39 @@ static void become_qemu(char *const *arguments, const int *inherited, pid_t pare
 		fcntl(inherited[i], F_SETFD, 0);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	execvp(arguments[0], arguments);
-	if (errno == ENOENT)
-		dprintf(STDERR_FILENO, "%s is not installed, or not in PATH (Debian has it in %s)",
-			arguments[0], package);
-	else
-		dprintf(STDERR_FILENO, "cannot run %s: %m", arguments[0]);
-	_exit(1);
 }
 
 static int start(struct spawned *spawned, const struct machine_config *config,
-		 const struct arch *arch, const int *inherited, enum accelerator accelerator)
+		 const struct boot_files *boot, int *inherited, enum accelerator accelerator)
 {
-	struct command_files files = { inherited[KERNEL], inherited[INITRD], inherited[MONITOR],
-				       inherited[STUB], inherited[CONSOLE] };
+	bool needs_uefi = boot->firmware == FIRMWARE_UEFI;
+	struct uefi uefi;
+
+	if (open_sockets(inherited, spawned) ||
+	    open_copy(&inherited[KERNEL], "kernel", boot->kernel, boot->kernel_size) ||
+	    open_copy(&inherited[INITRD], "initrd", boot->initrd, boot->initrd_size) ||
+	    (needs_uefi && open_uefi(inherited, boot->arch, &uefi)))
+		return -1;
+
+	const struct command_files files = {
+		.kernel = inherited[KERNEL],
+		.initrd = inherited[INITRD],
+		.monitor = inherited[MONITOR],
+		.stub = inherited[STUB],
+		.console = inherited[CONSOLE],
+		.uefi = needs_uefi ? &uefi : NULL,
+		.variables = inherited[VARIABLES],
+	};
 	struct command command = { 0 };
 	pid_t parent = getpid(), child = -1;
 
-	if (!command_build(&command, config, arch, &files, accelerator))
+	if (!command_build(&command, config, boot->arch, &files, accelerator))
 		child = child_fork("qemu", inherited, INHERITED_COUNT);
-	if (!child)
-		become_qemu(command.items, inherited, parent, target_of(arch)->package);
+	if (!child) {
+		prepare_child(inherited, parent);
+		run_program(command.items, config, boot->arch);
+		_exit(1);
+	}
 	command_free(&command);
 	spawned->pid = MAX(child, 0);
 	return child < 0 ? -1 : 0;
@@ -100,14 +152,12 @@ static int start(struct spawned *spawned, const struct machine_config *config,
 int spawn_qemu(struct spawned *spawned, const struct machine_config *config,
 	       const struct boot_files *files, enum accelerator accelerator)
 {
-	int inherited[INHERITED_COUNT] = { -1, -1, -1, -1, -1, -1 };
+	int inherited[INHERITED_COUNT] = { [0 ... INHERITED_COUNT - 1] = -1 };
 
 	*spawned = (struct spawned){ .monitor = -1, .stub = -1, .console = -1, .messages = -1 };
 
-	int result = open_inherited(inherited, spawned, files);
+	int result = start(spawned, config, files, inherited, accelerator);
 
-	if (!result)
-		result = start(spawned, config, files->arch, inherited, accelerator);
 	for (int i = 0; i < INHERITED_COUNT; i++)
 		file_close(&inherited[i]);
 	return result;

@@ -1,5 +1,7 @@
 #include "vmm/machine/qemu/target.h"
 
+#include <sys/utsname.h>
+
 enum {
 	PC,
 	SP,
@@ -96,6 +98,9 @@ static const struct qemu_target targets[ARCH_COUNT] = {
 		.program = "qemu-system-aarch64",
 		.package = "qemu-system-arm",
 		.machine = "virt,gic-version=max",
+		.architecture = "aarch64",
+		.machine_family = "virt-*",
+		.uefi_package = "qemu-efi-aarch64",
 		.emulated_cpu = "neoverse-n1",
 		.console = "ttyAMA0",
 		.registers = { "pc", "sp", "x29", "cpsr", "SP_EL0", "TPIDR_EL1", "TTBR1_EL1",
@@ -108,6 +113,10 @@ static const struct qemu_target targets[ARCH_COUNT] = {
 		.program = "qemu-system-riscv64",
 		.package = "qemu-system-misc or qemu-system-riscv",
 		.machine = "virt",
+		.architecture = "riscv64",
+		.machine_family = "virt",
+		.uefi_package = "qemu-efi-riscv64",
+		.has_sbi = true,
 		.emulated_cpu = "rv64",
 		.console = "ttyS0",
 		.registers = { "pc", "sp", "fp|s0", "priv", "tp", "sscratch", "satp", "", "", "ra",
@@ -119,6 +128,10 @@ static const struct qemu_target targets[ARCH_COUNT] = {
 		.program = "qemu-system-x86_64",
 		.package = "qemu-system-x86",
 		.machine = "q35",
+		.architecture = "x86_64",
+		.machine_family = "pc-q35-*",
+		.uefi_package = "ovmf",
+		.has_bios = true,
 		/* The additions make x86-64-v2, which some distributions are built for. */
 		.emulated_cpu = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt",
 		.console = "ttyS0",
@@ -133,4 +146,11 @@ static const struct qemu_target targets[ARCH_COUNT] = {
 const struct qemu_target *target_of(const struct arch *arch)
 {
 	return &targets[arch->id];
+}
+
+const struct arch *target_native_arch(void)
+{
+	struct utsname host;
+
+	return uname(&host) ? NULL : arch_find(host.machine);
 }

@@ -9,6 +9,12 @@ struct qemu_target {
 	const char *program;
 	const char *package; /* Debian's */
 	const char *machine;
+	/* The CPU and the board, as firmware descriptors name them. */
+	const char *architecture;
+	const char *machine_family;
+	const char *uefi_package; /* Debian's */
+	bool has_bios;
+	bool has_sbi; /* -bios names it, and UEFI comes on top */
 	const char *emulated_cpu;
 	const char *console;
 	/* RAM below this holds firmware that expects to survive a reset. */
@@ -21,3 +27,6 @@ struct qemu_target {
 };
 
 const struct qemu_target *target_of(const struct arch *arch);
+
+/* The host's own CPU; NULL if we trace no such guests. */
+const struct arch *target_native_arch(void);
