@@ -24,3 +24,4 @@ test test-all:
 lint: export PROJECT_CFLAGS := $(PROJECT_CFLAGS)
 lint:
 	@tools/lint $(FILES)
+	+@$(SUBMAKE) -s circles
