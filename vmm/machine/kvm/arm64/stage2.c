@@ -77,12 +77,12 @@ static int scratch_open(struct scratch *scratch, int kvm)
 		return error_errno("cannot map RAM for a scratch VM");
 	memcpy(scratch->ram, scratch_code, sizeof(scratch_code));
 	region.userspace_addr = (uintptr_t)scratch->ram;
-	scratch->vm = VM_IOCTL(kvm, KVM_CREATE_VM, host_vm_type(kvm, SCRATCH_SIZE));
-	if (scratch->vm < 0 || VM_IOCTL(scratch->vm, KVM_SET_USER_MEMORY_REGION, &region) ||
-	    VM_IOCTL(scratch->vm, KVM_ARM_PREFERRED_TARGET, &init))
+	scratch->vm = KVM_IOCTL(kvm, KVM_CREATE_VM, host_vm_type(kvm, SCRATCH_SIZE));
+	if (scratch->vm < 0 || KVM_IOCTL(scratch->vm, KVM_SET_USER_MEMORY_REGION, &region) ||
+	    KVM_IOCTL(scratch->vm, KVM_ARM_PREFERRED_TARGET, &init))
 		return -1;
-	scratch->vcpu = VM_IOCTL(scratch->vm, KVM_CREATE_VCPU, 0);
-	if (scratch->vcpu < 0 || VM_IOCTL(scratch->vcpu, KVM_ARM_VCPU_INIT, &init))
+	scratch->vcpu = KVM_IOCTL(scratch->vm, KVM_CREATE_VCPU, 0);
+	if (scratch->vcpu < 0 || KVM_IOCTL(scratch->vcpu, KVM_ARM_VCPU_INIT, &init))
 		return -1;
 	scratch->run = mmap(NULL, sizeof(*scratch->run), access, MAP_SHARED, scratch->vcpu, 0);
 	return scratch->run == MAP_FAILED ? error_errno("cannot map a scratch vCPU") : 0;
