@@ -1,13 +1,14 @@
 /*
  * What the host and its code inside the guest share. Included by C on both sides and by assembly.
  *
- * A patched site leads to a door, which finds the site's ops. The ops name a step. A step is a
- * piece of trampoline with its constants and its successors, so the host compiles a site's tracers
- * to a small graph of steps and switches the site over with one store. Steps never change and are
- * never freed: a task may be preempted in one, or asleep beneath one, for any length of time.
+ * A patched site leads to an entry stub, which finds the site's ops. The ops name a step. A step is
+ * a piece of trampoline with its constants and its successors, so the host compiles a site's
+ * tracers to a small graph of steps and switches the site over with one store. Steps never change
+ * and are never freed: a task may be preempted in one, or asleep beneath one, for any length of
+ * time.
  *
  * All addresses are guest-virtual. A later vmm with other guest code undoes an earlier one's work
- * and brings its own memory. For that it reads the anchor, the resident header up to its doors, the
+ * and brings its own memory. For that it reads the anchor, the resident header up to its stubs, the
  * ops, and `heartbeat`, `chunks` and the place of `steps` in struct exo_shared: a change to those
  * layouts needs a new EXO_ABI.
  */
@@ -19,17 +20,17 @@
 #define EXO_MAGIC 0x65636172746f7865 /* "exotrace" */
 
 /* Entry points of the resident code, which lies in spare bytes of the kernel's own text. */
-#define EXO_DOOR_GATE 0
-#define EXO_DOOR_TICK 1
-#define EXO_DOOR_UPDATE 2
-#define EXO_DOOR_LOOKUP 3 /* finds the ops in the hash table */
-#define EXO_DOOR_LITERAL 4 /* finds them in the literal before the function */
-#define EXO_DOOR_TRACEPOINT 5 /* gets them as the probe's data */
-#define EXO_DOOR_RETURN 6 /* x86-64: a copy of EXO_CODE_HOOK inside the kernel's text */
-#define EXO_DOOR_COUNT 7
+#define EXO_STUB_GATE 0
+#define EXO_STUB_TICK 1
+#define EXO_STUB_UPDATE 2
+#define EXO_STUB_LOOKUP 3 /* finds the ops in the hash table */
+#define EXO_STUB_LITERAL 4 /* finds them in the literal before the function */
+#define EXO_STUB_TRACEPOINT 5 /* gets them as the probe's data */
+#define EXO_STUB_RETURN 6 /* x86-64: a copy of EXO_CODE_HOOK inside the kernel's text */
+#define EXO_STUB_COUNT 7
 
 #define EXO_RESIDENT_TABLE 8
-#define EXO_RESIDENT_DOORS 56
+#define EXO_RESIDENT_STUBS 56
 #define EXO_RESIDENT_TABLE_MASK 96
 #define EXO_RESIDENT_SIZE 128
 
@@ -121,8 +122,8 @@
 #define EXO_TABLE_OVERFLOW 0x10000 /* probing runs on past the mask, never round to the start */
 #define EXO_TABLE_REMOVED 1
 /*
- * A door loads the mask and then the table. If the table grows in between, the old mask is within
- * bounds but may miss, so a miss is looked up again.
+ * An entry stub loads the mask and then the table. If the table grows in between, the old mask is
+ * within bounds but may miss, so a miss is looked up again.
  */
 #define EXO_LOOKUP_TRIES 2
 
@@ -202,7 +203,7 @@ struct exo_resident {
 	uint64_t execute_in_process_context;
 	uint64_t msleep;
 	/* Offsets: */
-	uint32_t doors[EXO_DOOR_COUNT];
+	uint32_t stubs[EXO_STUB_COUNT];
 	uint32_t fixups; /* the code ends here */
 	uint32_t fixups_end;
 
@@ -214,9 +215,9 @@ struct exo_resident {
 _Static_assert(sizeof(struct exo_resident) == EXO_RESIDENT_SIZE, "");
 EXO_AT(exo_resident, table_mask, EXO_RESIDENT_TABLE_MASK);
 EXO_AT(exo_resident, table, EXO_RESIDENT_TABLE);
-EXO_AT(exo_resident, doors, EXO_RESIDENT_DOORS);
+EXO_AT(exo_resident, stubs, EXO_RESIDENT_STUBS);
 
-/* One call instruction of the kernel that we have turned to a door. */
+/* One call instruction of the kernel that we have turned to an entry stub. */
 struct exo_detour {
 	uint64_t address; /* 0: none */
 	uint8_t original[8];

@@ -11,12 +11,12 @@
 	.balign 8
 exo_resident:
 	.quad EXO_MAGIC
-	.org EXO_RESIDENT_DOORS
-	.irp door, exo_gate_door, exo_tick_door, exo_update_door, lookup_door, literal_door, tracepoint_door
-	.long \door
+	.org EXO_RESIDENT_STUBS
+	.irp stub, exo_gate_stub, exo_tick_stub, exo_update_stub, lookup_stub, literal_stub, tracepoint_stub
+	.long \stub
 	.endr
 #ifdef __x86_64__
-	.long return_door
+	.long return_stub
 #else
 	.long 0
 #endif
@@ -84,7 +84,7 @@ exo_runtime:
 	.text
 .endm
 
-/* Has the host fit the instruction here to the kernel: see struct exo_fixup. */
+/* Has the host relocate the instruction here: see struct exo_fixup. */
 .macro FIXUP field, addend=0
 .Lfixup_\@:
 	.pushsection .fixups, "a"

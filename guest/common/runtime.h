@@ -38,5 +38,5 @@ void read_clock(uint64_t *counter, uint64_t *ns);
 void announce_module(uint64_t module);
 void announce_leaving(void);
 
-/* In assembly: goes through a door as a tracepoint would. */
+/* In assembly: goes through an entry stub as a tracepoint would. */
 void exo_probe(uint64_t ops);

@@ -48,7 +48,7 @@ static void serve(const void *work)
 	RELEASE(at->serving, 0);
 }
 
-void exo_gate_door(void)
+void exo_gate_stub(void)
 {
 	WRITE(anchor()->serving, 1);
 	serve(NULL);
@@ -70,7 +70,7 @@ static void queue_work(struct exo_anchor *at)
 }
 
 /* In the timer interrupt, with no lock held. */
-void exo_tick_door(uint64_t argument)
+void exo_tick_stub(uint64_t argument)
 {
 	struct exo_anchor *at = anchor();
 
@@ -80,7 +80,7 @@ void exo_tick_door(uint64_t argument)
 	exo_call(argument, 0, 0, 0, exo_resident.tick_target);
 }
 
-void exo_update_door(uint64_t command)
+void exo_update_stub(uint64_t command)
 {
 	exo_call(command, 0, 0, 0, anchor()->bracket);
 }

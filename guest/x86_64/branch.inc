@@ -2,9 +2,9 @@
  * Our only returns and indirect jumps. The host makes each what the guest's own code uses against
  * Spectre: see vmm/probe/runtime/branches.c.
  *
- * From a door on, %rbp points at a frame record, since the guest's unwinders have nothing else to
- * go by in our code. On the way into a function, that record lies at %rsp: the function's %rbp,
- * the address behind the site, and above them the caller's address.
+ * From an entry stub on, %rbp points at a frame record, since the guest's unwinders have nothing
+ * else to go by in our code. On the way into a function, that record lies at %rsp: the function's
+ * %rbp, the address behind the site, and above them the caller's address.
  */
 
 /* Has room for a jump to the kernel's return thunk. */

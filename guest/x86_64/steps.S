@@ -1,6 +1,6 @@
 /*
  * The steps. Every register is live but the flags: %r11 holds the ops and %r10 the step. %rsp and
- * %rbp point at the door's frame record: see branch.inc. At a return %rbp points at the wrap's, the
+ * %rbp point at the stub's frame record: see branch.inc. At a return %rbp points at the wrap's, the
  * result is in %rdi and %rdx, and the other registers that a call may clobber are free.
  *
  * Kernel code is reached by `ret` alone: most of it has no landing pad for an indirect jump.
@@ -179,7 +179,7 @@ test_passed:
 
 /*
  * The site's return slot takes the saved %rbp, whose own slot takes the ops. Below the wrap's frame
- * follows a new record like the door's, of a call from the hook.
+ * follows a new record like the stub's, of a call from the hook.
  */
 .macro WRAP name, saving
 STEP \name

@@ -28,11 +28,11 @@ def instructions(guest, monitor, address, fixups, code):
 
 
 def our_code(guest, monitor, function, image):
-    """A patched site calls the first door, which follows the resident code's header."""
+    """A patched site calls the first stub, which follows the resident code's header."""
     site = monitor.read(function, 9)
     at = 0 if site[0] == 0xe8 else 4
-    door = function + at + 5 + struct.unpack_from("<i", site, at + 1)[0]
-    return (instructions(guest, monitor, door - RESIDENT_CODE, RESIDENT_FIXUPS, RESIDENT_CODE) +
+    stub = function + at + 5 + struct.unpack_from("<i", site, at + 1)[0]
+    return (instructions(guest, monitor, stub - RESIDENT_CODE, RESIDENT_FIXUPS, RESIDENT_CODE) +
             instructions(guest, monitor, image, RUNTIME_FIXUPS, RUNTIME_CODE))
 
 

@@ -128,7 +128,7 @@ static void pass_tracepoint(struct toy_guest *guest, struct toy_frame *frame)
 			.step = TOY_OBJECT(guest, struct exo_ops, probe->data)->step,
 		};
 
-		assert_int_equal(toy_door_at(guest, probe->func), EXO_DOOR_TRACEPOINT);
+		assert_int_equal(toy_stub_at(guest, probe->func), EXO_STUB_TRACEPOINT);
 		frame->ops = frame->words[0] = probe->data;
 		assert_int_equal(toy_walk_steps(&walk), TOY_EXIT_RESUME);
 		assert_int_equal(frame->wrap_size, 0);

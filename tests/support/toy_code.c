@@ -54,7 +54,7 @@ static struct toy_branch decode_pair(gva_t address, uint32_t link, const uint8_t
 					    ((int32_t)second >> 20) };
 }
 
-static struct toy_branch decode_arm(gva_t address, uint32_t word)
+static struct toy_branch decode_arm64(gva_t address, uint32_t word)
 {
 	if (word >> 26 != ARM_BL && word >> 26 != ARM_B)
 		return garbage;
@@ -62,7 +62,7 @@ static struct toy_branch decode_arm(gva_t address, uint32_t word)
 				    address + 4 * ((int32_t)(word << 6) >> 6) };
 }
 
-static uint32_t arm_call(gva_t address, gva_t target)
+static uint32_t arm64_call(gva_t address, gva_t target)
 {
 	return ARM_BL << 26 | ((target - address) / 4 & 0x3ffffff);
 }
@@ -71,7 +71,7 @@ void toy_encode_call(enum arch_id arch, gva_t address, gva_t target, uint8_t *by
 {
 	memset(bytes, TOY_BODY_BYTE, TOY_ENTRY_SIZE);
 	if (arch == ARCH_ARM64) {
-		put_word(bytes, arm_call(address, target));
+		put_word(bytes, arm64_call(address, target));
 	} else if (arch == ARCH_RISCV64) {
 		encode_pair(target - address, RISCV_RA, bytes);
 	} else {
@@ -83,7 +83,7 @@ void toy_encode_call(enum arch_id arch, gva_t address, gva_t target, uint8_t *by
 struct toy_branch toy_decode_call(enum arch_id arch, gva_t address, const uint8_t *bytes)
 {
 	if (arch == ARCH_ARM64)
-		return decode_arm(address, word_at(bytes));
+		return decode_arm64(address, word_at(bytes));
 	if (arch == ARCH_RISCV64)
 		return decode_pair(address, RISCV_RA, bytes);
 	if (bytes[0] != X86_CALL && bytes[0] != X86_JUMP)
@@ -97,7 +97,7 @@ void toy_encode_entry(const struct toy_options *options, gva_t function, gva_t t
 {
 	if (options->arch == ARCH_ARM64) {
 		put_word(bytes, ARM_SAVE_LINK);
-		put_word(bytes + 4, on ? arm_call(function + 4, target) : ARM_NOP);
+		put_word(bytes + 4, on ? arm64_call(function + 4, target) : ARM_NOP);
 	} else if (options->arch == ARCH_RISCV64) {
 		encode_pair(target - function, RISCV_T0, bytes);
 		if (!on)
@@ -122,7 +122,7 @@ struct toy_branch toy_decode_entry(enum arch_id arch, gva_t function, const uint
 	if (arch == ARCH_ARM64) {
 		if (first != ARM_SAVE_LINK)
 			return garbage;
-		return second == ARM_NOP ? none : decode_arm(function + 4, second);
+		return second == ARM_NOP ? none : decode_arm64(function + 4, second);
 	}
 	if (second != RISCV_NOP)
 		return decode_pair(function, RISCV_T0, bytes);

@@ -112,7 +112,7 @@ void toy_check_journal(struct toy_guest *guest, enum toy_name function, gva_t op
 
 	if (toy_site_is_own(guest, function))
 		return;
-	toy_require(toy_takes_detour(guest, TOY_ARCH_FTRACE_UPDATE_CODE, EXO_DOOR_UPDATE),
+	toy_require(toy_takes_detour(guest, TOY_ARCH_FTRACE_UPDATE_CODE, EXO_STUB_UPDATE),
 		    "%s is patched, and ftrace's updates have no bracket", toy_names[function]);
 	ops = ops ?: find_journal(guest, function);
 
@@ -158,7 +158,7 @@ void toy_ftrace_tick(struct toy_guest *guest)
 		break;
 	case TOY_FTRACE_LOCKED:
 		ftrace->bracketed =
-			toy_takes_detour(guest, TOY_ARCH_FTRACE_UPDATE_CODE, EXO_DOOR_UPDATE);
+			toy_takes_detour(guest, TOY_ARCH_FTRACE_UPDATE_CODE, EXO_STUB_UPDATE);
 		if (ftrace->bracketed)
 			announce(guest);
 		ftrace->stage = ftrace->bracketed ? TOY_FTRACE_ANNOUNCED : TOY_FTRACE_MODIFYING;

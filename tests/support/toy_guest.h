@@ -1,7 +1,7 @@
 /*
  * Makes the toy kernel run, so that the real engine can trace it. No instruction is emulated: a
- * call follows the bytes of its site to a door, and the steps are then interpreted as proto/abi.h
- * describes them. What a real kernel would crash or warn at fails the test at once.
+ * call follows the bytes of its site to an entry stub, and the steps are then interpreted as
+ * proto/abi.h describes them. What a real kernel would crash or warn at fails the test at once.
  *
  * There are no threads, and time is made up. A program named test_engine_* is linked so that the
  * engine's clock is this one, and the guest runs whenever the engine sleeps or talks to its

@@ -47,14 +47,14 @@ const struct exo_resident *toy_resident(const struct toy_guest *guest);
 const struct exo_runtime *toy_runtime(struct toy_guest *guest);
 struct exo_shared *toy_shared(struct toy_guest *guest);
 
-/* The EXO_DOOR_* that a branch to this address enters, or EXO_DOOR_COUNT. */
-unsigned int toy_door_at(const struct toy_guest *guest, gva_t address);
+/* The EXO_STUB_* that a branch to this address enters, or EXO_STUB_COUNT. */
+unsigned int toy_stub_at(const struct toy_guest *guest, gva_t address);
 
 /* Likewise an EXO_CODE_*, or EXO_CODE_TOTAL. */
 unsigned int toy_code_at(struct toy_guest *guest, gva_t address);
 
-/* Whether the call in `caller` leads to the door rather than to its callee. */
-bool toy_takes_detour(struct toy_guest *guest, enum toy_name caller, unsigned int door);
+/* Whether the call in `caller` leads to the stub rather than to its callee. */
+bool toy_takes_detour(struct toy_guest *guest, enum toy_name caller, unsigned int stub);
 
 uint64_t toy_counter(const struct toy_guest *guest);
 uint64_t toy_heartbeat(struct toy_guest *guest);

@@ -47,11 +47,11 @@ static unsigned int entry_at(const struct toy_guest *guest, const uint32_t *entr
 	return found;
 }
 
-unsigned int toy_door_at(const struct toy_guest *guest, gva_t address)
+unsigned int toy_stub_at(const struct toy_guest *guest, gva_t address)
 {
 	if (address < toy_function(TOY_SPARE_START) || address >= toy_function(TOY_SPARE_END))
-		return EXO_DOOR_COUNT;
-	return entry_at(guest, toy_resident(guest)->doors, EXO_DOOR_COUNT,
+		return EXO_STUB_COUNT;
+	return entry_at(guest, toy_resident(guest)->stubs, EXO_STUB_COUNT,
 			address - toy_anchor(guest)->resident);
 }
 
@@ -63,17 +63,17 @@ unsigned int toy_code_at(struct toy_guest *guest, gva_t address)
 			address - toy_anchor(guest)->memory[EXO_MEMORY_CODE]);
 }
 
-static gva_t callee_of_door(struct toy_guest *guest, unsigned int door)
+static gva_t callee_of_stub(struct toy_guest *guest, unsigned int stub)
 {
-	if (door == EXO_DOOR_GATE)
+	if (stub == EXO_STUB_GATE)
 		return toy_resident(guest)->gate_target;
-	if (door == EXO_DOOR_TICK)
+	if (stub == EXO_STUB_TICK)
 		return toy_resident(guest)->tick_target;
 	assert_int_equal(toy_code_at(guest, toy_anchor(guest)->bracket), EXO_CODE_BRACKET);
 	return toy_runtime(guest)->update;
 }
 
-bool toy_takes_detour(struct toy_guest *guest, enum toy_name caller, unsigned int door)
+bool toy_takes_detour(struct toy_guest *guest, enum toy_name caller, unsigned int stub)
 {
 	gva_t address = toy_address(guest, caller) + TOY_CALL_OFFSET;
 	gva_t callee = toy_address(guest, caller + 1);
@@ -81,8 +81,8 @@ bool toy_takes_detour(struct toy_guest *guest, enum toy_name caller, unsigned in
 						 toy_at(guest, address, TOY_ENTRY_SIZE));
 
 	toy_require(call.kind == TOY_CALLS &&
-			    (call.target == callee || (toy_door_at(guest, call.target) == door &&
-						       callee_of_door(guest, door) == callee)),
+			    (call.target == callee || (toy_stub_at(guest, call.target) == stub &&
+						       callee_of_stub(guest, stub) == callee)),
 		    "%s no longer gets to %s", toy_names[caller], toy_names[caller + 1]);
 	return call.target != callee;
 }

@@ -112,13 +112,13 @@ static bool is_called_for(struct toy_guest *guest)
 	const struct exo_anchor *anchor = toy_anchor(guest);
 
 	if (guest->life == TOY_BOOTING) {
-		bool stops = toy_takes_detour(guest, TOY_KERNEL_INIT_FREEABLE, EXO_DOOR_GATE);
+		bool stops = toy_takes_detour(guest, TOY_KERNEL_INIT_FREEABLE, EXO_STUB_GATE);
 
 		guest->memory->running.system_state = 1;
 		guest->life = stops ? TOY_AT_GATE : TOY_RUNNING;
 		return stops;
 	}
-	return toy_takes_detour(guest, TOY_UPDATE_PROCESS_TIMES, EXO_DOOR_TICK) &&
+	return toy_takes_detour(guest, TOY_UPDATE_PROCESS_TIMES, EXO_STUB_TICK) &&
 	       anchor->request != anchor->reply && !anchor->serving;
 }
 

@@ -83,7 +83,7 @@ static struct toy_route follow_call(struct toy_guest *guest, enum toy_name funct
 		return (struct toy_route){ .tracer = call_ops(guest, ops) };
 	if (target == toy_address(guest, TOY_BPF_TRAMPOLINE))
 		return (struct toy_route){ .tracer = TOY_DIRECT_CALL };
-	toy_require(toy_door_at(guest, target) == (literals ? EXO_DOOR_LITERAL : EXO_DOOR_LOOKUP),
+	toy_require(toy_stub_at(guest, target) == (literals ? EXO_STUB_LITERAL : EXO_STUB_LOOKUP),
 		    "%s calls 0x%" PRIx64, toy_names[function], target);
 	if (!literals)
 		return (struct toy_route){ .ops = look_up(guest, resume) };

@@ -250,6 +250,6 @@ void toy_check_sites(struct toy_guest *guest)
 			toy_check_route(guest, function, route);
 		toy_check_journal(guest, function, route.ops);
 	}
-	toy_takes_detour(guest, TOY_UPDATE_PROCESS_TIMES, EXO_DOOR_TICK);
-	toy_takes_detour(guest, TOY_ARCH_FTRACE_UPDATE_CODE, EXO_DOOR_UPDATE);
+	toy_takes_detour(guest, TOY_UPDATE_PROCESS_TIMES, EXO_STUB_TICK);
+	toy_takes_detour(guest, TOY_ARCH_FTRACE_UPDATE_CODE, EXO_STUB_UPDATE);
 }

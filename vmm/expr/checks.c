@@ -226,8 +226,8 @@ static const struct node *past_conversions(const struct node *node, unsigned int
 	return node;
 }
 
-static enum verdict judge(const struct compiler *compiler, struct comparison *comparison,
-			  struct check *check)
+static enum verdict classify(const struct compiler *compiler, struct comparison *comparison,
+			     struct check *check)
 {
 	const struct node *inner = past_conversions(comparison->operand, 16);
 
@@ -266,7 +266,8 @@ static struct comparison as_comparison(const struct node *node)
 	return (struct comparison){ .operand = node, .operation = OP_NOT_EQUAL };
 }
 
-/* Where a part leads. One that cannot be judged must lead to `doubt`, the side nearer to accept. */
+/* Where a part leads. One that cannot be classified must lead to `doubt`, the side nearer to
+ * accept. */
 struct exits {
 	int yes;
 	int no;
@@ -293,7 +294,7 @@ static int compile_comparison(struct compiler *compiler, const struct node *node
 		return exits.doubt ? exits.yes : exits.no;
 	}
 
-	enum verdict verdict = judge(compiler, &comparison, &check);
+	enum verdict verdict = classify(compiler, &comparison, &check);
 
 	if (verdict == VERDICT_ALWAYS || verdict == VERDICT_NEVER)
 		return verdict == VERDICT_ALWAYS ? exits.yes : exits.no;

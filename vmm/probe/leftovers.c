@@ -28,7 +28,7 @@ static int lift_slot(struct leftovers *leftovers, struct setup *setup, struct sl
 	return patch_lift(&pause->text, &site->callsite, &view);
 }
 
-static int disarm_all(const struct leftovers *leftovers)
+static int turn_all_off(const struct leftovers *leftovers)
 {
 	gva_t resume =
 		leftovers->shared.address + offsetof(struct exo_shared, steps[EXO_RESUME_STEP]);
@@ -38,7 +38,7 @@ static int disarm_all(const struct leftovers *leftovers)
 	for (size_t slot = 0; slot < slots_count(&leftovers->slots); slot++)
 		if (slot_fetch(&leftovers->slots, &run, slot, &ops) ||
 		    (ops.step && (ops.size || ops.step != resume) &&
-		     slot_disarm(&leftovers->slots, slot, resume)))
+		     slot_turn_off(&leftovers->slots, slot, resume)))
 			return -1;
 	return 0;
 }
@@ -58,7 +58,7 @@ static int lift_all(struct leftovers *leftovers, struct setup *setup)
 		return -1;
 	if (!leftovers->shared.address)
 		return 0;
-	return disarm_all(leftovers) ?:
+	return turn_all_off(leftovers) ?:
 		       region_store(&leftovers->shared, MEMBER(exo_shared, heartbeat), 0);
 }
 

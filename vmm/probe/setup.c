@@ -2,8 +2,8 @@
 
 #include "vmm/base/error.h"
 #include "vmm/linux/symbols.h"
-#include "vmm/probe/runtime/fit.h"
 #include "vmm/probe/runtime/memory.h"
+#include "vmm/probe/runtime/relocate.h"
 #include "vmm/probe/runtime/table_memory.h"
 
 #define MEASURING_NS (100 * NS_PER_MS)

@@ -65,7 +65,7 @@ static bool lacks_veneer(const struct runtime *runtime, const struct site *site)
 	uint8_t bytes[CALLSITE_MAX_SIZE];
 
 	return site->function.module && callsites->veneer && !runtime->veneer &&
-	       !callsites->encode(&site->callsite, BRANCH_CALL, runtime_site_door(runtime), bytes);
+	       !callsites->encode(&site->callsite, BRANCH_CALL, runtime_site_stub(runtime), bytes);
 }
 
 static int provide(struct setup *setup, struct site *site)
@@ -131,7 +131,7 @@ static bool find_chain(const struct patching *patching, struct site *site,
 			sizeof(gva_t)))
 		return false;
 	ops->chain = ops->chain ?: setup->past_direct_test;
-	return ops->chain != runtime_site_door(runtime);
+	return ops->chain != runtime_site_stub(runtime);
 }
 
 static bool encode(const struct setup *setup, struct site *site, gva_t direct, uint8_t *bytes)
@@ -147,7 +147,7 @@ static bool encode(const struct setup *setup, struct site *site, gva_t direct, u
 	if (callsite->only_reaches_ftrace)
 		return callsites->encode(callsite, BRANCH_CALL, setup->ftrace_caller, bytes);
 	return callsites->encode(callsite, BRANCH_CALL,
-				 runtime_past_pad(runtime, runtime_site_door(runtime)), bytes) ||
+				 runtime_past_pad(runtime, runtime_site_stub(runtime)), bytes) ||
 	       (runtime->veneer &&
 		callsites->encode(callsite, BRANCH_CALL, runtime->veneer, bytes));
 }

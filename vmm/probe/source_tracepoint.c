@@ -123,7 +123,8 @@ static int provide(struct setup *setup, struct site *site)
 
 	struct service_call call = {
 		.function = runtime_needs(runtime, "tracepoint_probe_register", NULL),
-		.arguments = { site->function.address, runtime_door(runtime, EXO_DOOR_TRACEPOINT),
+		.arguments = { site->function.address,
+			       runtime_entry_stub(runtime, EXO_STUB_TRACEPOINT),
 			       slot_address(&setup->slots, site->slot) },
 		.patches_text = true,
 	};
@@ -172,7 +173,8 @@ static int withdraw(struct runtime *runtime, gva_t ops_address, const struct exo
 
 static bool owns(const struct runtime *runtime, const struct exo_ops *journal)
 {
-	return journal->is_probe || journal->resume == runtime_door(runtime, EXO_DOOR_TRACEPOINT);
+	return journal->is_probe ||
+	       journal->resume == runtime_entry_stub(runtime, EXO_STUB_TRACEPOINT);
 }
 
 static struct site *find(struct table *table, const struct exo_ops *journal)

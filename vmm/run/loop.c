@@ -109,7 +109,7 @@ static bool needs_kernel(const struct loop *loop)
 	const struct options *options = loop->options;
 
 	return !is_launched(loop) || options->tracers.list.count || options->socket ||
-	       options_judge_log(options) || options->btf || options_inspect(options);
+	       options_fail_on_log(options) || options->btf || options_inspect(options);
 }
 
 static void begin_watching(struct loop *loop)
@@ -322,7 +322,7 @@ static int attach_next(struct loop *loop)
 	return loop->attaching ? PROGRESS_MORE : -1;
 }
 
-static uint64_t arm(struct loop *loop)
+static uint64_t attach_tracers(struct loop *loop)
 {
 	struct engine_progress step;
 
@@ -437,7 +437,7 @@ static const struct {
 	[PHASE_BEGINNING] = { begin, SERVE_STATUS, "looking for the guest's kernel" },
 	[PHASE_INSPECTING] = { inspect, SERVE_READS, "reading the guest" },
 	[PHASE_CLEANING] = { clean, SERVE_STATUS, "cleaning up" },
-	[PHASE_ARMING] = { arm, SERVE_READS, "arming the tracers" },
+	[PHASE_ARMING] = { attach_tracers, SERVE_READS, "arming the tracers" },
 	[PHASE_TRACING] = { trace, SERVE_ALL, NULL },
 	[PHASE_WATCHING] = { watch, SERVE_STATUS, NULL },
 	[PHASE_DOUBTING] = { doubt, SERVE_STATUS, "waiting for the guest" },

@@ -473,7 +473,7 @@ int options_style(const struct options *options, enum style *style)
 	return 0;
 }
 
-bool options_judge_log(const struct options *options)
+bool options_fail_on_log(const struct options *options)
 {
 	return options->fail_on || options->fail_on_log.count;
 }

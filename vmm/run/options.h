@@ -93,7 +93,7 @@ const char *options_first_output(const struct options *options);
 int options_style(const struct options *options, enum style *style);
 
 /* Can the kernel log fail the run, short of a panic? */
-bool options_judge_log(const struct options *options);
+bool options_fail_on_log(const struct options *options);
 
 bool options_follow_reboots(const struct options *options);
 

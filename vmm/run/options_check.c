@@ -76,7 +76,7 @@ static int check_job(const struct options *options)
 {
 	const char *lasting = lasting_flag(options);
 
-	if (options->ignore_log.count && !options_judge_log(options))
+	if (options->ignore_log.count && !options_fail_on_log(options))
 		return error_of(ERROR_USAGE, "--ignore-log needs --fail-on or --fail-on-log");
 	if (options->cleanup && (lasting || options_inspect(options)))
 		return error_of(ERROR_USAGE, "--cleanup does nothing else: run it by itself");

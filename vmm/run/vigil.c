@@ -52,7 +52,7 @@ static void poll_log(struct vigil *vigil)
 	    (vigil->feed->state == FEED_STARTED && now_ns() - vigil->read_at < UNREADABLE_NS))
 		return;
 	vigil->unreadable_told = true;
-	if (options_judge_log(vigil->options) && vigil->feed->state != FEED_STARTED) {
+	if (options_fail_on_log(vigil->options) && vigil->feed->state != FEED_STARTED) {
 		error_context("--fail-on and --fail-on-log need the kernel log");
 		ending_fail(vigil->ending);
 	} else {
@@ -116,7 +116,7 @@ static void tell_of_overrun(struct vigil *vigil)
 	struct watch *watch = &vigil->watch;
 	char message[128];
 
-	if (!watch->missed || !options_judge_log(vigil->options))
+	if (!watch->missed || !options_fail_on_log(vigil->options))
 		return;
 	snprintf(message, sizeof(message),
 		 "%llu lines of the kernel log were overwritten unread; raise log_buf_len=",

@@ -248,7 +248,7 @@ static void accept_epoch(struct engine *engine)
 }
 
 /* Modules go on when the change has ended, or at once if they need none. */
-static int arm_afresh(struct engine *engine, enum request request)
+static int trace_afresh(struct engine *engine, enum request request)
 {
 	struct probes *probes = &engine->probes;
 
@@ -281,7 +281,7 @@ static int answer_request(struct engine *engine, enum request request, struct en
 	} else if (engine->change.stage == CHANGE_NONE && !engine->stopping) {
 		if (!request && probes_lack_modules(&engine->probes))
 			request = REQUEST_MODULES;
-		return request ? arm_afresh(engine, request) : 0;
+		return request ? trace_afresh(engine, request) : 0;
 	}
 	return 0;
 }

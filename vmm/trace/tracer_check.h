@@ -1,4 +1,4 @@
-/* What can be told about a tracer without a guest, whichever door it came through. */
+/* What can be told about a tracer without a guest, whichever way it was asked for. */
 #pragma once
 
 #include "proto/spec.h"

@@ -53,7 +53,7 @@ gva_t backtraces_hook(const struct runtime *runtime)
 	struct ksym_layout layout;
 
 	if (runtime->machine->arch->id == ARCH_X86_64 && !find_layout(runtime, &layout))
-		return runtime_door(runtime, EXO_DOOR_RETURN);
+		return runtime_entry_stub(runtime, EXO_STUB_RETURN);
 	return runtime_code(runtime, EXO_CODE_HOOK);
 }
 

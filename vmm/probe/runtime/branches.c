@@ -63,8 +63,8 @@ int branch_guards_find(const struct kernel *kernel, struct branch_guards *out)
 	return 0;
 }
 
-int branch_fit(const struct branch_guards *guards, const struct exo_fixup *fixup, uint8_t *image,
-	       gva_t address)
+int branch_relocate(const struct branch_guards *guards, const struct exo_fixup *fixup,
+		    uint8_t *image, gva_t address)
 {
 	/* jmp *(%r10), and int3 against straight-line speculation. */
 	static const uint8_t bare_dispatch[BRANCH_SIZE] = { 0x41, 0xff, 0x22, 0xcc, 0xcc };

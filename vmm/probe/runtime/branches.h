@@ -18,5 +18,5 @@ static inline bool fixup_is_branch(const struct exo_fixup *fixup)
 }
 
 /* Applies such a fixup to an image that will lie at `address`. */
-int branch_fit(const struct branch_guards *guards, const struct exo_fixup *fixup, uint8_t *image,
-	       gva_t address);
+int branch_relocate(const struct branch_guards *guards, const struct exo_fixup *fixup,
+		    uint8_t *image, gva_t address);

@@ -13,20 +13,20 @@
 
 static const struct detour_place {
 	const char *purpose;
-	unsigned int door;
+	unsigned int stub;
 	const char *callers[3];
 	const char *callees[3];
 } places[EXO_DETOUR_COUNT] = {
 	[EXO_DETOUR_GATE] = { "stop it before its first initcall",
-			      EXO_DOOR_GATE,
+			      EXO_STUB_GATE,
 			      { "kernel_init_freeable", "kernel_init" },
 			      { "init_mm_internals" } },
 	[EXO_DETOUR_TICK] = { "call its functions",
-			      EXO_DOOR_TICK,
+			      EXO_STUB_TICK,
 			      { "update_process_times" },
 			      { "run_posix_cpu_timers", "rcu_sched_clock_irq" } },
 	[EXO_DETOUR_UPDATE] = { "learn of its own ftrace updates",
-				EXO_DOOR_UPDATE,
+				EXO_STUB_UPDATE,
 				{ "arch_ftrace_update_code", "__ftrace_modify_code" },
 				{ "ftrace_modify_all_code" } },
 };
@@ -118,7 +118,8 @@ static int plant(struct runtime *runtime, struct pause *pause, enum exo_detour_k
 	if (detour_find(runtime, kind) || read_call(runtime, pause, detour, bytes))
 		return -1;
 	if (memcmp(bytes, detour->original, calls->call_size) != 0 ||
-	    !calls->call_retarget(bytes, detour->address, runtime_door(runtime, places[kind].door)))
+	    !calls->call_retarget(bytes, detour->address,
+				  runtime_entry_stub(runtime, places[kind].stub)))
 		return error_of(ERROR_UNSUPPORTED,
 				"something has changed %s(), which we need to %s; remove any "
 				"kprobe there",
@@ -202,7 +203,7 @@ static gva_t find_stray(const struct runtime *runtime, enum exo_detour_kind kind
 	return 0;
 }
 
-/* The tick has a choice of callees, and its door knows which was taken. */
+/* The tick has a choice of callees, and its stub knows which was taken. */
 static gva_t stray_callee(const struct runtime *runtime, enum exo_detour_kind kind)
 {
 	gva_t known = 0;

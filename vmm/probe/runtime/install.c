@@ -3,8 +3,8 @@
 #include "arch/callsite.h"
 #include "vmm/base/error.h"
 #include "vmm/probe/runtime/backtraces.h"
-#include "vmm/probe/runtime/fit.h"
 #include "vmm/probe/runtime/memory.h"
+#include "vmm/probe/runtime/relocate.h"
 #include "vmm/probe/runtime/ring_memory.h"
 #include "vmm/probe/runtime/slots.h"
 #include "vmm/probe/runtime/table_memory.h"
@@ -82,7 +82,7 @@ static int put_code(struct runtime *runtime, struct text *text, const struct exo
 
 	if (ring_memory_switch(runtime, text) ||
 	    text_write(text, runtime->image, image, runtime->code.runtime.size) ||
-	    runtime_refit_resident(runtime, text) ||
+	    runtime_relocate_resident(runtime, text) ||
 	    table_memory_publish(runtime, &runtime->table, text) ||
 	    backtraces_describe_padding(runtime, text) ||
 	    text_write(text, runtime->anchor.address + offsetof(struct exo_anchor, bracket),
@@ -93,7 +93,7 @@ static int put_code(struct runtime *runtime, struct text *text, const struct exo
 
 int install_code(struct runtime *runtime, int doorbell)
 {
-	AUTO_FREE struct exo_runtime *header = runtime_fit_image(runtime);
+	AUTO_FREE struct exo_runtime *header = runtime_relocate_image(runtime);
 	struct pause *pause = &runtime->pause;
 
 	if (!header)
@@ -140,7 +140,7 @@ int install_veneer(struct runtime *runtime)
 	result = result ?: pause_begin(runtime, pause);
 	if (result)
 		return result;
-	runtime->machine->arch->callsites->veneer(runtime_site_door(runtime), bytes);
+	runtime->machine->arch->callsites->veneer(runtime_site_stub(runtime), bytes);
 	result = text_write(&pause->text, address, bytes, sizeof(bytes)) ?:
 									   text_commit(&pause->text);
 	result = pause_end(runtime, pause, result);

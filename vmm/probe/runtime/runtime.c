@@ -8,7 +8,7 @@
 #include "vmm/base/log.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/types.h"
-#include "vmm/probe/runtime/slack.h"
+#include "vmm/probe/runtime/padding.h"
 
 #define LONGEST_FILL 16
 
@@ -110,10 +110,10 @@ void runtime_close(struct runtime *runtime)
 	*runtime = (struct runtime){ 0 };
 }
 
-gva_t runtime_door(const struct runtime *runtime, unsigned int door)
+gva_t runtime_entry_stub(const struct runtime *runtime, unsigned int stub)
 {
 	return runtime->resident +
-	       ((const struct exo_resident *)runtime->code.resident.bytes)->doors[door];
+	       ((const struct exo_resident *)runtime->code.resident.bytes)->stubs[stub];
 }
 
 static int fill_resident(struct runtime *runtime, struct exo_resident *resident)
@@ -148,14 +148,14 @@ static int write_resident_code(const struct runtime *runtime, struct text *text,
 		return -1;
 	memcpy(bytes, image->bytes, image->size);
 	for (size_t at = header->fixups; at < header->fixups_end; at += sizeof(struct exo_fixup))
-		if (branch_fit(&runtime->guards, (const struct exo_fixup *)(image->bytes + at),
-			       bytes, address))
+		if (branch_relocate(&runtime->guards, (const struct exo_fixup *)(image->bytes + at),
+				    bytes, address))
 			return -1;
 	return text_write(text, address + sizeof(*header), bytes + sizeof(*header),
 			  header->fixups - sizeof(*header));
 }
 
-int runtime_refit_resident(const struct runtime *runtime, struct text *text)
+int runtime_relocate_resident(const struct runtime *runtime, struct text *text)
 {
 	return runtime_at_gate(runtime) ? write_resident_code(runtime, text, runtime->resident) : 0;
 }
@@ -175,7 +175,7 @@ static int put_resident(struct runtime *runtime)
 {
 	struct exo_resident header = *(const struct exo_resident *)runtime->code.resident.bytes;
 	AUTO_TEXT text = { .kernel = runtime->kernel };
-	gva_t address = slack_find(runtime->kernel, header.fixups);
+	gva_t address = padding_find(runtime->kernel, header.fixups);
 	struct exo_anchor anchor = {
 		.magic = EXO_MAGIC,
 		.abi = EXO_ABI,

@@ -64,11 +64,11 @@ void runtime_close(struct runtime *runtime);
 int runtime_claim(struct runtime *runtime);
 
 /* Adds to the batch the guards of resident code that went in before the kernel chose its own. */
-int runtime_refit_resident(const struct runtime *runtime, struct text *text);
+int runtime_relocate_resident(const struct runtime *runtime, struct text *text);
 
 /* Is the anchor still as we claimed it? It is not after a reboot or a restored snapshot. */
 bool runtime_is_ours(const struct runtime *runtime);
-gva_t runtime_door(const struct runtime *runtime, unsigned int door);
+gva_t runtime_entry_stub(const struct runtime *runtime, unsigned int stub);
 
 /* The first of these kernel functions that exists, or 0. The list ends with NULL. */
 gva_t runtime_function(const struct runtime *runtime, const char *name, ...);
@@ -99,9 +99,9 @@ static inline gva_t runtime_past_pad(const struct runtime *runtime, gva_t addres
 	return address + (runtime->skip_landing_pads ? 4 : 0);
 }
 
-static inline gva_t runtime_site_door(const struct runtime *runtime)
+static inline gva_t runtime_site_stub(const struct runtime *runtime)
 {
-	return runtime_door(runtime, runtime->literals ? EXO_DOOR_LITERAL : EXO_DOOR_LOOKUP);
+	return runtime_entry_stub(runtime, runtime->literals ? EXO_STUB_LITERAL : EXO_STUB_LOOKUP);
 }
 
 static inline size_t cpu_block(unsigned int cpu)

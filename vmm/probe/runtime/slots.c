@@ -124,7 +124,7 @@ int slots_flush(const struct slots *slots, struct slot_run *run)
 int slot_queue(const struct slots *slots, struct slot_run *run, size_t slot, struct exo_ops *ops)
 {
 	const struct runtime *runtime = slots->runtime;
-	gva_t door = runtime_site_door(runtime);
+	gva_t stub = runtime_site_stub(runtime);
 
 	if ((slot != run->first + run->count || slot % SLOT_RUN_LENGTH == 0) &&
 	    slots_flush(slots, run))
@@ -139,7 +139,7 @@ int slot_queue(const struct slots *slots, struct slot_run *run, size_t slot, str
 	ops->counters = chunk_of(slots, slot)->address + counters_offset(slots, slot, 0);
 	memcpy(place, ops, sizeof(*ops));
 	if (runtime->direct_call)
-		memcpy(place + runtime->direct_call, &door, sizeof(door));
+		memcpy(place + runtime->direct_call, &stub, sizeof(stub));
 	return 0;
 }
 
@@ -150,7 +150,7 @@ int slot_write(const struct slots *slots, size_t slot, struct exo_ops *ops)
 	return slot_queue(slots, &run, slot, ops) ?: slots_flush(slots, &run);
 }
 
-int slot_disarm(const struct slots *slots, size_t slot, gva_t resume_step)
+int slot_turn_off(const struct slots *slots, size_t slot, gva_t resume_step)
 {
 	const struct region *chunk = chunk_of(slots, slot);
 	size_t offset = ops_offset(slots, slot);

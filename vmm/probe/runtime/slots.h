@@ -51,7 +51,7 @@ int slots_flush(const struct slots *slots, struct slot_run *run);
 int slot_fetch(const struct slots *slots, struct slot_run *run, size_t slot, struct exo_ops *out);
 
 /* Makes the ops do nothing, and clears their journal. */
-int slot_disarm(const struct slots *slots, size_t slot, gva_t resume_step);
+int slot_turn_off(const struct slots *slots, size_t slot, gva_t resume_step);
 
 /* One CPU's counters of `count` slots that lie in one chunk. */
 int slots_read_counters(const struct slots *slots, size_t first, size_t count, unsigned int cpu,

@@ -10,7 +10,7 @@
 /* Opens `table`: the one in use, or else a new one. */
 int table_memory_get(struct runtime *runtime);
 
-/* Adds to the batch what makes the doors use `table`. */
+/* Adds to the batch what makes the stubs use `table`. */
 int table_memory_publish(const struct runtime *runtime, const struct region *table,
 			 struct text *text);
 

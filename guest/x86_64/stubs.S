@@ -12,7 +12,7 @@
 	ENTER_STEP
 .endm
 
-lookup_door:
+lookup_stub:
 	ENTER_FRAME
 	mov	8(%rbp), %r11
 	.rept	EXO_LOOKUP_TRIES
@@ -29,10 +29,10 @@ lookup_door:
 	.endr
 	pop	%rbp
 /* No site has a literal here. */
-literal_door:
+literal_stub:
 	RETURN
 
-tracepoint_door:
+tracepoint_stub:
 	endbr64
 	mov	%rdi, %r11
 	call	1f
@@ -42,5 +42,5 @@ tracepoint_door:
 
 	RETPOLINE
 
-return_door:
+return_stub:
 	HOOK

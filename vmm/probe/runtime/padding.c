@@ -1,4 +1,4 @@
-#include "vmm/probe/runtime/slack.h"
+#include "vmm/probe/runtime/padding.h"
 
 #include <stdio.h>
 
@@ -74,7 +74,7 @@ static gva_t search_past_text(const struct kernel *kernel, gva_t end, size_t siz
 	return search(kernel, end, limit, size);
 }
 
-gva_t slack_find(const struct kernel *kernel, size_t size)
+gva_t padding_find(const struct kernel *kernel, size_t size)
 {
 	gva_t start = symbol_address(kernel, "_stext"), end = symbol_address(kernel, "_etext");
 	gva_t found = search_past_text(kernel, end, size);

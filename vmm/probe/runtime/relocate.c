@@ -1,4 +1,4 @@
-#include "vmm/probe/runtime/fit.h"
+#include "vmm/probe/runtime/relocate.h"
 
 #include "arch/callsite.h"
 #include "vmm/base/error.h"
@@ -58,10 +58,11 @@ static int fix(const struct runtime *runtime, const struct exo_fixup *fixup, uin
 {
 	const uint64_t *fields = ((const struct exo_runtime *)image)->fields;
 
-	/* Until the image has its place, there is nothing to fit a branch to. */
+	/* Until the image has its place, there is nothing to relocate a branch against. */
 	if (fixup_is_branch(fixup))
-		return runtime->image ? branch_fit(&runtime->guards, fixup, image, runtime->image) :
-					0;
+		return runtime->image ?
+			       branch_relocate(&runtime->guards, fixup, image, runtime->image) :
+			       0;
 	if (runtime->machine->arch->callsites->fix(image + fixup->offset,
 						   fields[fixup->field] + fixup->addend))
 		return 0;
@@ -70,7 +71,7 @@ static int fix(const struct runtime *runtime, const struct exo_fixup *fixup, uin
 		"this kernel keeps the running task's context out of the trampolines' reach");
 }
 
-struct exo_runtime *runtime_fit_image(struct runtime *runtime)
+struct exo_runtime *runtime_relocate_image(struct runtime *runtime)
 {
 	const struct guest_image *built = &runtime->code.runtime;
 	uint8_t *image = allocate(1, built->size);
@@ -159,7 +160,7 @@ int runtime_check(struct runtime *runtime, gva_t sample_site, gva_t sample_funct
 	runtime->fused_records = layout->pid == layout->tid + sizeof(int32_t) &&
 				 (arch->id != ARCH_RISCV64 || layout->comm % sizeof(uint64_t) == 0);
 
-	AUTO_FREE struct exo_runtime *image = runtime_fit_image(runtime);
+	AUTO_FREE struct exo_runtime *image = runtime_relocate_image(runtime);
 
 	return image ? 0 : -1;
 }

@@ -7,4 +7,4 @@
 int runtime_check(struct runtime *runtime, gva_t sample_site, gva_t sample_function);
 
 /* A copy of the runtime's image with all that depends on the kernel alone filled in. */
-struct exo_runtime *runtime_fit_image(struct runtime *runtime);
+struct exo_runtime *runtime_relocate_image(struct runtime *runtime);

@@ -12,7 +12,7 @@
 	jr	t3
 .endm
 
-lookup_door:
+lookup_stub:
 	.rept	EXO_LOOKUP_TRIES
 	ld	t3, exo_resident + EXO_RESIDENT_TABLE_MASK
 	ld	t2, exo_resident + EXO_RESIDENT_TABLE
@@ -29,13 +29,13 @@ not_ours:
 	jr	t0
 
 /* Reached as the direct call of our ops. By now the literal may be the guest's again. */
-literal_door:
+literal_stub:
 	ld	t1, -16(t0)
 	ld	t3, EXO_OPS_RESUME(t1)
 	bne	t3, t0, not_ours
 	ENTER_OPS
 
-tracepoint_door:
+tracepoint_stub:
 	mv	t1, a0
 	mv	t0, ra
 	ENTER_OPS

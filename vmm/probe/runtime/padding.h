@@ -4,4 +4,4 @@
 #include "vmm/linux/kernel.h"
 
 /* The address of `size` bytes that the linker only filled in, or 0 with the error set. */
-gva_t slack_find(const struct kernel *kernel, size_t size);
+gva_t padding_find(const struct kernel *kernel, size_t size);

@@ -11,8 +11,8 @@
 	br	x17
 .endm
 
-/* Each door begins with a landing pad, which a direct branch from a site may skip. */
-lookup_door:
+/* Each stub begins with a landing pad, which a direct branch from a site may skip. */
+lookup_stub:
 	bti	c
 	.rept	EXO_LOOKUP_TRIES
 	ldr	x13, exo_resident + EXO_RESIDENT_TABLE_MASK
@@ -32,7 +32,7 @@ not_ours:
 	ret	x17
 
 /* A task that was preempted here may find that the literal is the guest's again. */
-literal_door:
+literal_stub:
 	bti	c
 	bic	x11, x30, #7
 	ldur	x11, [x11, #-16]
@@ -41,7 +41,7 @@ literal_door:
 	b.ne	not_ours
 	ENTER_STEP
 
-tracepoint_door:
+tracepoint_stub:
 	bti	c
 	mov	x11, x0
 	mov	x9, x30
