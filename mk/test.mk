@@ -1,10 +1,10 @@
-# Tests, static checks and the demo. Each runs tools/setup first and only then builds, in a make
-# of its own, because the compiler may not be there before.
+# Tests, static checks and the demo. What runs tools/setup builds only then, in a make of its
+# own, because the compiler may not be there before.
 
 SUBMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 export EXOTRACE_BUILD = $(BUILD)
 
-.PHONY: demo test test-all test-programs lint
+.PHONY: demo check test test-all test-programs lint
 demo:
 	@tools/setup demo
 	+@$(SUBMAKE) -s all
@@ -12,6 +12,12 @@ demo:
 
 # A fragment adds whatever else its tests run to the prerequisites of test-programs.
 test-programs: all units
+
+# The quick loop. It installs and fetches nothing, and boots no guest.
+check:
+	+@$(SUBMAKE) -s units
+	+@$(SUBMAKE) -s sanitized
+	@tests/run unit fuzz
 
 test test-all:
 	@tools/setup

@@ -53,3 +53,19 @@ def pytest_runtest_logreport(report):
     if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
         reason = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
         print(f"\nFAILED {report.nodeid}: {reason[:300]}", flush=True)
+
+
+def pytest_sessionfinish(session):
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["kernels"] = rig.Kernel.used
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    rig.Kernel.used.update(getattr(node, "workeroutput", {}).get("kernels", {}))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The cache holds whatever Debian had when it was filled, so a run says what it tested."""
+    for name, release in sorted(rig.Kernel.used.items()):
+        terminalreporter.line(f"kernel {name}: {release}")

@@ -1,8 +1,9 @@
 """What tests use to boot guests and run vmm. DEVELOPERS.md has the tour."""
 
 from .control import Client, RpcError
+from .emulators import qemu10
 from .guest import Guest, GuestLost, log_problems
-from .kernels import ALL, FLAVOURS, ONE_PER_CPU, Kernel, all_kernels, each_cpu, on_kernels, qemu10
+from .kernels import ALL, FLAVOURS, ONE_PER_CPU, Kernel, all_kernels, each_cpu, on_kernels
 from .kvm import KVM_HOST, KvmGuest, kvm_host
 from .process import BUILD, CHECKOUT, DEADLINE, Process, RigError, wait_until
 from .qemu import Monitor, PlainGuest, debian_guest

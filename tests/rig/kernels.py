@@ -1,11 +1,10 @@
 """The kernels that tests boot, fetched on first use."""
 
 import functools
-import os
 
 import pytest
 
-from guest_images import emulator, initramfs, kernels
+from guest_images import initramfs, kernels
 
 ALL = kernels.STOCK
 # One of each CPU, and between them as many callsite layouts and kernel versions as three can have.
@@ -21,6 +20,8 @@ FLAVOURS = [
 class Kernel:
     """A kernel by its name for tools/guest-images: ARCH-SUITE[+FLAVOUR]."""
 
+    used = {}  # by this process: the release of each name
+
     def __init__(self, name):
         self.name = name
         self.arch, self.suite, self.flavour = kernels.parse(name)
@@ -28,6 +29,7 @@ class Kernel:
         self.folder = self.initrd.parent
         self.vmlinuz = self.folder / "vmlinuz"
         self.release = (self.folder / "release").read_text().strip()
+        self.used[name] = self.release
 
     @functools.cached_property
     def config(self):
@@ -55,13 +57,3 @@ def on_kernels(*names, long=()):
 
 all_kernels = on_kernels(*ALL)
 each_cpu = on_kernels(*ONE_PER_CPU)
-
-
-def qemu10():
-    """An `env` in which qemu-system-* is QEMU 10."""
-    return {"PATH": f"{emulator.ensure()}:{os.environ['PATH']}"}
-
-
-def firmware(kernel):
-    """QEMU's arguments. With the OpenSBI of 7.2, a riscv64 boot on two vCPUs may hang, rarely."""
-    return ["-bios", emulator.opensbi()] if kernel.arch == "riscv64" else []

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from .emulators import choose_emulator
 from .guest import Guest
-from .kernels import firmware
 from .process import BUILD, CHECKOUT, Process, RigError, wait_until
 
 DRIVER = BUILD / "rig/machine-driver"
@@ -89,7 +89,8 @@ class MachineGuest(Guest):
             options.update(through=host, program=DRIVER.name, backend="kvm")
             files = {key: path.name for key, path in files.items()}
         elif "through" not in options:
-            options["qemu"] = [*firmware(kernel), *options.get("qemu", ())]
+            options["env"], firmware = choose_emulator(kernel, options.get("env"))
+            options["qemu"] = [*firmware, *options.get("qemu", ())]
         self.machine = self.process = Machine(
             *words, **files, append=kernel.command_line(append, False), **options)
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from guest_images import initramfs, rootdisk
 
 from .control import Connection
+from .emulators import choose_emulator
 from .guest import Guest, GuestLost
-from .kernels import firmware, qemu10
 from .process import DEADLINE, Process, RigError, wait_until
 from .vmm import Vmm, run
 
@@ -55,15 +55,13 @@ class PlainGuest(Guest):
     """Boots to a shell. `qmp` is the socket for vmm; `monitor` is a second one for the test.
 
     `qemu` holds further arguments, `disks` raw images (vda onwards), and `env` may be qemu10().
-    That is the default for x86-64 with several vCPUs, which QEMU 7.2 can crash with no tracer.
     """
 
     def __init__(self, kernel, *, append="", cpus=2, memory="1G", cpu=None, machine=None,
                  kpti=False, disks=(), qemu=(), env=None, wait=True, accel="tcg"):
         super().__init__(kernel, len(disks))
         program, usual_machine, usual_cpu, console = MACHINES[kernel.arch]
-        if env is None and kernel.arch == "x86_64" and cpus > 1:
-            env = qemu10()
+        env, firmware = choose_emulator(kernel, env, cpus)
         self.qmp = self.folder / "qmp"
         self.monitor = None
         self._attached = []
@@ -77,7 +75,7 @@ class PlainGuest(Guest):
             "-append", f"console={console} {kernel.command_line(append, kpti)}",
             "-serial", "stdio", "-qmp", f"unix:{self.qmp},server=on,wait=off",
             "-qmp", f"unix:{self.folder}/monitor,server=on,wait=off", *drives,
-            *firmware(kernel), *qemu, env=env)
+            *firmware, *qemu, env=env)
         try:
             self.monitor = wait_until(self._connect, "QEMU's monitor")
             if wait:

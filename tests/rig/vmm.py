@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from .control import Client
+from .emulators import choose_emulator
 from .guest import Guest
-from .kernels import firmware
 from .process import BUILD, DEADLINE, Process, RigError, short_folder
 
 VMM = BUILD / "vmm"
@@ -91,7 +91,8 @@ class LaunchedGuest(Guest):
     def __init__(self, kernel, *arguments, append="", run=None, kpti=False, disks=(), **options):
         super().__init__(kernel, len(disks))
         if "program" not in options:
-            options["qemu"] = [*firmware(kernel), *options.get("qemu", ())]
+            options["env"], firmware = choose_emulator(kernel, options.get("env"))
+            options["qemu"] = [*firmware, *options.get("qemu", ())]
         if run is not None:
             append += f' run="{run}"'
         drives = [word for disk in [*disks, self._transfer_file] for word in ("--disk", disk)]

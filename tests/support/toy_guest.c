@@ -20,9 +20,11 @@ void __wrap_sleep_ns(uint64_t duration)
 	toy_pass(only_guest, duration);
 }
 
+/* The leak checker calls this one too, after the last guest. */
 int __wrap_sched_yield(void)
 {
-	toy_pass(only_guest, YIELD_NS);
+	if (only_guest)
+		toy_pass(only_guest, YIELD_NS);
 	return 0;
 }
 

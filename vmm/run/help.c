@@ -5,7 +5,7 @@ const char options_help[] =
 	"\n"
 	"  vmm --kernel vmlinuz --initrd initrd.img --trace 'vfs_*'\n"
 	"  vmm --kernel bzImage --exec ./repro --trace '*sys_mount' --graph '*' --if err\n"
-	"  vmm --disk cloud.qcow2 --trace do_one_initcall --ret\n"
+	"  vmm --disk cloud.qcow2 --trace bprm_execve --show 'bprm->filename'\n"
 	"  vmm --domain web1 --trace '*_sys_fsync,*_sys_fdatasync' --hist duration\n"
 	"  vmm --qmp qmp.sock --trace bprm_execve --show 'bprm->filename' -o execs.jsonl\n"
 	"  vmm --domain web1 --dmesg --stacks\n"

@@ -49,8 +49,9 @@ static inline const struct binding_list *bindings_at(const struct bindings *bind
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare
-#define for_each_binding(binding, list)                                                         \
-	for (struct binding *binding = (list)->items, *binding##_end = binding + (list)->count; \
+#define for_each_binding(binding, list)                                                \
+	for (struct binding *binding = (list)->items,                                  \
+			    *binding##_end = binding ? binding + (list)->count : NULL; \
 	     binding != binding##_end; binding++)
 // NOLINTEND(bugprone-macro-parentheses)
 
