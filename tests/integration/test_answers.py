@@ -87,7 +87,7 @@ def test_a_call_tree_equals_function_graphs_with_or_without_an_interrupt(guest, 
                        if all(name != "irq_enter_rcu" for _, name in tree))
         with (traced(guest.vmm, "update_process_times", when=when) as ticks,
               traced(guest.vmm, root, graph=few, when=when) as sparse,
-              traced(guest.vmm, root, graph=["*"], when=when) as full):
+              traced(guest.vmm, root, graph=["*"], when=when, on_full="wait") as full):
             while len(interrupted(calls_of(full.client.events, full), ticks)) < 8:
                 guest.workload(command)
                 rounds += 1

@@ -69,8 +69,7 @@ def stop_in_nested_guests(guest):
 @contextlib.contextmanager
 def nested_guests(guest):
     """One for each vCPU, which yields to anything else. Gives their pids."""
-    pids = guest.out("nice -n 19 taskset 1 nested & first=$!; "
-                     "nice -n 19 taskset 2 nested paged & echo $first $!")
+    pids = guest.out("taskset 1 nested & first=$!; taskset 2 nested paged & echo $first $!")
     try:
         stop_in_nested_guests(guest)
         guest.monitor.call("cont")
@@ -80,12 +79,13 @@ def nested_guests(guest):
         guest.out(f"kill {pids}; wait")
 
 
-def assert_counted_to_the_end(guest, vmm):
+def assert_counted_to_the_end(guest, vmm, notices=()):
     workers = guest.workload("calls --count 100")
     assert vmm.stop() == 0, vmm.stderr
     events = vmm.events()
     assert [len(rig.of_type(events, "entry", tid=each["tid"])) for each in workers] == [100, 100]
-    assert not rig.of_type(events, "notice") and events[-1]["reason"] == "signal"
+    assert tuple(notice["kind"] for notice in rig.of_type(events, "notice")) == notices
+    assert events[-1]["reason"] == "signal"
 
 
 def test_attaching_while_they_run(guest):
@@ -118,18 +118,17 @@ def test_a_guest_that_is_paused_with_every_vcpu_in_one(guest):
         assert [(stack.get("nested"), stack["stack"]) for stack in vcpus] == [(True, [])] * 2
         assert pids <= {stack.get("tid") for stack in stacks}
         assert any("kthreadd" in stack["stack"] for stack in stacks)
-        with guest.attach("--trace", PROBE, wait=False) as vmm:
-            vmm.err.expect("paused")
+        with guest.attach("--trace", PROBE) as vmm:
             guest.monitor.call("cont")
             rig.wait_until(lambda: guest.workload("calls --count 1") and
                            rig.of_type(vmm.events(), "entry"), "a traced call")
-            assert_counted_to_the_end(guest, vmm)
+            assert_counted_to_the_end(guest, vmm, ("waiting",))
 
 
 def test_what_a_reset_leaves_in_memory_is_not_taken_for_a_kernel(hosting_guest):
     """That memory still says that every CPU runs a nested guest. This ends the shared guest."""
     guest = hosting_guest
-    guest.out("nice -n 19 taskset 1 nested & nice -n 19 taskset 2 nested & true")
+    guest.out("taskset 1 nested & taskset 2 nested & true")
     stop_in_nested_guests(guest)
     guest.monitor.call("system_reset")
     refused = rig.run("--qmp", guest.qmp, "--ps")

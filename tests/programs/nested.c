@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #define RAM_SIZE (2 << 20)
 #define SPIN 0x7770
@@ -40,10 +41,23 @@ static void turn_paging_on(struct kvm_sregs *system, uint64_t (*pages)[512])
 	system->cs.l = 1;
 }
 
+/* KVM allows long mode only to a vCPU whose CPUID has it. */
+static void offer_features(int cpu)
+{
+	static union {
+		struct kvm_cpuid2 list;
+		char room[sizeof(struct kvm_cpuid2) + 256 * sizeof(struct kvm_cpuid_entry2)];
+	} features = { .list.nent = 256 };
+
+	call(open("/dev/kvm", O_RDWR), KVM_GET_SUPPORTED_CPUID, &features);
+	call(cpu, KVM_SET_CPUID2, &features);
+}
+
 static void start(int vm, int cpu, void *ram, int paged)
 {
 	struct kvm_sregs system;
 
+	offer_features(cpu);
 	call(cpu, KVM_GET_SREGS, &system);
 	system.cs.base = system.cs.selector = 0;
 	if (paged)
@@ -84,6 +98,7 @@ int main(int count, char **arguments)
 	uint32_t *ram =
 		mmap(NULL, RAM_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
+	setpriority(PRIO_PROCESS, 0, 19);
 	ram[SPIN / sizeof(*ram)] = JUMP_TO_ITSELF;
 	call(vm, KVM_SET_USER_MEMORY_REGION,
 	     &(struct kvm_userspace_memory_region){ .memory_size = RAM_SIZE,

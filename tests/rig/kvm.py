@@ -3,14 +3,15 @@
 import contextlib
 import json
 import shlex
+import shutil
 import tempfile
 
 from guest_images import cache, emulator
 
 from .guest import Guest
-from .process import CHECKOUT, DEADLINE, Process, RigError, wait_until
+from .process import CHECKOUT, DEADLINE, Process, RigError, short_folder, wait_until
 from .qemu import MACHINES, Monitor
-from .vmm import LaunchedGuest, of_type, read_jsonl
+from .vmm import LaunchedGuest, of_type, read_jsonl, run
 
 KVM_HOST = CHECKOUT / "tools/kvm-host"
 
@@ -43,6 +44,20 @@ def with_qemu(arch):
 
 class OnKvmHost:
     """For a Guest whose process is a WRAPPER. Sockets do not reach out of its host."""
+
+    def on_a_host(self, arch, options):
+        self._host_folder = short_folder()
+        return kvm_host(arch, "--qmp", self._host_folder / "qmp", *options)
+
+    def describe_silence(self):
+        """What the host is doing, if it is an emulated one."""
+        looks = [run("--qmp", self._host_folder / "qmp", flag)
+                 for flag in ("--dmesg", "--ps", "--stacks")]
+        return "\n".join(look.stdout[-30000:] + look.stderr for look in looks)
+
+    def close(self):
+        super().close()
+        shutil.rmtree(self._host_folder, ignore_errors=True)
 
     def host(self, command, timeout=DEADLINE):
         """The output of a one-line command that must succeed on the host.
@@ -77,7 +92,7 @@ class KvmGuest(OnKvmHost, LaunchedGuest):
     """A LaunchedGuest on our VMM, or on QEMU with KVM. `host_options` are for tools/kvm-host."""
 
     def __init__(self, kernel, *arguments, backend="kvm", host_options=(), **options):
-        program = [*kvm_host(kernel.arch, *host_options),
+        program = [*self.on_a_host(kernel.arch, host_options),
                    *(with_qemu(kernel.arch) if backend == "qemu" else []),
                    "sh", "-c", WRAPPER, "sh", "vmm", "--backend", backend]
         super().__init__(kernel, *arguments, program=program, **options)
@@ -138,7 +153,7 @@ class KvmPlainGuest(OnKvmHost, Guest):
         self.qmp, pipes = self.folder / "qmp", self.folder / "monitor"
         self.vmm = None
         self.process = Process(
-            *kvm_host(kernel.arch, *host_options), *with_qemu(kernel.arch),
+            *self.on_a_host(kernel.arch, host_options), *with_qemu(kernel.arch),
             "sh", "-c", f"mkfifo {pipes}.in {pipes}.out{WRAPPER}", "sh",
             program, "-nodefaults", "-display", "none", "-accel", "kvm", "-cpu", "host",
             "-M", machine + (",gic-version=host" if kernel.arch == "arm64" else ""),

@@ -32,16 +32,16 @@ def code_of(guest, *names, size=16):
 
 
 @contextlib.contextmanager
-def traced(vmm, *functions, **spec):
+def traced(vmm, *functions, on_full="drop", **spec):
     """Yields an object with `id` and `client`; after the block also `summary` and `of(type)`.
 
-    `when` stands for the key "if".
+    `when` stands for the key "if". `on_full` is for the subscription.
     """
     if "when" in spec:
         spec["if"] = spec.pop("when")
     with vmm.client() as client:
         tracer = SimpleNamespace(client=client)
-        client.call("events.subscribe", tracers="own")
+        client.call("events.subscribe", tracers="own", on_full=on_full)
         tracer.id = client.call("tracer.attach", spec, functions=list(functions))["id"]
         yield tracer
         if "limit" in spec:

@@ -122,11 +122,17 @@ void model_ring_doorbell(unsigned int line)
 	doorbell.ring(doorbell.context, line);
 }
 
+static void tell_status(struct machine *machine, struct machine_status *out)
+{
+	out->state = MACHINE_ALIVE;
+}
+
 static void build_memory(void)
 {
 	static const struct machine_ops ops = { .map = map_ram,
 						.doorbell_open = open_doorbell,
 						.doorbell_close = close_doorbell,
+						.status = tell_status,
 						.read = read_ram,
 						.write = write_ram };
 	static const struct machine_ram region = { .size = RAM_SIZE };

@@ -39,6 +39,8 @@ def parse(words: List[str]) -> argparse.Namespace:
     parser.add_argument("--no-build", action="store_true", help="use the programs as they are")
     parser.add_argument("--cpus", type=int, default=2, help="of an emulated host (default: 2)")
     parser.add_argument("--memory", default="4G", help="of an emulated host (default: 4G)")
+    parser.add_argument("--qmp", metavar="SOCKET", type=Path,
+                        help="of an emulated host, through which vmm can look at it")
     choices = parser.add_argument_group("options that ask for an emulated host")
     choices.add_argument("--kernel", metavar="ARCH-SUITE", help="default: trixie's")
     choices.add_argument("--cpu", metavar="MODEL", help="QEMU's name for it")

@@ -56,6 +56,8 @@ def qemu_command(options: argparse.Namespace, job: Path, port: int) -> List[str]
         "-device", "virtserialport,chardev=input,nr=1",
         *share("job", job), *share("files", job / "files"),
         *share("usr", sysroot.ensure(options.arch) / "usr")]
+    if options.qmp:
+        command += ["-qmp", f"unix:{escaped(options.qmp)},server=on,wait=off"]
     for number, folder in enumerate(options.share):
         command += share(f"share{number}", folder)
     return command
