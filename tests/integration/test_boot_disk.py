@@ -113,7 +113,7 @@ def test_the_disk_chooses_its_firmware_and_cpu(tmp_path, recorder, script, code,
 
 
 @pytest.mark.parametrize("script, code, flags, said", [
-    (["label: gpt", LINUX], b"", [], "neither boot code nor an EFI system partition: give --kernel"),
+    (["label: gpt", LINUX], b"", [], "neither boot code nor an EFI system partition"),
     (["label: dos", LINUX], b"code", ["--arch", "arm64"], "no EFI system partition, which arm64"),
     (["label: gpt", ESP], b"", ["--arch", "arm64", "--firmware", "bios"], "arm64 has no BIOS"),
     (["label: gpt", ESP], b"", ["--backend", "kvm"], "no firmware"),

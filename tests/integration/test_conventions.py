@@ -82,7 +82,8 @@ def test_arguments_are_where_the_compiler_fetches_them(arch, tmp_path):
     for step in (["-S"], ["-g", "-shared", "-nostdlib", "-o", "f.so"]):
         subprocess.run([COMPILER[arch], *flags, *step, "f.c"], cwd=tmp_path, check=True)
     subprocess.run(["pahole", "--btf_encode_detached=f.btf", "f.so"], cwd=tmp_path, check=True)
-    lines = subprocess.check_output([BUILD / "programs/places", arch, tmp_path / "f.btf"], text=True)
+    lines = subprocess.check_output([BUILD / "programs/places", arch, tmp_path / "f.btf"],
+                                    text=True)
     ours = {name: words[-2 if name.endswith("_it") else -1]
             for name, *words in map(str.split, lines.splitlines())}
     theirs = {name: fetched_from(arch, code) for name, code in re.findall(

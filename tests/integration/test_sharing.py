@@ -74,7 +74,8 @@ def way(request):
 @pytest.fixture(scope="module")
 def guest(kernel, way):
     launched = way == "launched"
-    with (rig.LaunchedGuest(kernel, socket=True) if launched else rig.RestoredGuest(kernel)) as guest:
+    guest = rig.LaunchedGuest(kernel, socket=True) if launched else rig.RestoredGuest(kernel)
+    with guest:
         if not launched:
             guest.vmm = guest.attach(*EXACT, socket=True)
         address = int(guest.out(f"grep -m 1 ' {PROBE}$' /proc/kallsyms").split()[0], 16)

@@ -37,7 +37,8 @@ static char *map_file(const char *path, const char *name, int protection)
 {
 	int file = open(path, O_RDWR | O_CREAT, 0600);
 
-	if (pwrite(file, name, strlen(name) + 1, FILE_PAGE * page + IN_PAGE) < 0 || fsync(file))
+	if (file < 0 || pwrite(file, name, strlen(name) + 1, FILE_PAGE * page + IN_PAGE) < 0 ||
+	    fsync(file))
 		err(1, "%s", path);
 	posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
 
@@ -53,7 +54,7 @@ static char *map_written(const char *name, size_t size)
 
 	start += -(unsigned long)start % size;
 	madvise(start, size, MADV_HUGEPAGE);
-	strcpy(start + size - page + IN_PAGE, name);
+	memcpy(start + size - page + IN_PAGE, name, strlen(name) + 1);
 	return start + size - page;
 }
 

@@ -61,7 +61,8 @@ def install_bios_grub(disk: Path, partition: str, work: Path) -> None:
 def partition(disk: Path, script: List[str], size: int = SIZE) -> None:
     with open(disk, "wb") as file:
         file.truncate(size)
-    cache.run("sh", "-c", 'printf "%s\\n" "$@" | /sbin/sfdisk -q --no-tell-kernel "$0"', disk, *script)
+    cache.run("sh", "-c", 'printf "%s\\n" "$@" | /sbin/sfdisk -q --no-tell-kernel "$0"',
+              disk, *script)
 
 
 def build(work: Path, arch: str, initrd: Path, layout: str) -> Path:

@@ -97,9 +97,14 @@ int64_t clock_skipped(const struct guest_clock *clock, uint64_t from, uint64_t t
 {
 	int64_t ns = 0;
 
-	for (size_t i = clock->skip_count; i-- && (int64_t)(clock->skips[i].counter - from) > 0;)
-		if ((int64_t)(to - clock->skips[i].counter) >= 0)
-			ns += clock->skips[i].ns;
+	for (size_t i = clock->skip_count; i; i--) {
+		const struct clock_skip *skip = &clock->skips[i - 1];
+
+		if ((int64_t)(skip->counter - from) <= 0)
+			break;
+		if ((int64_t)(to - skip->counter) >= 0)
+			ns += skip->ns;
+	}
 	return ns;
 }
 

@@ -35,7 +35,7 @@ struct hits {
 bool hits_next(struct hits *hits, struct hit *out);
 
 /* Makes the entry that a return belongs to into that return. */
-void hits_complete(struct hits *hits, const struct hit *hit, struct call *entry, uint64_t entered);
+void hits_complete(struct hits *hits, const struct hit *hit, struct call *call, uint64_t entered);
 
 /* For any thread that holds the target's lock. It leaves out `ts`. NULL for an unknown site. */
 struct site *hits_decode(const struct hits *hits, unsigned int cpu, const struct exo_record *record,

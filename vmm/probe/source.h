@@ -62,10 +62,10 @@ const struct source *source_of_journal(const struct runtime *runtime,
 				       const struct exo_ops *journal);
 
 /* Call it before sizing `marks` by the table. */
-int sources_load(struct table *table, const char *pattern);
+int sources_load(struct table *table, const char *text);
 
 /* As a source's `match`, for the text of a pattern. */
-size_t sources_match(const struct table *table, const char *pattern, uint8_t *marks, uint8_t bit);
+size_t sources_match(const struct table *table, const char *text, uint8_t *marks, uint8_t bit);
 
 /* For `match`. `site` may be NULL. */
 static inline size_t source_mark(const struct site *site, uint8_t *marks, uint8_t bit)

@@ -257,7 +257,7 @@ static int conclude(struct change *change, int result)
 	else if (result < 0 && failure->kind == ERROR_STUCK)
 		note_hang(change);
 	if (change->entering)
-		accept(change, entering);
+		accept(change, change->entering);
 
 	bool was_asked = end_those_that_have_left(change, entering) || entering;
 

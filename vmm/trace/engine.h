@@ -58,9 +58,9 @@ const struct tracer_info *engine_detach(struct engine *engine, unsigned int id);
 
 /*
  * Waits for the end of an attach or a detach; call it after each step. It fails for an attach that
- * was refused, which has changed nothing, and then `tracer` is void.
+ * was refused, which has changed nothing, and then `info` is void.
  */
-int engine_await(struct engine *engine, const struct tracer_info *tracer);
+int engine_await(struct engine *engine, const struct tracer_info *info);
 
 /* Attached tracers by rising id, with fresh counters. Valid until the next call of the engine. */
 const struct tracer_info *const *engine_tracers(struct engine *engine, size_t *count);
