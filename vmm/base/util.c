@@ -6,12 +6,17 @@
 
 #include "vmm/base/error.h"
 
+uint64_t clock_ns(clockid_t clock)
+{
+	struct timespec now = { 0 };
+
+	clock_gettime(clock, &now);
+	return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
 uint64_t now_ns(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+	return clock_ns(CLOCK_MONOTONIC);
 }
 
 void sleep_ns(uint64_t duration)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/param.h> /* MIN, MAX */
+#include <time.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
@@ -35,6 +36,7 @@ static inline void free_pointer_at(void *variable)
 /* Frees a local pointer when it leaves its scope. */
 #define AUTO_FREE __attribute__((cleanup(free_pointer_at)))
 
+uint64_t clock_ns(clockid_t clock);
 /* The host's monotonic clock. */
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration);

@@ -12,9 +12,16 @@
 #include "vmm/machine/qemu/target.h"
 #include "vmm/machine/qemu/wire.h"
 
-/* From paging to the first initcall takes a kernel over 20 ms natively and 300 ms emulated. */
+/*
+ * From paging to the first initcall takes a kernel over 20 ms natively and 300 ms emulated. A host
+ * that is itself emulated needs a whole native slice just to enter the guest, so slices grow with
+ * the cost of a question for a vCPU's registers.
+ */
 #define NATIVE_SLICE NS_PER_MS
 #define EMULATED_SLICE (10 * NS_PER_MS)
+#define LONGEST_SLICE (40 * NS_PER_MS)
+#define SLICE_IN_QUESTIONS 5
+#define QUESTIONS 8
 #define PATIENCE (60 * NS_PER_SECOND)
 #define EXIT_PATIENCE (5 * NS_PER_SECOND)
 
@@ -22,6 +29,7 @@ struct launched {
 	struct qemu qemu;
 	struct spawned process; /* its pid is 0 once it is reaped */
 	struct qemu_console console;
+	uint64_t slice;
 	char loss[64];
 	bool exited_well;
 };
@@ -80,10 +88,34 @@ static void launched_status(struct machine *machine, struct machine_status *out)
 
 static int run_slice(struct qemu *qemu)
 {
+	uint64_t duration = launched_of(&qemu->machine)->slice;
+
 	return keeper_ask(&qemu->keeper,
-			  (struct keeper_request){
-				  .action = KEEPER_SLICE,
-				  .duration = qemu->vcpus.native ? NATIVE_SLICE : EMULATED_SLICE });
+			  (struct keeper_request){ .action = KEEPER_SLICE, .duration = duration });
+}
+
+/* In QEMU's CPU time, which the host's load does not lengthen. The cheapest of several counts. */
+static int choose_slice(struct launched *launched)
+{
+	uint64_t fitting = LONGEST_SLICE;
+	clockid_t clock;
+
+	launched->slice = launched->qemu.vcpus.native ? NATIVE_SLICE : EMULATED_SLICE;
+	if (clock_getcpuclockid(launched->qemu.pid, &clock))
+		return 0;
+	for (int i = 0; i < QUESTIONS; i++) {
+		struct vcpu_registers registers;
+		uint64_t start = clock_ns(clock);
+
+		if (machine_registers(&launched->qemu.machine, 0, &registers))
+			return -1;
+
+		uint64_t cost = clock_ns(clock) - start;
+
+		fitting = MIN(fitting, cost * SLICE_IN_QUESTIONS);
+	}
+	launched->slice = MAX(launched->slice, fitting);
+	return 0;
 }
 
 static int launched_run_briefly(struct machine *machine)
@@ -217,7 +249,7 @@ static int connect_to_qemu(struct launched *launched)
 	struct keeper_setup setup = qemu_keeper_setup(qemu);
 
 	setup.stub = launched->process.stub;
-	return keeper_start(&qemu->keeper, &setup) ?: begin_paused(qemu);
+	return keeper_start(&qemu->keeper, &setup) ?: begin_paused(qemu) ?: choose_slice(launched);
 }
 
 static int launch(struct launched *launched, const struct machine_config *config,
