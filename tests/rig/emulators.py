@@ -1,4 +1,4 @@
-"""Which QEMU runs a guest. docs/guests.md has the two faults of QEMU 7.2 that decide it."""
+"""Which QEMU runs a guest. docs/guests.md has the faults of QEMU that decide it."""
 
 import os
 
@@ -17,4 +17,6 @@ def choose_emulator(kernel, env=None, threads=1):
     """
     if env is None and kernel.arch == "x86_64" and threads > 1:
         env = qemu10()
+    if env and kernel.arch == "x86_64":
+        return env, emulator.without_memory_bars("virtio-blk-pci")
     return env, ["-bios", emulator.opensbi()] if kernel.arch == "riscv64" else []

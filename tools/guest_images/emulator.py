@@ -57,3 +57,13 @@ def ensure(host: str = OWN_ARCH) -> Path:
 def opensbi() -> Path:
     """Its riscv64 firmware, which older QEMUs can run too."""
     return ensure().parent / "root/usr/share/qemu/opensbi-riscv64-generic-fw_dynamic.bin"
+
+
+def without_memory_bars(*devices: str) -> List[str]:
+    """Arguments that leave these virtio devices only I/O ports, for an x86-64 guest.
+
+    While one vCPU sizes a memory BAR, QEMU 10.0 can hand another's write to its APIC to the wrong
+    device. If that was the end of an interrupt, that vCPU never gets another.
+    """
+    return [word for device in devices for setting in ("disable-modern=on", "vectors=0")
+            for word in ("-global", f"{device}.{setting}")]

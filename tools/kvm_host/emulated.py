@@ -56,6 +56,8 @@ def qemu_command(options: argparse.Namespace, job: Path, port: int) -> List[str]
         "-device", "virtserialport,chardev=input,nr=1",
         *share("job", job), *share("files", job / "files"),
         *share("usr", sysroot.ensure(options.arch) / "usr")]
+    if options.arch == "x86_64":
+        command += emulator.without_memory_bars("virtio-9p-pci", "virtio-serial-pci")
     if options.qmp:
         command += ["-qmp", f"unix:{escaped(options.qmp)},server=on,wait=off"]
     for number, folder in enumerate(options.share):
