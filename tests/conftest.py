@@ -8,11 +8,19 @@ import pytest
 import rig
 from rig import process, restored
 
+SLOW_FILES = {"test_kvm", "test_qemu_kvm", "test_trace", "test_sharing", "test_self_patching",
+              "test_machine", "test_inspect_states", "test_debian"}
+
 
 def pytest_configure(config):
     stack = contextlib.ExitStack()
     stack.enter_context(restored.saved_boots())
     config.add_cleanup(stack.close)
+
+
+def pytest_collection_modifyitems(items):
+    """Files go to the workers in this order, and none should be left alone with a slow one."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
 
 
 @pytest.fixture(scope="module")

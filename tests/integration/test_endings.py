@@ -37,7 +37,7 @@ def called(vmm):
     return [event["fn"] for event in rig.of_type(vmm.events(), "entry")]
 
 
-@rig.on_kernels("x86_64-bookworm", long=rig.ALL)
+@rig.on_kernels("x86_64-trixie", long=rig.ALL)
 @pytest.mark.parametrize("seconds", [0, pytest.param(-1, marks=pytest.mark.long, id="restart")])
 def test_a_panic_is_noticed_without_a_console(kernel, seconds):
     with rig.LaunchedGuest(kernel, "--console", "none", "--flight", "16K",

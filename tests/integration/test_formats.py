@@ -7,7 +7,7 @@ import pytest
 import rig
 from rig import formats
 
-pytestmark = rig.each_cpu
+pytestmark = rig.on_kernels("arm64-trixie", long=rig.ONE_PER_CPU)
 
 CALLS = 25
 ENDINGS = ("txt", "dat", "perfetto.json", "folded", "prom")

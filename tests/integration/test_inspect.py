@@ -10,7 +10,8 @@ from rig import images, inspection
 from rig.inspection import inspect
 from rig.programs import put_program
 
-pytestmark = rig.on_kernels(*rig.ALL, long=rig.FLAVOURS)
+pytestmark = rig.on_kernels("arm64-bookworm", "riscv64-trixie", "x86_64-trixie-backports",
+                            long=[*rig.ALL, *rig.FLAVOURS])
 
 BUSY_WORKER = re.compile(r"(kworker/u?\d+:\d+H?)[-+].*")
 LABEL = re.compile(r"\$|\.L|L0")

@@ -56,14 +56,14 @@ def has_sites_of_two_instructions(kernel):
     return kernel.arch == "riscv64" and "CONFIG_DYNAMIC_FTRACE_WITH_CALL_OPS" not in kernel.config
 
 
-def ways():
-    """Each kernel is launched or attached to in the short suite, and both in the long one."""
-    for number, name in enumerate(rig.ALL):
-        for parity, way in enumerate(("attached", "launched")):
-            yield pytest.param(name, way, marks=[pytest.mark.long] * ((number + parity) % 2))
+# One kernel for each layout of a site.
+USUAL = [("arm64-bookworm", "attached"), ("arm64-trixie", "launched"),
+         ("riscv64-trixie", "launched"), ("riscv64-trixie-backports", "attached"),
+         ("x86_64-trixie-backports", "attached")]
 
-
-pytestmark = pytest.mark.parametrize("kernel, way", list(ways()), indirect=True, scope="module")
+pytestmark = pytest.mark.parametrize("kernel, way", [
+    pytest.param(name, way, marks=[] if (name, way) in USUAL else [pytest.mark.long])
+    for name in rig.ALL for way in ("attached", "launched")], indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module")

@@ -117,7 +117,7 @@ def test_sites_equal_the_guests_own_list(boot):
             if name not in boot.symbols.names[boot.symbols.start_of(address)]] == []
 
 
-@rig.all_kernels
+@rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
 def test_counting_every_function_survives_a_whole_boot(kernel):
     with rig.LaunchedGuest(kernel, "--trace", "*", "--count") as guest:
         workers = guest.workload("calls --count 1000")
@@ -161,7 +161,7 @@ def test_list_prints_sites_with_prototypes(kernel):
     assert all("size_t count" in function["prototype"] for function in functions)
 
 
-@rig.each_cpu
+@rig.on_kernels("x86_64-bookworm", long=rig.ONE_PER_CPU)
 def test_the_first_durations_after_the_boot_are_right(kernel):
     """An x86-64 guest's clock loses time while it boots, which says nothing of its rate."""
     with rig.LaunchedGuest(kernel, "--trace", "hrtimer_nanosleep", "--ret",

@@ -7,8 +7,8 @@ import pytest
 from guest_images import initramfs, kernels
 
 ALL = kernels.STOCK
-# One of each CPU, and between them as many callsite layouts and kernel versions as three can have.
-ONE_PER_CPU = ["arm64-trixie", "riscv64-trixie-backports", "x86_64-bookworm"]
+# Bookworm's x86-64 kernel is not among them, since it takes twice as long to boot: it is in xz.
+ONE_PER_CPU = ["arm64-trixie", "riscv64-trixie-backports", "x86_64-trixie"]
 # Every other flavour that Debian has for these CPUs, Linux 5.10, and a hardened build.
 FLAVOURS = [
     "x86_64-bullseye", "arm64-bullseye", "arm64-trixie+clang",
@@ -56,4 +56,4 @@ def on_kernels(*names, long=()):
 
 
 all_kernels = on_kernels(*ALL)
-each_cpu = on_kernels(*ONE_PER_CPU)
+each_cpu = on_kernels(*ONE_PER_CPU, long=["x86_64-bookworm"])
