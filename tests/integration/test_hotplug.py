@@ -37,13 +37,21 @@ def plug_dimm(guest, monitor, name, backend, zone):
     wait_for_memory(guest, before + DIMM)
 
 
-def unplug(monitor, name):
+def unplug(monitor, name, part=""):
+    """A manager waits for this event, which a reference that is left to the device holds back."""
     def is_gone():
-        return name not in [child["name"] for child in monitor.call("qom-list",
-                                                                    path="/machine/peripheral")]
+        return any(message.get("event") == "DEVICE_DELETED" and
+                   message["data"]["path"] == f"/machine/peripheral/{name}{part}"
+                   for message in monitor.received[seen:])
 
+    seen = len(monitor.received)
     monitor.call("device_del", {"id": name})
-    rig.wait_until(is_gone, f"the guest to give up {name}")
+    monitor.wait_for(is_gone, f"DEVICE_DELETED of {name}")
+
+
+def unplug_vcpu(monitor, name):
+    """QEMU never frees an emulated vCPU itself."""
+    unplug(monitor, name, "/lapic")
 
 
 def assert_opens_are_seen(guest, tracer, name):
@@ -103,7 +111,7 @@ def follow_vcpus(guest, monitor, vmm):
         guest.out(f"until [ -e {online} ]; do sleep 0.05; done; echo 1 >{online}")
         guest.workload(f"calls --count 30 --cpu {before}")
         assert vcpus() == before + 1
-        unplug(monitor, "late")
+        unplug_vcpu(monitor, "late")
         assert vcpus() == before
     assert len(tracer.of("entry", cpu=before)) == 30 and tracer.summary["complete"]
 
@@ -126,6 +134,15 @@ def test_an_attached_guest_gets_ram_and_a_vcpu(guest):
     guest.assert_clean_log()
 
 
+def test_a_device_that_was_there_at_a_look_can_go(guest):
+    guest.monitor.call("device_add", {"driver": "virtio-rng-pci", "id": "dice", "addr": "10"})
+    guest.out("until [ -e /sys/bus/pci/devices/*:10.0/enable ]; "
+              "do sleep 0.05; done; echo 1 >$(echo /sys/bus/pci/devices/*:10.0/enable)")
+    assert "virtio-pci-common" in guest.monitor.human("info mtree").split("memory-region:")[0]
+    assert rig.run("--qmp", guest.qmp, "--ps").status == 0
+    unplug(guest.monitor, "dice")
+
+
 def test_a_vcpu_that_was_there_at_the_attach_can_go(guest):
     slot = next(slot for slot in guest.monitor.call("query-hotpluggable-cpus")
                 if "qom-path" not in slot)
@@ -133,7 +150,7 @@ def test_a_vcpu_that_was_there_at_the_attach_can_go(guest):
     guest.out("until ls -d /sys/devices/system/cpu/cpu[23]; do sleep 0.05; done")
     before = code_of(guest, *WATCHED)
     with guest.attach("--trace", "ksys_readahead", "--count") as vmm:
-        unplug(guest.monitor, "early")
+        unplug_vcpu(guest.monitor, "early")
         assert vmm.stop() == 0, vmm.stderr
     assert code_of(guest, *WATCHED) == before
 
@@ -192,7 +209,7 @@ def test_a_launched_guest_gets_ram_and_a_vcpu(kernel):
 
 @pytest.mark.long
 def test_virtio_mem_grows_and_shrinks_under_a_real_system(kernel):
-    port = ["-device", "pcie-root-port,id=port,chassis=1"]
+    port = ["-device", "pcie-root-port,id=socket,chassis=1"]
     with rig.debian_guest(memory="1G,maxmem=8G", qemu=port) as guest:
         monitor, size = guest.monitor, total_memory(guest)
         guest.out(f"echo online_movable >{POLICY}; modprobe virtio_mem")
@@ -201,7 +218,7 @@ def test_virtio_mem_grows_and_shrinks_under_a_real_system(kernel):
                 monitor.call("object-add", {"qom-type": "memory-backend-memfd", "id": "m",
                                             "size": 4 * DIMM})
                 monitor.call("device_add", {"driver": "virtio-mem-pci", "id": "elastic",
-                                            "memdev": "m", "bus": "port"})
+                                            "memdev": "m", "bus": "socket"})
                 for extra in DIMM, 0, 3 * DIMM:
                     monitor.call("qom-set", {"path": "elastic", "property": "requested-size",
                                              "value": extra})

@@ -15,28 +15,44 @@
 #include "vmm/machine/qemu/wire.h"
 
 static const char tree[] =
-	"FlatView #0\r\n AS \"cpu-smm-0\", root: memory\r\n"
-	"  0000000000000000-00000000000bffff (prio 0, ram): pc.ram\r\n\r\n"
-	"FlatView #1\r\n AS \"memory\", root: system\r\n AS \"cpu-memory-0\", root: system\r\n"
-	"  0000000000000000-000000000009ffff (prio 0, ram): pc.ram KVM\r\n"
-	"  00000000000c0000-00000000000cafff (prio 0, rom): pc.ram @00000000000c0000 KVM\r\n"
-	"  00000000fd000000-00000000fdffffff (prio 1, ram): vga.vram KVM\r\n"
-	"  00000000fec00000-00000000fec00fff (prio 0, i/o): kvm-ioapic\r\n"
-	"  0000000100000000-000000013fffffff (prio -1, ram): /objects/dimm0\r\n\r\n"
-	"FlatView #2\r\n AS \"other\", root: other\r\n"
-	"  0000000200000000-000000023fffffff (prio 0, ram): pc.ram\r\n";
+	"address-space: memory-too\r\n"
+	"  0000000200000000-000000023fffffff (prio 0, ram): node0\r\n\r\n"
+	"address-space: memory\r\naddress-space: cpu-memory-0\r\n"
+	"  0000000000000000-ffffffffffffffff (prio 0, i/o): system\r\n"
+	"    0000000000000000-000000007fffffff (prio 0, i/o): alias low @pc.ram 0-7fffffff\r\n"
+	"    0000000000000000-ffffffffffffffff (prio -1, i/o): pci\r\n"
+	"      00000000000a0000-00000000000bffff (prio 1, i/o): vga-lowmem\r\n"
+	"      00000000fd000000-00000000fdffffff (prio 1, ram): vga.vram\r\n"
+	"    0000000100000000-000000017fffffff (prio 0, i/o): alias high @pc.ram 80000000-ffffffff\r\n"
+	"    0000000180000000-00000001bfffffff (prio -1, ram): /objects/dimm0\r\n"
+	"    0000000300000000-00000003ffffffff (prio 0, i/o): alias loop @loop 0-ffffffff\r\n\r\n"
+	"memory-region: loop\r\n"
+	"  0000000000000000-00000000ffffffff (prio 0, i/o): alias loop @loop 0-ffffffff\r\n\r\n"
+	"memory-region: pc.ram\r\n"
+	"  0000001000000000-00000010ffffffff (prio 0, i/o): pc.ram\r\n"
+	"    0000001000000000-00000010bfffffff (prio 0, ram): node0\r\n"
+	"    00000010c0000000-00000010ffffffff (prio 0, ram): node1\r\n";
 
-static void ram_is_told_from_devices(void **state)
+static void ram_is_told_from_devices_and_cut_at_every_edge(void **state)
 {
-	AUTO_REPLY *backends = json_tokener_parse("[{\"id\":\"pc.ram\"},{\"id\":\"dimm0\"}]");
+	static const struct {
+		uint64_t start, size;
+	} expected[] = {
+		{ 0, 0xa0000 },		  { 0xa0000, 0x20000 },	    { 0xc0000, 0x7ff40000 },
+		{ 0x100000000, 1 << 30 }, { 0x140000000, 1 << 30 }, { 0x180000000, 1 << 30 },
+	};
+	AUTO_REPLY *backends =
+		json_tokener_parse("[{\"id\":\"node0\"},{\"id\":\"node1\"},{\"id\":\"dimm0\"}]");
 	struct ram_layout layout = { 0 };
 
-	assert_int_equal(layout_parse(&layout, "unknown command", backends), -1);
+	assert_int_equal(layout_parse(&layout, "unknown command", backends), 0);
+	assert_int_equal(layout.count, 0);
 	assert_int_equal(layout_parse(&layout, tree, backends), 0);
-	assert_int_equal(layout.count, 2);
-	assert_int_equal(layout.items[0].size, 0xa0000);
-	assert_int_equal(layout.items[1].start.value, 1ULL << 32);
-	assert_int_equal(layout.items[1].size, 1 << 30);
+	assert_int_equal(layout.count, ARRAY_SIZE(expected));
+	for (size_t i = 0; i < layout.count; i++) {
+		assert_int_equal(layout.items[i].start.value, expected[i].start);
+		assert_int_equal(layout.items[i].size, expected[i].size);
+	}
 	free(layout.items);
 }
 
@@ -127,7 +143,7 @@ static void the_cpu_model_follows_the_accelerator(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(ram_is_told_from_devices),
+		cmocka_unit_test(ram_is_told_from_devices_and_cut_at_every_edge),
 		cmocka_unit_test(replies_are_told_from_events),
 		cmocka_unit_test(a_batch_that_does_not_arrive_is_undone),
 		cmocka_unit_test(the_cpu_model_follows_the_accelerator),

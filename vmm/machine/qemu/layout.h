@@ -19,8 +19,9 @@ struct ram_layout {
 };
 
 /*
- * Takes the RAM out of the text of `info mtree -f`, leaving `host` 0. `backends` is the result of
- * query-memdev, which tells RAM from the memory of devices.
+ * Takes the pieces that may be RAM out of the text of `info mtree`, leaving `host` 0. Another
+ * region may hide all of a piece, but no part of one. `backends` is the result of query-memdev,
+ * which tells RAM from the memory of devices.
  */
 int layout_parse(struct ram_layout *layout, const char *tree, json_object *backends);
 
