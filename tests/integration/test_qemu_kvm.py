@@ -8,7 +8,8 @@ import rig
 from rig.kvm import KvmPlainGuest, assert_every_call, host_events, tracing, with_qemu
 from rig.tracing import EXACT, addresses_of, code_of
 
-on_each_host = rig.on_kernels("arm64-trixie", "x86_64-trixie", long=["riscv64-trixie"])
+# On riscv64 under this QEMU, Linux 6.12 kills each program that reads the time.
+on_each_host = rig.on_kernels("arm64-trixie", "x86_64-trixie", long=["riscv64-trixie-backports"])
 
 PATHS = [("ring", 2000), ("hypercall", 50)]
 # An emulated host's TSC is reliable, which lets a guest choose it as real ones do.
@@ -80,6 +81,16 @@ def address_in_qemu(guest, name):
     return guest.monitor.human(f"gpa2hva {physical}").split()[-1]
 
 
+def watched_code(guest):
+    """QEMU cannot translate the addresses of a riscv64 guest under KVM."""
+    if guest.kernel.arch != "riscv64":
+        return code_of(guest, *WATCHED, size=256)
+    text, *addresses = addresses_of(guest, ("_stext", *WATCHED))
+    base = int(guest.out("grep 'Kernel code' /proc/iomem").split("-")[0], 16)
+    return [guest.monitor.read(base + address - text - 8, 264, physical=True)
+            for address in addresses]
+
+
 def check_patched_pages_leave_stage_2(guest):
     """KVM cleans the caches for a page when it maps it again. No emulator shows the effect."""
     page = address_in_qemu(guest, PROBE)
@@ -94,8 +105,10 @@ def check_patched_pages_leave_stage_2(guest):
 def test_attaching_to_a_guest_with_default_ram(kernel):
     with KvmPlainGuest(kernel, append=APPEND) as guest:
         assert guest.monitor.call("query-kvm")["enabled"]
-        before = code_of(guest, *WATCHED, size=256)
+        before = watched_code(guest)
         with guest.attached(*EXACT):
+            with tracing(guest, PROBE):
+                assert watched_code(guest)[0] != before[0]
             for via, count in PATHS:
                 check_calls_and_returns(guest, via, count)
             if kernel.arch == "x86_64":
@@ -103,7 +116,7 @@ def test_attaching_to_a_guest_with_default_ram(kernel):
             if kernel.arch == "arm64":
                 check_patched_pages_leave_stage_2(guest)
         assert guest.monitor.state() == "running"
-        assert code_of(guest, *WATCHED, size=256) == before
+        assert watched_code(guest) == before
         guest.assert_clean_log()
 
 

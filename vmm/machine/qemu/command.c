@@ -6,9 +6,8 @@
 
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
+#include "vmm/base/numbers.h"
 #include "vmm/machine/qemu/target.h"
-
-#define MIB (1ULL << 20)
 
 /* QEMU takes one dash or two. */
 static bool is_option(const char *argument, const char *name)

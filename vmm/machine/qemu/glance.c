@@ -43,12 +43,14 @@ static json_object *ask(const struct vcpus *vcpus, unsigned int cpu, const char 
 	return monitor_query(vcpus->monitor, "human-monitor-command", arguments);
 }
 
-static int glance_at(const struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out)
+int glance_at(struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out)
 {
 	AUTO_REPLY *dump = ask(vcpus, cpu, "info registers");
 
 	if (!dump)
 		return -1;
+	if (vcpus->hide_registers)
+		return riscv_kvm_registers(vcpus->machine, dump, &vcpus->tables, out);
 	if (vcpus->machine->arch->id == ARCH_X86_64)
 		*out = (struct vcpu_registers){ .pc = reply_hex_after(dump, "RIP="),
 						.page_root = reply_hex_after(dump, "CR3="),
@@ -149,7 +151,7 @@ static bool infer_tables(const struct vcpus *vcpus, unsigned int cpu,
 	return true;
 }
 
-int glance_take(const struct vcpus *vcpus, struct vcpu_registers *out)
+int glance_take(struct vcpus *vcpus, struct vcpu_registers *out)
 {
 	const struct machine *machine = vcpus->machine;
 	const struct vcpu_registers *known = NULL;

@@ -2,6 +2,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/machine/qemu/batch.h"
+#include "vmm/machine/qemu/glance.h"
 #include "vmm/machine/qemu/private_code.h"
 
 void qemu_init(struct qemu *qemu, const struct machine_ops *ops)
@@ -120,6 +121,8 @@ int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_regist
 
 	if (cpu >= machine->cpus || !machine->pauses)
 		return error_set("vCPU %u does not exist, or is not paused", cpu);
+	if (qemu->vcpus.hide_registers)
+		return glance_at(&qemu->vcpus, cpu, out);
 	return keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_REGISTERS,
 								  .cpu = qemu->vcpus.indices[cpu],
 								  .registers = out });

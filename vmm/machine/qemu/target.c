@@ -77,9 +77,7 @@ static void interpret_arm64(const uint64_t *values, struct vcpu_registers *out)
 static void interpret_riscv64(const uint64_t *values, struct vcpu_registers *out)
 {
 	interpret_common(values, out);
-	/* Under KVM, QEMU does not track the privilege level. */
-	out->user = (int64_t)out->pc >= 0 && out->page_root &&
-		    (!values[MODE] || (int64_t)out->task_swapped < 0) && values[MODE] != 3;
+	out->user = (int64_t)out->pc >= 0 && out->page_root && !values[MODE];
 	if (values[MODE] & PRIV_VIRTUAL)
 		out->nesting = NESTING_CERTAIN;
 	else if (values[HYPERVISOR])

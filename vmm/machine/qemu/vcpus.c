@@ -45,6 +45,7 @@ int vcpus_learn(struct vcpus *vcpus)
 	if (!kvm)
 		return -1;
 	vcpus->native = reply_flag(kvm, "enabled");
+	vcpus->hide_registers = vcpus->native && vcpus->machine->arch->id == ARCH_RISCV64;
 	/* When it resumes a guest, QEMU sets kvmclock back, but not the TSC. */
 	vcpus->machine->counts_in_stops = vcpus->native && vcpus->machine->arch->id == ARCH_X86_64;
 	/* QEMU 8.2 made the RISC-V board's power switch ask for a shutdown, as all others do. */

@@ -5,6 +5,7 @@
 
 #include "vmm/machine/machine.h"
 #include "vmm/machine/qemu/monitor.h"
+#include "vmm/machine/qemu/riscv_kvm.h"
 
 struct vcpus {
 	struct machine *machine; /* gets their number, and what follows from how they are run */
@@ -14,6 +15,8 @@ struct vcpus {
 	pid_t boot_thread; /* as QEMU's PID namespace calls it */
 	bool can_change; /* by hotplug */
 	bool native; /* under KVM */
+	bool hide_registers; /* from the gdbstub, as riscv64's do under KVM */
+	struct image_tables tables; /* of such vCPUs */
 	bool translates_racily; /* QEMU's threads can miss each other's writes to code */
 	bool exits_silently; /* QEMU does, at power-off: with status 0 and no event */
 };
