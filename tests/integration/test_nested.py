@@ -14,7 +14,7 @@ from rig.tracing import EXACT, code_of
 PROBE = "ksys_readahead"
 WATCHED = (PROBE, "do_init_module", "machine_restart", "update_process_times")
 # Where tests/programs/nested.c spins, in the monitor's dump of registers.
-SPINNING = r"(?:IP=|PC=|pc +)(?:0*|ffffffff8100)7770\b"
+SPINNING = r"(?:IP=|PC=| pc +)(?:0*|ffffffff8100)7770\b"
 # With a thread for each vCPU, QEMU can turn off the first one's nested paging: see tools/kvm_host.
 HOSTS = {
     "x86_64": ("x86_64-trixie", {"cpu": "EPYC", "accel": "tcg,thread=single"}),
@@ -132,4 +132,6 @@ def test_what_a_reset_leaves_in_memory_is_not_taken_for_a_kernel(hosting_guest):
     stop_in_nested_guests(guest)
     guest.monitor.call("system_reset")
     refused = rig.run("--qmp", guest.qmp, "--ps")
-    assert refused.status == 1 and "firmware" in refused.stderr
+    # QEMU does not take a riscv64 vCPU out of its virtual mode at a reset.
+    reason = "VM of the guest's own" if guest.kernel.arch == "riscv64" else "firmware"
+    assert refused.status == 1 and reason in refused.stderr
