@@ -151,8 +151,9 @@ static int cut_at_edges(struct survey *survey, struct ram_layout *layout)
 {
 	uint64_t *edges = survey->edges.items;
 
-	if (edges)
-		qsort(edges, survey->edges.count, sizeof(*edges), compare_edges);
+	if (!edges)
+		return 0;
+	qsort(edges, survey->edges.count, sizeof(*edges), compare_edges);
 	for (size_t i = 1; i < survey->edges.count; i++) {
 		struct ram_piece piece = { GPA(edges[i - 1]), edges[i] - edges[i - 1], 0 };
 
@@ -166,9 +167,9 @@ static int cut_at_edges(struct survey *survey, struct ram_layout *layout)
 int layout_parse(struct ram_layout *layout, const char *tree, json_object *backends)
 {
 	struct survey survey = { .tree = tree, .backends = backends };
-	int result =
-		survey_section(&survey, find_section(tree, "address-space", "memory"), (struct span){ 0, ADDRESS_LIMIT - 1 }, 0, 0) ?:
-			cut_at_edges(&survey, layout);
+	const char *memory = find_section(tree, "address-space", "memory");
+	struct span all = { 0, ADDRESS_LIMIT - 1 };
+	int result = survey_section(&survey, memory, all, 0, 0) ?: cut_at_edges(&survey, layout);
 
 	free(survey.edges.items);
 	free(survey.ram.items);
