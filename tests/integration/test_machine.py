@@ -12,7 +12,7 @@ ENDLESS_LOOP = {"arm64": "00000014", "riscv64": "6f000000", "x86_64": "ebfe"}
 # Assembly that first runs when PID 1 is first scheduled, and so before any initcall.
 FIRST_SWITCH = {"arm64": "cpu_switch_to", "riscv64": "__switch_to", "x86_64": "__switch_to_asm"}
 USUAL = [("qemu", "arm64-trixie"), ("qemu", "x86_64-trixie"),
-         ("qemu10", "riscv64-trixie-backports"), ("kvm", "arm64-trixie")]
+         ("qemu10", "riscv64-trixie-backports")]
 MACHINES = [pytest.param(way, name, marks=[] if (way, name) in USUAL else [pytest.mark.long])
             for way in ("qemu", "qemu10", "kvm") for name in rig.ONE_PER_CPU]
 

@@ -122,8 +122,10 @@ def test_attaching_to_a_guest_with_default_ram(kernel):
 
 @on_each_host
 def test_launching(kernel):
+    """An x86-64 boot takes hundreds of slices, in each of which a host's CPUs await each other."""
+    host = ["--cpus", "1"] if kernel.arch == "x86_64" else []
     with rig.KvmGuest(kernel, "--trace", "do_one_initcall", "--count", backend="qemu",
-                      append=APPEND, socket=True) as guest:
+                      append=APPEND, socket=True, host_options=host) as guest:
         guest.wait_for_shell()
         assert "kvm-vcpu" in guest.host("ls -l /proc/[0-9]*/fd/ 2>&1 | grep kvm-vcpu")
         assert guest.vmmctl("status")[0]["backend"] == "qemu"

@@ -57,7 +57,7 @@ def has_sites_of_two_instructions(kernel):
 
 
 # One kernel for each layout of a site.
-USUAL = [("arm64-bookworm", "attached"), ("arm64-trixie", "launched"),
+USUAL = [("arm64-bookworm", "attached"), ("arm64-trixie-backports", "launched"),
          ("riscv64-trixie", "launched"), ("riscv64-trixie-backports", "attached"),
          ("x86_64-trixie-backports", "attached")]
 

@@ -14,6 +14,9 @@ from rig.tracing import syscall
 CALLS_PER_CPU = 50_000
 RING, HYPERCALL, COUNT, INITCALLS = 1, 2, 3, 4
 
+each_layout = rig.on_kernels("arm64-bookworm", "arm64-trixie", "riscv64-trixie",
+                             "riscv64-trixie-backports", "x86_64-trixie-backports", long=rig.ALL)
+
 
 def summary_of(events, tracer=1):
     (summary,) = rig.of_type(events, "summary", tracer=tracer)
@@ -43,7 +46,7 @@ def boot(kernel):
     return run
 
 
-@rig.all_kernels
+@each_layout
 def test_the_output_is_framed_by_start_and_end(boot):
     start, end = boot.events[0], boot.events[-1]
     assert (start["type"], start["version"]) == ("start", 1)
@@ -51,7 +54,7 @@ def test_the_output_is_framed_by_start_and_end(boot):
     assert (end["type"], end["reason"], end["status"]) == ("end", "poweroff", 0)
 
 
-@rig.all_kernels
+@each_layout
 @pytest.mark.parametrize("tracer, function", [(RING, "ksys_read"), (HYPERCALL, "ksys_write")],
                          ids=["ring", "hypercall"])
 def test_known_calls_give_exactly_their_events(boot, tracer, function):
@@ -79,7 +82,7 @@ def test_known_calls_give_exactly_their_events(boot, tracer, function):
     assert (summary["delivered"], summary["lost"], summary["complete"]) == (len(entries), 0, True)
 
 
-@rig.all_kernels
+@each_layout
 def test_times_are_on_the_guests_monotonic_clock(boot):
     slack = 1_000_000
     for tracer in (RING, HYPERCALL):
@@ -89,7 +92,7 @@ def test_times_are_on_the_guests_monotonic_clock(boot):
             assert own[-1]["ts"] <= worker["end_ns"] + slack
 
 
-@rig.all_kernels
+@each_layout
 def test_known_calls_are_counted_exactly(boot):
     assert [worker["calls"] for worker in boot.workers[COUNT]] == [CALLS_PER_CPU] * 2
     assert [(row["key"], row["count"]) for row in rig.of_type(boot.events, "count")] == [
@@ -98,7 +101,7 @@ def test_known_calls_are_counted_exactly(boot):
     assert not rig.of_type(boot.events, "entry", tracer=COUNT)
 
 
-@rig.all_kernels
+@each_layout
 def test_initcalls_equal_the_guests_log(boot):
     logged = re.findall(r"calling  ([\w.]+)\+0x0/", boot.initcalls)
     traced = [boot.symbols.name_of(int(entry["args"]["fn"], 16))
@@ -107,7 +110,7 @@ def test_initcalls_equal_the_guests_log(boot):
     assert traced == logged
 
 
-@rig.all_kernels
+@each_layout
 def test_sites_equal_the_guests_own_list(boot):
     core = [(site["fn"], int(site["address"], 16)) for site in boot.sites if "module" not in site]
     ours = Counter(boot.symbols.name_of(address) for _, address in core)
