@@ -115,6 +115,35 @@ def test_mistakes_are_explained(guest):
         failure_of(open_machine, guest, connect=guest.daemon.uri.replace("///", "//localhost/")))
 
 
+@pytest.mark.long
+def test_leaving_after_a_pause_does_not_jam_the_daemons_events(guest):
+    """An event that meets the leaving of the last listener jams them: one round in a hundred."""
+    for _ in range(300):
+        machine = open_machine(guest)
+        machine.registers()
+        machine.finish()
+        with rig.Process("virsh", "-c", guest.daemon.uri, "event", guest.name,
+                         "lifecycle") as listener:
+            def has_heard():
+                guest.daemon.virsh(f"suspend {guest.name}; resume {guest.name}")
+                return listener.status == 0
+            rig.wait_until(has_heard, "an event for another client")
+
+
+@pytest.mark.long
+def test_events_are_heard_after_another_listener_has_jammed_them(guest):
+    """A look at whether it has would clear the jam, so there are many rounds."""
+    for microseconds in range(0, 3000, 5):
+        assert rig.run(guest.daemon.uri, guest.name, microseconds,
+                       program=rig.BUILD / "programs/hasty_listener").status == 0
+        machine = open_machine(guest)
+        guest.virsh("suspend")
+        machine.wait_for_status(held=True)
+        guest.virsh("resume")
+        machine.wait_for_status(held=False)
+        machine.finish()
+
+
 def test_a_reset_and_the_end_are_noticed(guest):
     """This one is last, since it uses the guest up."""
     machine = open_machine(guest)

@@ -26,6 +26,7 @@ struct attached {
 	uint64_t stops_waited_out;
 	uint64_t absence_told; /* when the last one began that the user was told of */
 	bool has_stub; /* its lock, that is */
+	bool has_paused; /* at any time */
 	bool exited;
 };
 
@@ -65,7 +66,7 @@ static int prepare_stop(struct pauser *pauser)
 
 	if (claim_lock_stub(&attached->claim))
 		return -1;
-	attached->has_stub = true;
+	attached->has_stub = attached->has_paused = true;
 	if ((qemu->pauser.leased && leases_before_stop(&qemu->monitor)) ||
 	    stub_listen(&attached->stub, &qemu->monitor) ||
 	    keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_RESERVE }) ||
@@ -227,6 +228,19 @@ static int only_when_launched(struct machine *machine)
 	return error_of(ERROR_UNSUPPORTED, "vmm does not steer the boot of an attached guest");
 }
 
+/*
+ * An event that reaches libvirt's daemon just as its last listener leaves stays in its queue, and
+ * holds up all later ones, for every client. After an answer, those of our last pause are through.
+ */
+static void await_own_events(struct attached *attached)
+{
+	struct qemu *qemu = &attached->qemu;
+
+	if (qemu->monitor.relay && attached->has_paused && !qemu->monitor.closed &&
+	    !attached->exited && !qemu->keeper.lost)
+		monitor_command(&qemu->monitor, "query-status", NULL);
+}
+
 static void attached_destroy(struct machine *machine)
 {
 	struct qemu *qemu = qemu_of(machine);
@@ -240,6 +254,7 @@ static void attached_destroy(struct machine *machine)
 	keeper_end(&qemu->keeper);
 	stub_discard(&attached->stub);
 	claim_release(&attached->claim);
+	await_own_events(attached);
 	qemu_release(qemu);
 	free(attached);
 }

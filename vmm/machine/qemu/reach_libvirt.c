@@ -162,10 +162,30 @@ static int find_domain(struct libvirt *libvirt, const char *name)
 	return 0;
 }
 
+/* NULL stands for every event. */
+static int listen_for(struct libvirt *libvirt, const char *event)
+{
+	return libvirt_api.virConnectDomainQemuMonitorEventRegister(
+		libvirt->connection, libvirt->domain, event, pass_on_event, libvirt, NULL, 0);
+}
+
+/*
+ * A listener that left at the moment of an event, as a killed vmm does, may have jammed the
+ * daemon's queue, and we would hear nothing. The daemon empties it when a last listener leaves.
+ */
+static void clear_event_queue(struct libvirt *libvirt)
+{
+	int subscription = listen_for(libvirt, "NO_SUCH_EVENT");
+
+	if (subscription >= 0)
+		libvirt_api.virConnectDomainQemuMonitorEventDeregister(libvirt->connection,
+								       subscription);
+}
+
 static int subscribe(struct libvirt *libvirt)
 {
-	libvirt->subscription = libvirt_api.virConnectDomainQemuMonitorEventRegister(
-		libvirt->connection, libvirt->domain, NULL, pass_on_event, libvirt, NULL, 0);
+	clear_event_queue(libvirt);
+	libvirt->subscription = listen_for(libvirt, NULL);
 	if (libvirt->subscription < 0 ||
 	    libvirt_api.virConnectRegisterCloseCallback(libvirt->connection, pass_on_closing,
 							libvirt, NULL))
