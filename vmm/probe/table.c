@@ -9,9 +9,14 @@
 
 #define MOST_SITES (1 << 19)
 
-/* These run on the interrupted task's stack, while its preempt count shows no interrupt. */
+/*
+ * These run on the interrupted task's stack, while its preempt count shows no interrupt. So does
+ * the pair with which a preemptible riscv64 kernel guards its vector registers around each trap.
+ */
 static bool is_interrupt_edge(const char *name)
 {
+	if (strstr(name, "riscv_v_context_nesting_") == name)
+		return true;
 	return strstr(name, "irq") &&
 	       (strstr(name, "irq_enter") == name || strstr(name, "irq_exit") == name ||
 		!strcmp(name, "__irq_exit_rcu") || strstr(name, "preempt_schedule_irq") ||
