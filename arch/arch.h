@@ -40,6 +40,13 @@ struct vcpu_registers {
 	enum vcpu_nesting nesting;
 };
 
+/* Or in a boot loader, or in a kernel that still unpacks itself. */
+static inline bool vcpu_is_in_firmware(const struct vcpu_registers *registers)
+{
+	return (int64_t)registers->pc >= 0 && !registers->user &&
+	       registers->nesting == NESTING_NONE;
+}
+
 /* From an x86-64 CPU's EFER and CR4. */
 enum vcpu_nesting nesting_of_x86_64(uint64_t efer, uint64_t control);
 

@@ -1,5 +1,6 @@
 """QEMU with KVM, as on a real host. A boot there is slow, so each test checks much."""
 
+import re
 import time
 
 import pytest
@@ -20,6 +21,9 @@ CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource
 STOP_SECONDS = 6
 SHORT_SECONDS = 4
 MS = 10**6
+# The gdbstub's packets that choose a vCPU, and QEMU's flags that log them.
+FIRST_VCPU, SECOND_VCPU = "Received: Hg1", "Received: Hg2"
+STUB_LOG = ["-trace", "gdbstub_io_command", "-D", "/stub.log"]
 
 
 def check_calls_and_returns(guest, via, count):
@@ -122,17 +126,48 @@ def test_attaching_to_a_guest_with_default_ram(kernel):
 
 @on_each_host
 def test_launching(kernel):
-    """An x86-64 boot takes hundreds of slices, in each of which a host's CPUs await each other."""
-    host = ["--cpus", "1"] if kernel.arch == "x86_64" else []
+    """An x86-64 boot takes hundreds of slices, in each of which a host's CPUs await each other.
+
+    Its second vCPU can miss its INIT if it is asked for its registers before it has started.
+    """
+    host, log = (["--cpus", "1"], STUB_LOG) if kernel.arch == "x86_64" else ([], [])
     with rig.KvmGuest(kernel, "--trace", "do_one_initcall", "--count", backend="qemu",
-                      append=APPEND, socket=True, host_options=host) as guest:
+                      append=APPEND, socket=True, host_options=host, qemu=log) as guest:
         guest.wait_for_shell()
+        if log:
+            asked = guest.host("grep Hg /stub.log | sort -u")
+            assert FIRST_VCPU in asked and SECOND_VCPU not in asked
         assert "kvm-vcpu" in guest.host("ls -l /proc/[0-9]*/fd/ 2>&1 | grep kvm-vcpu")
         assert guest.vmmctl("status")[0]["backend"] == "qemu"
         assert rig.of_type(guest.vmmctl("tracers", 1), "count")[0]["count"] > 100
         for via, count in PATHS:
             check_calls_and_returns(guest, via, count)
         assert not rig.of_type(guest.finish(), "notice", kind="late")
+
+
+@pytest.mark.long
+def test_only_the_first_vcpu_of_an_x86_guest_in_its_firmware_is_asked():
+    script = ("qemu-system-x86_64 -nodefaults -display none -accel kvm -cpu host -smp 2 "
+              f"{' '.join(STUB_LOG)} -trace handle_qmp_command "
+              "-qmp unix:/qmp,server=on,wait=off & until [ -S /qmp ]; do sleep 0.1; done; "
+              "vmm --qmp /qmp --ps; vmm --qmp /qmp --trace vfs_read; "
+              "grep -e Hg -e 'info registers' /stub.log")
+    program, *words = rig.kvm_host("x86_64")
+    done = rig.run(*words, *with_qemu("x86_64"), "sh", "-c", script, program=program)
+    assert done.stderr.count("still in its firmware") == 2
+    assert FIRST_VCPU in done.stdout and SECOND_VCPU not in done.stdout
+    assert set(re.findall(r'"cpu-index": (\d)', done.stdout)) == {"0"}
+
+
+@rig.on_kernels(long=["x86_64-trixie"])
+def test_an_attached_guest_starts_all_its_vcpus_after_a_reset(kernel):
+    with KvmPlainGuest(kernel, append=APPEND) as guest, guest.attached(*EXACT) as vmm:
+        start = guest.send("reboot -f")
+        guest.wait_for_shell(start)
+        rig.wait_until(lambda: guest.host("sync") or rig.of_type(
+            vmm.events(), "notice", kind="reboot"), "the new kernel")
+        check_calls_and_returns(guest, *PATHS[0])
+        guest.assert_clean_log()
 
 
 @pytest.mark.long

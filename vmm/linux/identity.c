@@ -1,5 +1,6 @@
 #include "vmm/linux/identity.h"
 
+#include "vmm/linux/bringup.h"
 #include "vmm/linux/context.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/structs.h"
@@ -20,19 +21,20 @@ struct identity {
 	struct vcpu_registers first_registers[EXO_MAX_CPUS]; /* zero for a vCPU that came later */
 };
 
-struct identity *identity_create(const struct machine *machine,
-				 const struct vcpu_registers *registers)
+struct identity *identity_create(void)
 {
-	struct identity *identity = allocate(1, sizeof(*identity));
-
-	if (identity)
-		memcpy(identity->first_registers, registers, machine->cpus * sizeof(*registers));
-	return identity;
+	return allocate(1, sizeof(struct identity));
 }
 
 void identity_destroy(struct identity *identity)
 {
 	free(identity);
+}
+
+void identity_note_vcpus(struct kernel *kernel, const struct vcpu_registers *registers)
+{
+	memcpy(kernel->identity->first_registers, registers,
+	       kernel->space.machine->cpus * sizeof(*registers));
 }
 
 /* kthreadd is the second task to be made, and never ends. False before it is there. */
@@ -163,8 +165,11 @@ int kernel_is_running(const struct kernel *kernel)
 	const struct fingerprint *known = &kernel->identity->fingerprint;
 	struct fingerprint now;
 	bool ours = false, nested = false;
+	int vcpus = bringup_vcpus_to_ask(kernel);
 
-	for (unsigned int cpu = 0; cpu < kernel->space.machine->cpus; cpu++) {
+	if (vcpus < 0)
+		return -1;
+	for (int cpu = 0; cpu < vcpus; cpu++) {
 		enum vote vote = vcpu_vote(kernel, cpu);
 
 		if (vote == VOTE_OTHER || vote == VOTE_FAILED)

@@ -3,10 +3,11 @@
 
 #include "vmm/linux/memory.h"
 
-/* `registers` are those of each vCPU when the kernel was found. */
-struct identity *identity_create(const struct machine *machine,
-				 const struct vcpu_registers *registers);
+struct identity *identity_create(void);
 void identity_destroy(struct identity *identity);
+
+/* `registers` are those of each vCPU when the kernel was found. */
+void identity_note_vcpus(struct kernel *kernel, const struct vcpu_registers *registers);
 
 /* Has the kernel got so far that there is something to know this boot by? */
 bool identity_is_readable(const struct kernel *kernel);
@@ -26,6 +27,7 @@ bool vcpu_is_nested(const struct kernel *kernel, const struct vcpu_registers *re
 
 /*
  * With the machine paused: do the vCPUs still run this kernel, and not firmware or a successor?
- * 1 or 0; -1 if their registers cannot be read, as when the pause has been cut short.
+ * 1 or 0; -1 if their registers cannot be read, as when the pause has been cut short or the
+ * kernel is starting its CPUs.
  */
 int kernel_is_running(const struct kernel *kernel);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "vmm/base/error.h"
+#include "vmm/linux/bringup.h"
 #include "vmm/linux/btf.h"
 #include "vmm/linux/btf_check.h"
 #include "vmm/linux/context.h"
@@ -123,13 +124,13 @@ static int kernel_load(struct kernel *kernel, const char *btf_path)
 	return space_own_tables(&kernel->space, &tables);
 }
 
-static int registers_read(struct machine *machine, struct vcpu_registers *out)
+static int registers_read(struct machine *machine, unsigned int count, struct vcpu_registers *out)
 {
 	int result = 0;
 
 	if (machine_pause(machine))
 		return -1;
-	for (unsigned int cpu = 0; cpu < machine->cpus && !result; cpu++)
+	for (unsigned int cpu = 0; cpu < MIN(count, machine->cpus) && !result; cpu++)
 		result = machine_registers(machine, cpu, &out[cpu]);
 	return machine_resume(machine) ? -1 : result;
 }
@@ -162,11 +163,12 @@ static struct kernel *open_through(struct machine *machine, const struct vcpu_re
 		return NULL;
 	kernel->space.machine = machine;
 	if (locate_kernel(&kernel->space, &kernel->symbols, leads, count) ||
-	    !(kernel->identity = identity_create(machine, all)) || kernel_load(kernel, btf_path) ||
+	    !(kernel->identity = identity_create()) || kernel_load(kernel, btf_path) ||
 	    check_alive(kernel, leads, count)) {
 		kernel_close(kernel);
 		return NULL;
 	}
+	identity_note_vcpus(kernel, all);
 	return kernel;
 }
 
@@ -187,17 +189,22 @@ static struct kernel *successor_open(const struct kernel *kernel,
 	return open_through(machine, registers, leads, count, btf_path);
 }
 
-static struct kernel *open_newest(struct machine *machine, const struct vcpu_registers *registers,
-				  const char *btf_path)
+static struct kernel *newest_of(struct kernel *kernel, const struct vcpu_registers *registers,
+				const char *btf_path)
 {
-	struct kernel *kernel =
-		open_through(machine, registers, registers, machine->cpus, btf_path);
 	struct kernel *successor = kernel ? successor_open(kernel, registers, btf_path) : NULL;
 
 	if (!successor)
 		return kernel;
 	kernel_close(kernel);
 	return successor;
+}
+
+static struct kernel *open_newest(struct machine *machine, const struct vcpu_registers *registers,
+				  const char *btf_path)
+{
+	return newest_of(open_through(machine, registers, registers, machine->cpus, btf_path),
+			 registers, btf_path);
 }
 
 /* A glance may have missed the vCPU that runs the next kernel. */
@@ -208,6 +215,41 @@ static bool may_have_successor(const struct kernel *kernel, const struct vcpu_re
 			return kernel_has_ended(kernel);
 	}
 	return false;
+}
+
+static struct kernel *open_through_all(struct machine *machine, struct vcpu_registers *registers,
+				       const char *btf_path)
+{
+	return registers_read(machine, EXO_MAX_CPUS, registers) ?
+		       NULL :
+		       open_newest(machine, registers, btf_path);
+}
+
+/* Asks the other vCPUs only when the first shows that they are not about to be started. */
+static struct kernel *open_through_first(struct machine *machine, struct vcpu_registers *registers,
+					 const char *btf_path)
+{
+	memset(registers, 0, EXO_MAX_CPUS * sizeof(*registers));
+	if (registers_read(machine, 1, registers))
+		return NULL;
+
+	struct kernel *kernel = open_through(machine, registers, registers, 1, btf_path);
+	/* We steer this boot, so no vCPU has been left in an earlier kernel. */
+	bool steered = machine->launched && machine->pauses;
+
+	if (!kernel && (steered || vcpu_is_in_firmware(registers)))
+		return NULL;
+	if (!kernel)
+		return open_through_all(machine, registers, btf_path);
+	if (!bringup_is_over(kernel) && steered)
+		return kernel;
+	if (bringup_is_over(kernel) ? registers_read(machine, EXO_MAX_CPUS, registers) :
+				      bringup_fail_busy()) {
+		kernel_close(kernel);
+		return NULL;
+	}
+	identity_note_vcpus(kernel, registers);
+	return newest_of(kernel, registers, btf_path);
 }
 
 struct kernel *kernel_open(struct machine *machine, const char *btf_path)
@@ -225,8 +267,8 @@ struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 			return kernel;
 		kernel_close(kernel);
 	}
-	return registers_read(machine, registers) ? NULL :
-						    open_newest(machine, registers, btf_path);
+	return machine->loses_inits ? open_through_first(machine, registers, btf_path) :
+				      open_through_all(machine, registers, btf_path);
 }
 
 struct kernel *printk_lean_kernel(const struct kernel *kernel)

@@ -129,6 +129,7 @@ struct machine {
 	bool launched;
 	unsigned int cpus; /* hotplug changes it, but not during a pause; at most EXO_MAX_CPUS */
 	bool misses_code_writes; /* the guest can crash if it patches code that another vCPU runs */
+	bool loses_inits; /* a vCPU that is asked for its registers can miss the call to start */
 	bool counts_in_stops; /* the CPUs' counter runs on while the guest is stopped */
 	const struct machine_ram *ram; /* sorted, without overlaps; for the main thread */
 	size_t ram_count;

@@ -160,6 +160,8 @@ int glance_take(struct vcpus *vcpus, struct vcpu_registers *out)
 		for (unsigned int cpu = 0; cpu < machine->cpus; cpu++) {
 			if (glance_at(vcpus, cpu, &out[cpu]))
 				return -1;
+			if (!cpu && machine->loses_inits && vcpu_is_in_firmware(out))
+				return error_of(ERROR_NOT_FOUND, "the guest is in its firmware");
 			if (machine->arch->id != ARCH_ARM64 ||
 			    infer_tables(vcpus, cpu, known, &out[cpu]))
 				known = &out[cpu];

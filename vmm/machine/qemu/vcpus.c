@@ -35,6 +35,8 @@ static int list(struct vcpus *vcpus)
 	vcpus->boot_thread = thread_of(cpus, 0);
 	vcpus->machine->misses_code_writes =
 		vcpus->translates_racily && thread_of(cpus, count - 1) != vcpus->boot_thread;
+	vcpus->machine->loses_inits =
+		vcpus->native && vcpus->machine->arch->id == ARCH_X86_64 && count > 1;
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "vmm/linux/bringup.h"
 #include "vmm/linux/identity.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/tasks.h"
@@ -96,14 +97,14 @@ static int compare(const void *a, const void *b)
 
 static void look(struct hazards *hazards, const struct kernel *kernel)
 {
-	unsigned int cpus = kernel_machine(kernel)->cpus;
+	int vcpus = bringup_vcpus_to_ask(kernel);
 
 	if (!hazards->firmware)
-		hazards->firmware = allocate(cpus, sizeof(*hazards->firmware));
+		hazards->firmware = allocate(EXO_MAX_CPUS, sizeof(*hazards->firmware));
 	hazards->current = true;
-	hazards->blind = !hazards->firmware;
+	hazards->blind = !hazards->firmware || vcpus < 0;
 	hazards->addresses.count = 0;
-	for (unsigned int cpu = 0; hazards->firmware && cpu < cpus; cpu++)
+	for (int cpu = 0; hazards->firmware && cpu < vcpus; cpu++)
 		hazards->blind |= !see_vcpu(hazards, kernel, cpu);
 	if (hazards->addresses.count)
 		qsort(hazards->addresses.items, hazards->addresses.count, sizeof(gva_t), compare);
