@@ -14,7 +14,7 @@ on_each_host = rig.on_kernels("arm64-trixie", "x86_64-trixie", long=["riscv64-tr
 
 PATHS = [("ring", 2000), ("hypercall", 50)]
 # An emulated host's TSC is reliable, which lets a guest choose it as real ones do.
-APPEND = "cryptomgr.notests tsc=reliable"
+APPEND = "tsc=reliable"
 PROBE = "ksys_readahead"
 WATCHED = (PROBE, "do_init_module", "machine_restart", "update_process_times")
 CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"

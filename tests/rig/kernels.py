@@ -40,10 +40,11 @@ class Kernel:
     def command_line(self, append, kpti):
         """Warnings reach the console. KPTI makes an emulated arm64 system call 7 times slower.
 
-        The clock watchdog of x86-64 7.x can hang a boot, as docs/guests.md says.
+        The clock watchdog of x86-64 7.x can hang a boot, as docs/guests.md says. The ciphers'
+        self-tests take a fifth of one.
         """
         for_cpu = {"arm64": f"kpti={int(kpti)} ", "x86_64": "tsc=nowatchdog "}.get(self.arch, "")
-        return f"loglevel=5 {for_cpu}{append}".strip()
+        return f"loglevel=5 cryptomgr.notests {for_cpu}{append}".strip()
 
     def __repr__(self):
         return self.name

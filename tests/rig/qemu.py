@@ -128,7 +128,8 @@ class DebianSystem(SimpleNamespace):
                          disk=folder / "disk.img", release=(folder / "release").read_text().strip())
 
     def command_line(self, append, kpti):
-        return f"root=/dev/vda rw loglevel=5 systemd.show_status=false {append}".strip()
+        return ("root=/dev/vda rw loglevel=5 cryptomgr.notests systemd.show_status=false "
+                f"{append}").strip()
 
     def __repr__(self):
         return "the Debian system"
