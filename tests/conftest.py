@@ -8,8 +8,14 @@ import pytest
 import rig
 from rig import process, restored
 
-SLOW_FILES = {"test_kvm", "test_qemu_kvm", "test_trace", "test_sharing", "test_self_patching",
-              "test_machine", "test_inspect_states", "test_debian"}
+# An emulated host keeps two cores busy, so files that mostly wait run beside it. The other slow
+# files follow, and the quick ones come last, so that no worker is left alone with a slow one.
+FIRST_FILES = """
+    kvm wait leases machine_attach endings reports shared_socket snapshots
+    qemu_kvm hostile machine killed libvirt via_holder hotplug accounting hung
+    trace inspect_states attach sharing answers self_patching debian boot_disk tracers inspect
+    install everything backtraces nested stacks exec user_memory threads values
+""".split()
 
 
 def pytest_configure(config):
@@ -19,8 +25,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Files go to the workers in this order, and none should be left alone with a slow one."""
-    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
+    """Files go to the workers in this order."""
+    rank = {f"test_{name}": number for number, name in enumerate(FIRST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rig
+from rig.debugger import hang_up
 from rig.memory import guest_with_open_memory
 from rig.tracing import code_of, traced
 
@@ -56,6 +57,7 @@ def test_the_socket_answers_while_a_debugger_holds_the_guest(kernel):
                 assert client.call("guest.ps") and client.call("guest.dmesg")
                 assert client.call("tracer.list") == []
                 assert guest.monitor.state() == "paused"
+                hang_up(debugger)
             guest.monitor.call("cont")
             with traced(vmm, "ksys_readahead", count=True) as later:
                 guest.workload("calls --count 7 --cpu 0")

@@ -6,6 +6,14 @@ import socket
 from .process import DEADLINE, RigError
 
 
+def hang_up(stub):
+    """Returns when QEMU has noticed. Until then, it tells vmm that a debugger is connected."""
+    stub.settimeout(DEADLINE)
+    stub.shutdown(socket.SHUT_WR)
+    while stub.recv(4096):
+        pass
+
+
 class Debugger:
     """It is connected only within a method, since vmm leaves a guest with a debugger alone."""
 
@@ -32,3 +40,4 @@ class Debugger:
                     if not data:
                         raise RigError(f"the gdbstub hung up after {packet}")
                 stub.sendall(b"+")
+            hang_up(stub)

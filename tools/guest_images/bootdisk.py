@@ -26,7 +26,7 @@ CONSOLE = {"arm64": "ttyAMA0 kpti=0", "riscv64": "ttyS0", "x86_64": "ttyS0 tsc=n
 EFI_NAME = {"arm64": "aa64", "riscv64": "riscv64", "x86_64": "x64"}
 
 GRUB_CONFIG = """echo GRUB boots the test kernel on $grub_platform
-linux /vmlinuz console={console} loglevel=5 initcall_debug log_buf_len=4M
+linux /vmlinuz console={console} loglevel=5 cryptomgr.notests initcall_debug log_buf_len=4M
 initrd /initrd
 boot
 """
