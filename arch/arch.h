@@ -37,15 +37,10 @@ struct vcpu_registers {
 	uint64_t page_control; /* TCR_EL1, none, CR4 */
 	uint64_t system_control; /* SCTLR_EL1, none, CR0 */
 	bool user; /* it was running user code */
+	bool booting; /* the first vCPU, in firmware or a loader; only where a machine `loses_inits`
+		       */
 	enum vcpu_nesting nesting;
 };
-
-/* Or in a boot loader, or in a kernel that still unpacks itself. */
-static inline bool vcpu_is_in_firmware(const struct vcpu_registers *registers)
-{
-	return (int64_t)registers->pc >= 0 && !registers->user &&
-	       registers->nesting == NESTING_NONE;
-}
 
 /* From an x86-64 CPU's EFER and CR4. */
 enum vcpu_nesting nesting_of_x86_64(uint64_t efer, uint64_t control);

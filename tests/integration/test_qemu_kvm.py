@@ -170,6 +170,49 @@ def test_an_attached_guest_starts_all_its_vcpus_after_a_reset(kernel):
         guest.assert_clean_log()
 
 
+@rig.on_kernels(long=["x86_64-bookworm", "x86_64-trixie", "x86_64-trixie-backports"])
+def test_a_vcpu_is_asked_only_while_it_is_online(kernel):
+    """The vCPUs have APIC ids other than their numbers."""
+    def asked_by_a_look_and_a_trace(last):
+        guest.host("truncate -s 0 /stub.log")
+        stacks = rig.parse_jsonl(guest.host(f"vmm --qmp {guest.qmp} --stacks --json"))
+        assert [stack["vcpu"] for stack in stacks if stack.get("offline")] == [
+            vcpu for vcpu in (1, 2) if vcpu != last]
+        with guest.attached(*EXACT), tracing(guest, PROBE, "--ret") as events:
+            guest.workload(f"calls --count 10 --cpu {last}")
+        assert [call["cpu"] for call in rig.of_type(events, "return")] == [last] * 10
+        log = guest.host("tr -d '\\0' </stub.log | grep -e Hg -e 'info registers' | sort -u")
+        assert set(re.findall(r'"cpu-index": (\d)', log)) == {"0"}
+        return set(re.findall(r"Received: Hg(\d)", log))
+
+    flags = [*STUB_LOG, "-trace", "handle_qmp_command", "-smp", "1,sockets=3,cores=3,maxcpus=9",
+             *(word for socket in (1, 2) for word in (
+                 "-device", f"host-x86_64-cpu,socket-id={socket},core-id=0,thread-id=0"))]
+    online = "echo {} >/sys/devices/system/cpu/cpu{}/online".format
+    with KvmPlainGuest(kernel, append=f"{APPEND} maxcpus=1", qemu=flags) as guest:
+        # The gdbstub counts from 1, and the other vCPUs are in the slots 3 and 6.
+        guest.out(online(1, 2))
+        assert asked_by_a_look_and_a_trace(2) == {"1", "7"}
+        guest.out(f"{online(0, 2)}; {online(1, 1)}")
+        assert asked_by_a_look_and_a_trace(1) == {"1", "4"}
+        guest.assert_clean_log()
+
+
+@rig.on_kernels(long=["x86_64-trixie"])
+def test_a_vcpu_comes_and_goes_while_tracers_do(kernel):
+    cycle = ("until [ -e /enough ]; do for state in 0 1; do "
+             "echo $state >/sys/devices/system/cpu/cpu1/online || exit; done; done")
+    with KvmPlainGuest(kernel, append=APPEND) as guest:
+        guest.out(f"sh -c '{cycle}' & true")
+        with guest.attached(*EXACT):
+            for _ in range(10):
+                with tracing(guest, PROBE, "--ret"):
+                    guest.vmmctl("stacks")
+            guest.out("touch /enough; wait $!")
+            check_calls_and_returns(guest, *PATHS[0])
+        guest.assert_clean_log()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("host", [("--kernel", "arm64-bookworm", "--cpu", "neoverse-v1"),
                                   ("--kernel", "arm64-trixie-backports", "--cpu", "cortex-a55")],

@@ -147,7 +147,7 @@ class HostVmm:
 class KvmPlainGuest(OnKvmHost, Guest):
     """A guest of plain QEMU 10 with KVM and its default RAM. It has `qmp` and `monitor`."""
 
-    def __init__(self, kernel, *, append="", host_options=()):
+    def __init__(self, kernel, *, append="", host_options=(), qemu=()):
         super().__init__(kernel, 0)
         program, machine, _, console = MACHINES[kernel.arch]
         self.qmp, pipes = self.folder / "qmp", self.folder / "monitor"
@@ -160,7 +160,7 @@ class KvmPlainGuest(OnKvmHost, Guest):
             "-smp", 2, "-m", "1G", "-kernel", kernel.vmlinuz, "-initrd", kernel.initrd,
             "-append", f"console={console} {kernel.command_line(append, False)}",
             "-serial", "stdio", "-qmp", f"unix:{self.qmp},server=on,wait=off",
-            "-qmp", f"pipe:{pipes}")
+            "-qmp", f"pipe:{pipes}", *qemu)
         self.wait_for_shell()
         self.monitor = HostMonitor(self, pipes)
 

@@ -132,18 +132,38 @@ int cpus_possible(const struct kernel *kernel)
 	return (int)count;
 }
 
+bool cpu_is_offline(const struct kernel *kernel, uint64_t cpu)
+{
+	gva_t mask = core_symbol(kernel, "__cpu_online_mask");
+	uint8_t bits;
+
+	return mask && !kernel_read(kernel, mask + cpu / 8, &bits, 1) && !(bits >> cpu % 8 & 1);
+}
+
+bool kernel_has_ended(const struct kernel *kernel)
+{
+	int64_t running;
+
+	return kernel_number(kernel, core_symbol(kernel, "oops_in_progress"), 4) ||
+	       (enumerator_find(kernel, "SYSTEM_RUNNING", &running, NULL) &&
+		(int64_t)kernel_number(kernel, core_symbol(kernel, "system_state"), 4) > running);
+}
+
+gva_t per_cpu_base(const struct kernel *kernel, unsigned int cpu)
+{
+	return kernel_number(kernel, core_symbol(kernel, "__per_cpu_offset") + 8ULL * cpu, 8);
+}
+
 gva_t cpu_interrupt_stack(const struct kernel *kernel, unsigned int cpu)
 {
-	gva_t offsets = core_symbol(kernel, "__per_cpu_offset");
 	uint64_t variable;
 
-	if (!offsets || (int)cpu >= cpus_possible(kernel) ||
+	if (!core_symbol(kernel, "__per_cpu_offset") || (int)cpu >= cpus_possible(kernel) ||
 	    (!per_cpu_find(kernel, "irq_stack_ptr", "", &variable) &&
 	     !per_cpu_find(kernel, "hardirq_stack_ptr", "hardirq_stack_ptr", &variable)))
 		return 0;
 
-	gva_t stack =
-		kernel_number(kernel, variable + kernel_number(kernel, offsets + 8ULL * cpu, 8), 8);
+	gva_t stack = kernel_number(kernel, variable + per_cpu_base(kernel, cpu), 8);
 
 	if (!address_is_kernel(stack))
 		return 0;

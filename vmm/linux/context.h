@@ -23,6 +23,15 @@ int task_layout_read(const struct kernel *kernel, struct task_layout *out);
 /* nr_cpu_ids, or -1. */
 int cpus_possible(const struct kernel *kernel);
 
+/* False if there is no telling. */
+bool cpu_is_offline(const struct kernel *kernel, uint64_t cpu);
+
+/* Has it crashed, or begun to shut down? */
+bool kernel_has_ended(const struct kernel *kernel);
+
+/* What to add to the result of per_cpu_find() for that CPU. */
+gva_t per_cpu_base(const struct kernel *kernel, unsigned int cpu);
+
 /* The lowest address of that CPU's interrupt stack, or 0 if it has none (yet). */
 gva_t cpu_interrupt_stack(const struct kernel *kernel, unsigned int cpu);
 

@@ -1,6 +1,5 @@
 #include "vmm/linux/identity.h"
 
-#include "vmm/linux/bringup.h"
 #include "vmm/linux/context.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/structs.h"
@@ -8,6 +7,7 @@
 #include "vmm/linux/task_fields.h"
 #include "vmm/linux/tasks.h"
 #include "vmm/linux/types.h"
+#include "vmm/linux/vcpu.h"
 
 /* Of kthreadd. It tells two boots of one image apart, even at the same addresses. */
 struct fingerprint {
@@ -73,15 +73,6 @@ bool vcpu_maps_image(const struct kernel *kernel, const struct vcpu_registers *r
 	return false;
 }
 
-bool kernel_has_ended(const struct kernel *kernel)
-{
-	int64_t running;
-
-	return kernel_number(kernel, core_symbol(kernel, "oops_in_progress"), 4) ||
-	       (enumerator_find(kernel, "SYSTEM_RUNNING", &running, NULL) &&
-		(int64_t)kernel_number(kernel, core_symbol(kernel, "system_state"), 4) > running);
-}
-
 /* An x86-64 kernel that has booted since has put its own tables where this one's were. */
 static bool is_where_guessed(const struct kernel *kernel)
 {
@@ -128,17 +119,11 @@ enum vote {
 /* A vCPU that this kernel has taken offline stays in its code while a successor boots. */
 static bool vcpu_is_offline(const struct kernel *kernel, const struct vcpu_registers *registers)
 {
-	gva_t mask = core_symbol(kernel, "__cpu_online_mask");
-	uint8_t bits;
 	gva_t task;
 
-	if (kernel->space.state == SPACE_EARLY || !mask || registers->user ||
-	    task_of_vcpu(kernel, registers, &task))
-		return false;
-
-	uint64_t cpu = field_read(kernel, task, kernel->task->cpu);
-
-	return !kernel_read(kernel, mask + cpu / 8, &bits, 1) && !(bits >> cpu % 8 & 1);
+	return kernel->space.state != SPACE_EARLY && !registers->user &&
+	       !task_of_vcpu(kernel, registers, &task) &&
+	       cpu_is_offline(kernel, field_read(kernel, task, kernel->task->cpu));
 }
 
 static enum vote vcpu_vote(const struct kernel *kernel, unsigned int cpu)
@@ -147,12 +132,15 @@ static enum vote vcpu_vote(const struct kernel *kernel, unsigned int cpu)
 	struct page_tables candidates[PAGING_MAX_CANDIDATES];
 	struct vcpu_registers registers;
 
-	if (machine_registers(kernel->space.machine, cpu, &registers))
+	if (vcpu_ask(kernel, cpu, &registers) == VCPU_FAILED)
 		return VOTE_FAILED;
 	if (vcpu_maps_image(kernel, &registers))
 		return vcpu_is_offline(kernel, &registers) ? VOTE_NONE : VOTE_OURS;
 	if (vcpu_is_nested(kernel, &registers))
 		return VOTE_NESTED;
+	/* The firmware is about to start the other vCPUs, so this vote must settle it. */
+	if (registers.booting)
+		return VOTE_OTHER;
 	if (!kernel_arch(kernel)->paging->candidates(&registers, candidates) ||
 	    !address_is_kernel(registers.pc) ||
 	    (registers.pc == first->pc && registers.page_root == first->page_root))
@@ -165,11 +153,8 @@ int kernel_is_running(const struct kernel *kernel)
 	const struct fingerprint *known = &kernel->identity->fingerprint;
 	struct fingerprint now;
 	bool ours = false, nested = false;
-	int vcpus = bringup_vcpus_to_ask(kernel);
 
-	if (vcpus < 0)
-		return -1;
-	for (int cpu = 0; cpu < vcpus; cpu++) {
+	for (unsigned int cpu = 0; cpu < kernel->space.machine->cpus; cpu++) {
 		enum vote vote = vcpu_vote(kernel, cpu);
 
 		if (vote == VOTE_OTHER || vote == VOTE_FAILED)

@@ -16,9 +16,6 @@ void identity_remember(struct kernel *kernel);
 /* Do the vCPU's page tables lead to this kernel? */
 bool vcpu_maps_image(const struct kernel *kernel, const struct vcpu_registers *registers);
 
-/* Has it crashed, or begun to shut down? */
-bool kernel_has_ended(const struct kernel *kernel);
-
 /* Does its memory say that one of its CPUs runs a nested guest? */
 bool kernel_runs_a_guest(const struct kernel *kernel);
 
@@ -27,7 +24,6 @@ bool vcpu_is_nested(const struct kernel *kernel, const struct vcpu_registers *re
 
 /*
  * With the machine paused: do the vCPUs still run this kernel, and not firmware or a successor?
- * 1 or 0; -1 if their registers cannot be read, as when the pause has been cut short or the
- * kernel is starting its CPUs.
+ * 1 or 0; -1 if their registers cannot be read, as when the pause has been cut short.
  */
 int kernel_is_running(const struct kernel *kernel);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "vmm/base/error.h"
-#include "vmm/linux/bringup.h"
 #include "vmm/linux/btf.h"
 #include "vmm/linux/btf_check.h"
 #include "vmm/linux/context.h"
@@ -23,6 +22,7 @@
 #include "vmm/linux/types.h"
 #include "vmm/linux/unwind_orc.h"
 #include "vmm/linux/unwinder.h"
+#include "vmm/linux/vcpu.h"
 
 #define STACK_END_MAGIC 0x57ac6e9d
 #define MOST_GLANCES 5
@@ -225,26 +225,30 @@ static struct kernel *open_through_all(struct machine *machine, struct vcpu_regi
 		       open_newest(machine, registers, btf_path);
 }
 
-/* Asks the other vCPUs only when the first shows that they are not about to be started. */
+static int online_registers_read(const struct kernel *kernel, struct vcpu_registers *out)
+{
+	struct machine *machine = kernel->space.machine;
+	bool failed = false;
+
+	if (machine_pause(machine))
+		return -1;
+	for (unsigned int cpu = 0; cpu < machine->cpus && !failed; cpu++)
+		failed = vcpu_ask(kernel, cpu, &out[cpu]) == VCPU_FAILED;
+	return machine_resume(machine) || failed ? -1 : 0;
+}
+
+/* The first vCPU leads to the kernel, which knows whether the others may be asked. */
 static struct kernel *open_through_first(struct machine *machine, struct vcpu_registers *registers,
 					 const char *btf_path)
 {
-	memset(registers, 0, EXO_MAX_CPUS * sizeof(*registers));
 	if (registers_read(machine, 1, registers))
 		return NULL;
 
 	struct kernel *kernel = open_through(machine, registers, registers, 1, btf_path);
-	/* We steer this boot, so no vCPU has been left in an earlier kernel. */
-	bool steered = machine->launched && machine->pauses;
 
-	if (!kernel && (steered || vcpu_is_in_firmware(registers)))
-		return NULL;
-	if (!kernel)
+	if (!kernel && registers->nesting != NESTING_NONE)
 		return open_through_all(machine, registers, btf_path);
-	if (!bringup_is_over(kernel) && steered)
-		return kernel;
-	if (bringup_is_over(kernel) ? registers_read(machine, EXO_MAX_CPUS, registers) :
-				      bringup_fail_busy()) {
+	if (!kernel || online_registers_read(kernel, registers)) {
 		kernel_close(kernel);
 		return NULL;
 	}
@@ -255,16 +259,20 @@ static struct kernel *open_through_first(struct machine *machine, struct vcpu_re
 struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 {
 	AUTO_FREE struct vcpu_registers *registers = allocate(EXO_MAX_CPUS, sizeof(*registers));
+	unsigned int count = machine->loses_inits ? 1 : EXO_MAX_CPUS;
 
 	if (!registers)
 		return NULL;
 	/* A vCPU may be seen in a module, or with the page tables of a process that then ends. */
-	for (int i = 0; i < MOST_GLANCES && !machine_glance(machine, registers); i++) {
+	for (int i = 0; i < MOST_GLANCES && !machine_glance(machine, count, registers); i++) {
 		struct kernel *kernel = open_newest(machine, registers, btf_path);
 
 		if (kernel ? !may_have_successor(kernel, registers) :
 			     error_kind() != ERROR_NOT_FOUND)
 			return kernel;
+		/* The kernel has ended, or a nested guest hides it from the first vCPU. */
+		if (kernel || registers->nesting != NESTING_NONE)
+			count = EXO_MAX_CPUS;
 		kernel_close(kernel);
 	}
 	return machine->loses_inits ? open_through_first(machine, registers, btf_path) :

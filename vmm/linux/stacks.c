@@ -8,6 +8,7 @@
 #include "vmm/linux/live_list.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/task_fields.h"
+#include "vmm/linux/vcpu.h"
 
 #define ROUNDS_BETWEEN_PAUSES 4
 #define TASKS_PER_PAUSE 4
@@ -17,6 +18,7 @@
 struct vcpu {
 	struct vcpu_registers registers;
 	gva_t task; /* 0 if none */
+	bool offline;
 	bool nested;
 };
 
@@ -60,9 +62,12 @@ static int unwind_on_vcpu(struct stack_survey *survey, const struct vcpu *vcpu, 
 	if (!vcpu->task || task_read_through(&survey->reader, vcpu->task, &stack->task))
 		stack->task.address = 0;
 	stack->pc = vcpu->registers.pc;
+	stack->offline = vcpu->offline;
 	stack->nested = vcpu->nested;
 	stack->user = vcpu->registers.user && !vcpu->nested;
-	stack->depth = vcpu->nested ? 0 : unwind_vcpu(survey->kernel, &vcpu->registers, frames);
+	stack->depth = vcpu->offline || vcpu->nested ?
+			       0 :
+			       unwind_vcpu(survey->kernel, &vcpu->registers, frames);
 	survey->out->frames.count += stack->depth;
 	return 0;
 }
@@ -156,11 +161,14 @@ static int vcpus_read(struct stack_survey *survey)
 
 	for (unsigned int i = 0; i < machine->cpus; i++) {
 		struct vcpu *vcpu = &survey->vcpus[i];
+		enum vcpu_answer answer = vcpu_ask(survey->kernel, i, &vcpu->registers);
 
-		if (machine_registers(machine, i, &vcpu->registers))
+		if (answer == VCPU_FAILED)
 			return -1;
+		vcpu->offline = answer != VCPU_ASKED;
 		vcpu->nested = vcpu_is_nested(survey->kernel, &vcpu->registers);
-		if (vcpu->nested || task_of_vcpu(survey->kernel, &vcpu->registers, &vcpu->task))
+		if (vcpu->offline || vcpu->nested ||
+		    task_of_vcpu(survey->kernel, &vcpu->registers, &vcpu->task))
 			vcpu->task = 0;
 	}
 	return 0;

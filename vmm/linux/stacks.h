@@ -10,6 +10,7 @@ struct stack {
 	/* Of a vCPU: */
 	gva_t pc;
 	bool user;
+	bool offline; /* and so it was not asked where it is */
 	bool nested; /* it is in a VM of the guest's own, where `pc` lies */
 };
 

@@ -224,7 +224,7 @@ static gva_t task_of_cpu_base(const struct kernel *kernel, uint64_t base)
 gva_t task_of_cpu(const struct kernel *kernel, unsigned int cpu)
 {
 	gva_t offsets = core_symbol(kernel, "__per_cpu_offset");
-	uint64_t base = kernel_number(kernel, offsets + 8ULL * cpu, 8), queue;
+	uint64_t base = per_cpu_base(kernel, cpu), queue;
 	gva_t task = task_of_cpu_base(kernel, base);
 
 	if (!task && per_cpu_find(kernel, "runqueues", "", &queue))

@@ -102,11 +102,11 @@ int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_reg
 	return machine->ops->registers(machine, cpu, out);
 }
 
-int machine_glance(struct machine *machine, struct vcpu_registers *out)
+int machine_glance(struct machine *machine, unsigned int count, struct vcpu_registers *out)
 {
 	if (!machine->ops->glance)
 		return error_of(ERROR_UNSUPPORTED, "this machine shows registers only in a pause");
-	return machine->ops->glance(machine, out);
+	return machine->ops->glance(machine, MIN(count, machine->cpus), out);
 }
 
 int machine_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell)

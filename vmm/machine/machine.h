@@ -130,6 +130,7 @@ struct machine {
 	unsigned int cpus; /* hotplug changes it, but not during a pause; at most EXO_MAX_CPUS */
 	bool misses_code_writes; /* the guest can crash if it patches code that another vCPU runs */
 	bool loses_inits; /* a vCPU that is asked for its registers can miss the call to start */
+	const uint32_t *apic_ids; /* of each vCPU, where `loses_inits` */
 	bool counts_in_stops; /* the CPUs' counter runs on while the guest is stopped */
 	const struct machine_ram *ram; /* sorted, without overlaps; for the main thread */
 	size_t ram_count;
@@ -152,7 +153,7 @@ struct machine_ops {
 	int (*run_briefly)(struct machine *machine);
 	int (*run_in_turns)(struct machine *machine);
 	int (*registers)(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
-	int (*glance)(struct machine *machine, struct vcpu_registers *out);
+	int (*glance)(struct machine *machine, unsigned int count, struct vcpu_registers *out);
 	int (*doorbell_open)(struct machine *machine, const struct machine_doorbell *doorbell);
 	void (*doorbell_expect)(struct machine *machine, bool expected);
 	void (*doorbell_close)(struct machine *machine);
@@ -210,10 +211,10 @@ int machine_run_in_turns(struct machine *machine);
 int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 
 /*
- * Without a pause: for each vCPU, those registers that lead to its kernel, as far as they can be
- * had. Only a guest that was attached for reading offers this; else pause it.
+ * Without a pause: for each of up to `count` vCPUs, those registers that lead to its kernel, as far
+ * as they can be had. Only a guest that was attached for reading offers this; else pause it.
  */
-int machine_glance(struct machine *machine, struct vcpu_registers *out);
+int machine_glance(struct machine *machine, unsigned int count, struct vcpu_registers *out);
 
 /* Returns the EXO_DOORBELL_* way that the guest must ring, or -1. The structure is copied. */
 int machine_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell);

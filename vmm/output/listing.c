@@ -206,12 +206,16 @@ static void print_vcpu_stack(struct listing *listing, const struct stacks *stack
 		emit_member_bool(out, "user", stack->user);
 		if (stack->nested)
 			emit_member_bool(out, "nested", true);
+		if (stack->offline)
+			emit_member_bool(out, "offline", true);
 	} else {
 		buffer_printf(out, "vCPU %u", vcpu);
 		if (cpu != vcpu)
 			buffer_printf(out, ", the guest's CPU %u", cpu);
 		if (stack->nested)
 			buffer_puts(out, ", in a nested guest");
+		if (stack->offline)
+			buffer_puts(out, ", offline");
 		buffer_puts(out, stack->user ? ", in user space: " : ": ");
 	}
 	if (stack->task.address)

@@ -213,14 +213,14 @@ static void attached_status(struct machine *machine, struct machine_status *out)
 	}
 }
 
-static int attached_glance(struct machine *machine, struct vcpu_registers *out)
+static int attached_glance(struct machine *machine, unsigned int count, struct vcpu_registers *out)
 {
 	struct qemu *qemu = qemu_of(machine);
 
 	/* A tracer compares these registers with later ones. */
 	if (qemu->ram.writable)
 		return error_of(ERROR_UNSUPPORTED, "this guest's registers are read in a pause");
-	return glance_take(&qemu->vcpus, out);
+	return glance_take(&qemu->vcpus, count, out);
 }
 
 static int only_when_launched(struct machine *machine)

@@ -73,6 +73,17 @@ int glance_at(struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out)
 	return 0;
 }
 
+/* System management mode is firmware too, but a running kernel comes back from it. */
+bool glance_is_booting(struct vcpus *vcpus, const struct vcpu_registers *first)
+{
+	if (address_is_kernel(first->pc) || first->user || first->nesting != NESTING_NONE)
+		return false;
+
+	AUTO_REPLY *dump = ask(vcpus, 0, "info registers");
+
+	return dump && !reply_hex_after(dump, "SMM=");
+}
+
 /* Tells which tables take a vCPU's `pc` to `code`. It keeps a copy of the page that it tries. */
 struct root_search {
 	struct machine *machine;
@@ -151,17 +162,15 @@ static bool infer_tables(const struct vcpus *vcpus, unsigned int cpu,
 	return true;
 }
 
-int glance_take(struct vcpus *vcpus, struct vcpu_registers *out)
+int glance_take(struct vcpus *vcpus, unsigned int count, struct vcpu_registers *out)
 {
 	const struct machine *machine = vcpus->machine;
 	const struct vcpu_registers *known = NULL;
 
 	for (uint64_t deadline = now_ns() + PATIENCE_NS; now_ns() < deadline;) {
-		for (unsigned int cpu = 0; cpu < machine->cpus; cpu++) {
+		for (unsigned int cpu = 0; cpu < count; cpu++) {
 			if (glance_at(vcpus, cpu, &out[cpu]))
 				return -1;
-			if (!cpu && machine->loses_inits && vcpu_is_in_firmware(out))
-				return error_of(ERROR_NOT_FOUND, "the guest is in its firmware");
 			if (machine->arch->id != ARCH_ARM64 ||
 			    infer_tables(vcpus, cpu, known, &out[cpu]))
 				known = &out[cpu];

@@ -3,8 +3,11 @@
 
 #include "vmm/machine/qemu/vcpus.h"
 
-/* Fills one entry for each vCPU. On arm64, fails with ERROR_BUSY if none is seen in the kernel. */
-int glance_take(struct vcpus *vcpus, struct vcpu_registers *out);
+/* Of the first `count` vCPUs. On arm64, fails with ERROR_BUSY if none is seen in the kernel. */
+int glance_take(struct vcpus *vcpus, unsigned int count, struct vcpu_registers *out);
+
+/* Is a paused x86-64 guest, whose first vCPU has these registers, in its firmware or a loader? */
+bool glance_is_booting(struct vcpus *vcpus, const struct vcpu_registers *first);
 
 /* What the monitor shows of one vCPU. With `hide_registers`, that is all there is, in a pause too.
  */

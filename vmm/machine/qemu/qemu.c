@@ -123,9 +123,12 @@ int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_regist
 		return error_set("vCPU %u does not exist, or is not paused", cpu);
 	if (qemu->vcpus.hide_registers)
 		return glance_at(&qemu->vcpus, cpu, out);
-	return keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_REGISTERS,
-								  .cpu = qemu->vcpus.indices[cpu],
-								  .registers = out });
+	if (keeper_ask(&qemu->keeper, (struct keeper_request){ .action = KEEPER_REGISTERS,
+							       .cpu = qemu->vcpus.indices[cpu],
+							       .registers = out }))
+		return -1;
+	out->booting = machine->loses_inits && !cpu && glance_is_booting(&qemu->vcpus, out);
+	return 0;
 }
 
 int qemu_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell)

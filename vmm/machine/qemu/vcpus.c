@@ -1,5 +1,7 @@
 #include "vmm/machine/qemu/vcpus.h"
 
+#include <stdio.h>
+
 #include "vmm/base/error.h"
 
 static bool emulates_before(struct vcpus *vcpus, enum arch_id arch, int major, int minor)
@@ -19,6 +21,25 @@ static pid_t thread_of(json_object *cpus, size_t index)
 	return (pid_t)reply_number(json_object_array_get_idx(cpus, index), "thread-id");
 }
 
+static int note_vcpu(struct vcpus *vcpus, size_t number, json_object *cpu)
+{
+	unsigned int index = reply_number(cpu, "cpu-index");
+	char arguments[256];
+
+	if (index != vcpus->indices[number])
+		vcpus->apic_ids[number] = 0;
+	vcpus->indices[number] = index;
+	if (!vcpus->machine->loses_inits || !number || vcpus->apic_ids[number])
+		return 0;
+	snprintf(arguments, sizeof(arguments), "{\"path\":\"%s\",\"property\":\"apic-id\"}",
+		 reply_text(cpu, "qom-path"));
+
+	AUTO_REPLY *id = monitor_query(vcpus->monitor, "qom-get", arguments);
+
+	vcpus->apic_ids[number] = json_object_get_int(id);
+	return id ? 0 : -1;
+}
+
 static int list(struct vcpus *vcpus)
 {
 	AUTO_REPLY *cpus = monitor_query(vcpus->monitor, "query-cpus-fast", NULL);
@@ -29,14 +50,17 @@ static int list(struct vcpus *vcpus)
 	if (!count || count > EXO_MAX_CPUS)
 		return error_of(ERROR_UNSUPPORTED, "the guest has %zu vCPUs; 1 to %d are supported",
 				count, EXO_MAX_CPUS);
-	for (size_t i = 0; i < count; i++)
-		vcpus->indices[i] = reply_number(json_object_array_get_idx(cpus, i), "cpu-index");
+	vcpus->machine->loses_inits =
+		vcpus->native && vcpus->machine->arch->id == ARCH_X86_64 && count > 1;
+	vcpus->machine->apic_ids = vcpus->apic_ids;
+	for (size_t i = 0; i < count; i++) {
+		if (note_vcpu(vcpus, i, json_object_array_get_idx(cpus, i)))
+			return -1;
+	}
 	vcpus->machine->cpus = count;
 	vcpus->boot_thread = thread_of(cpus, 0);
 	vcpus->machine->misses_code_writes =
 		vcpus->translates_racily && thread_of(cpus, count - 1) != vcpus->boot_thread;
-	vcpus->machine->loses_inits =
-		vcpus->native && vcpus->machine->arch->id == ARCH_X86_64 && count > 1;
 	return 0;
 }
 

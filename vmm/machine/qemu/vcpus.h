@@ -12,6 +12,8 @@ struct vcpus {
 	struct monitor *monitor;
 
 	unsigned int indices[EXO_MAX_CPUS]; /* QEMU's, which unplugged vCPUs leave gaps in */
+	uint32_t
+		apic_ids[EXO_MAX_CPUS]; /* 0 until it is asked for, as the first vCPU's is anyway */
 	pid_t boot_thread; /* as QEMU's PID namespace calls it */
 	bool can_change; /* by hotplug */
 	bool native; /* under KVM */

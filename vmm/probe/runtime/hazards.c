@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "vmm/linux/bringup.h"
 #include "vmm/linux/identity.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/tasks.h"
+#include "vmm/linux/vcpu.h"
 
 #define SMALLEST_FRAME (32 * sizeof(gva_t))
 
@@ -74,8 +74,11 @@ static bool see_vcpu(struct hazards *hazards, const struct kernel *kernel, unsig
 	gva_t before = hazards->firmware[cpu];
 
 	hazards->firmware[cpu] = 1;
-	if (machine_registers(kernel_machine(kernel), cpu, &registers))
-		return false;
+
+	enum vcpu_answer answer = vcpu_ask(kernel, cpu, &registers);
+
+	if (answer != VCPU_ASKED)
+		return answer == VCPU_OFFLINE;
 	if (registers.user || vcpu_is_nested(kernel, &registers))
 		return true;
 	/* In the firmware: not started yet, or taken offline if it stays at one place. */
@@ -97,14 +100,14 @@ static int compare(const void *a, const void *b)
 
 static void look(struct hazards *hazards, const struct kernel *kernel)
 {
-	int vcpus = bringup_vcpus_to_ask(kernel);
+	unsigned int cpus = kernel_machine(kernel)->cpus;
 
 	if (!hazards->firmware)
 		hazards->firmware = allocate(EXO_MAX_CPUS, sizeof(*hazards->firmware));
 	hazards->current = true;
-	hazards->blind = !hazards->firmware || vcpus < 0;
+	hazards->blind = !hazards->firmware;
 	hazards->addresses.count = 0;
-	for (int cpu = 0; hazards->firmware && cpu < vcpus; cpu++)
+	for (unsigned int cpu = 0; hazards->firmware && cpu < cpus; cpu++)
 		hazards->blind |= !see_vcpu(hazards, kernel, cpu);
 	if (hazards->addresses.count)
 		qsort(hazards->addresses.items, hazards->addresses.count, sizeof(gva_t), compare);

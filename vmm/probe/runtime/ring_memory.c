@@ -1,6 +1,7 @@
 #include "vmm/probe/runtime/ring_memory.h"
 
 #include "vmm/base/error.h"
+#include "vmm/linux/vcpu.h"
 #include "vmm/probe/runtime/memory.h"
 
 #define USUAL_RING (4 << 20)
@@ -75,10 +76,13 @@ static bool rings_are_in_use(const struct runtime *runtime)
 {
 	struct vcpu_registers registers;
 
-	for (unsigned int cpu = 0; cpu < runtime->machine->cpus; cpu++)
-		if (machine_registers(runtime->machine, cpu, &registers) ||
+	for (unsigned int cpu = 0; cpu < runtime->machine->cpus; cpu++) {
+		enum vcpu_answer answer = vcpu_ask(runtime->kernel, cpu, &registers);
+
+		if (answer == VCPU_FAILED || answer == VCPU_CHANGING ||
 		    registers.pc - runtime->image < runtime->code.runtime.size)
 			return true;
+	}
 	for (unsigned int cpu = 0; cpu < runtime->cpus; cpu++)
 		if (region_load(&runtime->cpu_blocks, cpu_block(cpu) + MEMBER(exo_cpu, busy)))
 			return true;
