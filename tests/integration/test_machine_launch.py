@@ -58,6 +58,14 @@ def test_ram_is_where_qemu_says(name, memory, arguments, size, cpus):
     machine.finish()
 
 
+def test_emulated_x86_vcpus_share_a_thread_unless_the_user_chooses():
+    for env in {}, rig.qemu10():
+        for arguments, threads in ([], 1), (["-accel", "tcg"], 2):
+            machine, monitor = open_with_monitor("x86_64-bookworm", qemu=arguments, env=env)
+            assert len({cpu["thread-id"] for cpu in monitor.call("query-cpus-fast")}) == threads
+            machine.finish()
+
+
 def test_a_write_may_span_two_backends():
     machine, monitor = open_with_monitor("arm64-trixie", qemu=NUMA)
     first, second = machine.call("describe")["ram"]

@@ -62,6 +62,11 @@ bool command_chooses_accelerator(const struct machine_config *config)
 	return user_accelerator(config) || user_option(config, "icount");
 }
 
+bool command_plugs_vcpus(const struct machine_config *config)
+{
+	return property(user_option(config, "smp") ?: "", "maxcpus=", false);
+}
+
 bool command_brings_firmware(const struct machine_config *config, const struct arch *arch)
 {
 	for (char *const *at = config->qemu_arguments; at && *at; at++) {

@@ -26,6 +26,9 @@ struct command {
 /* Whether the user's own arguments settle between KVM and emulation. */
 bool command_chooses_accelerator(const struct machine_config *config);
 
+/* Whether they leave room for the hotplug of vCPUs. */
+bool command_plugs_vcpus(const struct machine_config *config);
+
 /* Whether they give the firmware that boots a disk. */
 bool command_brings_firmware(const struct machine_config *config, const struct arch *arch);
 

@@ -284,12 +284,22 @@ static struct machine *create(const struct machine_config *config, const struct 
 	return NULL;
 }
 
+/*
+ * With a thread for each x86-64 vCPU, QEMU 10.0 can lose a write to an APIC while the kernel sizes
+ * a device's memory, and the boot hangs. With one for all, it ends when a vCPU is unplugged.
+ */
+static enum accelerator emulation_for(const struct machine_config *config, const struct arch *arch)
+{
+	return arch->id == ARCH_X86_64 && !command_plugs_vcpus(config) ? ACCELERATOR_ONE_THREAD :
+									 ACCELERATOR_EMULATION;
+}
+
 struct machine *qemu_launch(const struct machine_config *config, const struct boot_files *files)
 {
 	bool our_choice = !command_chooses_accelerator(config);
 	bool kvm = our_choice && !kvm_probe(files->arch);
 	struct machine *machine =
-		create(config, files, kvm ? ACCELERATOR_KVM : ACCELERATOR_EMULATION);
+		create(config, files, kvm ? ACCELERATOR_KVM : emulation_for(config, files->arch));
 
 	/* Linux patches itself as it boots. No instruction has run yet. */
 	if (machine && machine->misses_code_writes && our_choice) {
