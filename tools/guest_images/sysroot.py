@@ -6,6 +6,7 @@ from pathlib import Path
 from . import archive, cache
 
 PACKAGES = ["libatomic1", "libc6-dev", "libbpf-dev", "libcmocka-dev", "libfdt-dev",
+            "libkdumpfile-dev", "libncurses-dev",
             "libjson-c-dev", "liblzma-dev", "libseccomp-dev", "libzstd-dev", "zlib1g-dev"]
 
 

@@ -59,6 +59,7 @@ struct machine_config {
 	const char *qmp;
 	const char *domain;
 	const char *connect;
+	const char *dump; /* a file of a guest's memory, in place of the guest */
 	bool read_only; /* nothing will be written, so another vmm may hold the guest */
 	const char *holder; /* what to tell a second vmm about this one, such as its socket */
 	struct holder *held_by; /* if not NULL, gets the vmm for whose sake we are refused */

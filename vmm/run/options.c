@@ -179,6 +179,11 @@ static int take_overhead(struct options *options, const char *value)
 	return flags_number("--max-overhead", number, 1, 100, &options->max_overhead);
 }
 
+static int take_rows(struct options *options, const char *value)
+{
+	return flags_number("--rows", value, 1, UINT32_MAX, &options->rows);
+}
+
 static int take_output(struct options *options, const char *value)
 {
 	return vector_push(&options->outputs, (struct output_choice){ .path = value });
@@ -238,6 +243,7 @@ static const struct flag known_flags[] = {
 	{ "--console", 0, FLAG_TEXT, AT(console) },
 	{ "--qmp", FOR_CLIENT, FLAG_TEXT, AT(machine.qmp) },
 	{ "--domain", FOR_CLIENT, FLAG_OTHER, .take = take_domain },
+	{ "--dump", 0, FLAG_TEXT, AT(machine.dump) },
 	{ "--connect", FOR_ANY, FLAG_TEXT, AT(machine.connect) },
 	{ "--wait", FOR_CLIENT, FLAG_SWITCH, AT(wait) },
 	{ "--btf", 0, FLAG_TEXT, AT(btf) },
@@ -247,6 +253,8 @@ static const struct flag known_flags[] = {
 	{ "--format", REPEATS | FOR_ANY, FLAG_OTHER, .take = take_format },
 	{ "--json", REPEATS | NO_VALUE | FOR_ANY, FLAG_OTHER, .take = take_json },
 	{ "--no-color", FOR_ANY, FLAG_SWITCH, AT(no_color) },
+	{ "--rows", FOR_CLIENT, FLAG_OTHER, .take = take_rows },
+	{ "--wall-clock", FOR_CLIENT, FLAG_SWITCH, AT(wall_clock) },
 	{ "--socket", 0, FLAG_TEXT, AT(socket) },
 	{ "--paused", LAUNCH_ONLY, FLAG_SWITCH, AT(paused) },
 	{ "--duration", FOR_CLIENT, FLAG_TIME, AT(duration) },
@@ -426,7 +434,7 @@ int options_parse(struct options *options, char *const *arguments)
 	if (options->help || options->version)
 		return 0;
 	if (parser.launch_flag && !options->machine.kernel &&
-	    (options->machine.qmp || options->machine.domain))
+	    (options->machine.qmp || options->machine.domain || options->machine.dump))
 		return error_of(ERROR_USAGE,
 				"%s is for a guest that is launched with --kernel or --disk",
 				parser.launch_flag);

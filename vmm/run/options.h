@@ -42,6 +42,8 @@ struct options {
 	struct spec_list labels; /* owned; --domain's comes first */
 	uint64_t flight;
 	uint64_t interval;
+	uint64_t rows;
+	bool wall_clock;
 	bool no_color;
 
 	const char *socket;

@@ -13,14 +13,15 @@ static int check_guest(const struct options *options)
 {
 	const struct machine_config *machine = &options->machine;
 	bool launches = machine_config_launches(machine);
-	int ways = launches + !!machine->qmp + !!machine->domain;
+	int ways = launches + !!machine->qmp + !!machine->domain + !!machine->dump;
 
 	if (!ways)
 		return error_of(
 			ERROR_USAGE,
 			"name a guest: --kernel FILE or --disk FILE launches one, --qmp SOCKET or --domain NAME attaches to one; see --help");
 	if (ways > 1)
-		return error_of(ERROR_USAGE, "give only one of --kernel, --qmp and --domain");
+		return error_of(ERROR_USAGE,
+				"give only one of --kernel, --qmp, --domain and --dump");
 	if (machine->connect && !machine->domain)
 		return error_of(ERROR_USAGE, "--connect needs --domain");
 	if (!machine->kernel && (machine->initrd || machine->append || machine->exec))
@@ -80,6 +81,10 @@ static int check_job(const struct options *options)
 		return error_of(ERROR_USAGE, "--ignore-log needs --fail-on or --fail-on-log");
 	if (options->cleanup && (lasting || options_inspect(options)))
 		return error_of(ERROR_USAGE, "--cleanup does nothing else: run it by itself");
+	if (options->machine.dump && !options_inspect(options))
+		return error_of(
+			ERROR_USAGE,
+			"a --dump can only be read: give --triage, --ps, --stacks, --dmesg, --lsmod or --list");
 	if (!options_inspect(options))
 		return 0;
 	if (lasting)
@@ -152,7 +157,8 @@ static int check_not_an_input(const struct options *options, const char *flag, c
 	snprintf(program, sizeof(program), "%.*s", (int)strcspn(exec, " "), exec);
 
 	bool input = same_file(path, machine->kernel) || same_file(path, machine->initrd) ||
-		     same_file(path, options->btf) || same_file(path, program);
+		     same_file(path, options->btf) || same_file(path, program) ||
+		     same_file(path, machine->dump);
 
 	for (size_t i = 0; i < machine->disk_count; i++)
 		input |= same_file(path, machine->disks[i].path);
