@@ -9,6 +9,7 @@
 #include "vmm/output/format.h"
 #include "vmm/output/labels.h"
 #include "vmm/output/report.h"
+#include "vmm/output/wall_clock.h"
 
 /*
  * A file that is written whole is also written now and then during the run, in case we are killed.
@@ -38,6 +39,7 @@ struct outputs {
 	struct output *first;
 	struct namer *namer;
 	struct flight *flight;
+	struct wall_clock clock;
 	bool started;
 };
 
@@ -145,6 +147,7 @@ struct outputs *outputs_create(const struct output_options *options)
 	if (!outputs)
 		return NULL;
 	outputs->options = *options;
+	outputs->options.clock = options->text.wall_clock ? &outputs->clock : NULL;
 	outputs->namer = namer_create();
 	if (options->flight_size)
 		outputs->flight = flight_create(
@@ -269,6 +272,8 @@ void outputs_send(struct outputs *outputs, const struct event *event)
 		start(outputs);
 	}
 	namer_resolve(outputs->namer, event, &record);
+	if (outputs->options.clock)
+		wall_clock_follow(&outputs->clock, event);
 	if (outputs->flight)
 		flight_send(outputs->flight, &record);
 	for (struct output *output = outputs->first; output; output = output->next)

@@ -12,12 +12,15 @@
 #include "vmm/output/render.h"
 
 struct outputs;
+struct wall_clock;
 
 /* The strings must outlive the outputs. */
 struct output_options {
 	struct spec_list labels; /* each "KEY=VALUE"; of two with one key, the later wins */
 	uint64_t flight_size; /* 0 writes every event as it comes */
 	bool no_color; /* otherwise text on a terminal has colour, unless NO_COLOR is set */
+	struct text_options text;
+	const struct wall_clock *clock; /* for the formats: outputs_create() sets it in its copy */
 };
 
 /* Fails with ERROR_USAGE for a bad label or a flight size that is too small. */

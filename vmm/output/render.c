@@ -8,9 +8,25 @@ struct renderer {
 	struct namer *namer;
 	struct jsonl *jsonl;
 	struct text *text;
+	struct wall_clock *clock; /* NULL unless it is asked for */
 };
 
+static struct text *create_text(struct renderer *renderer, bool color, struct text_options options)
+{
+	if (options.wall_clock) {
+		renderer->clock = allocate(1, sizeof(*renderer->clock));
+		if (!renderer->clock)
+			return NULL;
+	}
+	return text_create((struct text_settings){ color, options.rows, renderer->clock });
+}
+
 struct renderer *renderer_create(enum style style)
+{
+	return renderer_create_with(style, (struct text_options){ 0 });
+}
+
+struct renderer *renderer_create_with(enum style style, struct text_options options)
 {
 	struct renderer *renderer = allocate(1, sizeof(*renderer));
 
@@ -20,7 +36,7 @@ struct renderer *renderer_create(enum style style)
 	if (style == STYLE_JSON)
 		renderer->jsonl = jsonl_create(NULL);
 	else
-		renderer->text = text_create(style == STYLE_COLOR);
+		renderer->text = create_text(renderer, style == STYLE_COLOR, options);
 	if (renderer->namer && (renderer->jsonl || renderer->text))
 		return renderer;
 	renderer_destroy(renderer);
@@ -34,6 +50,7 @@ void renderer_destroy(struct renderer *renderer)
 	namer_destroy(renderer->namer);
 	jsonl_destroy(renderer->jsonl);
 	text_destroy(renderer->text);
+	free(renderer->clock);
 	free(renderer);
 }
 
@@ -42,6 +59,8 @@ void render_event(struct renderer *renderer, struct buffer *out, const struct ev
 	struct record record;
 
 	namer_resolve(renderer->namer, event, &record);
+	if (renderer->clock)
+		wall_clock_follow(renderer->clock, event);
 	if (renderer->jsonl)
 		jsonl_render(renderer->jsonl, out, &record);
 	else

@@ -13,10 +13,17 @@ enum style {
 	STYLE_COLOR, /* text with a terminal's colours */
 };
 
+/* What a user can ask of text. JSON has all rows, and times since the boot. */
+struct text_options {
+	uint64_t rows; /* the most of a table; 0 for all */
+	bool wall_clock;
+};
+
 /* Keeps what makes one stream of events fast: names that are already looked up and escaped. */
 struct renderer;
 
 struct renderer *renderer_create(enum style style);
+struct renderer *renderer_create_with(enum style style, struct text_options options);
 void renderer_destroy(struct renderer *renderer);
 
 /*

@@ -2,8 +2,10 @@
 
 #include "vmm/output/format.h"
 #include "vmm/output/parts.h"
+#include "vmm/output/text_call.h"
 
 #define TIME_WIDTH 12
+#define TIME_OF_DAY_WIDTH 15
 #define CPU_WIDTH 4
 #define TID_WIDTH 7
 #define COMM_WIDTH 15
@@ -11,9 +13,9 @@
 #define DURATION_WIDTH 9
 #define MAX_INDENT 64
 
+#define NO_DATE (-1)
 #define SLOW_CALL NS_PER_MS
 #define LONGEST_HOLD_NS (100 * NS_PER_MS)
-#define TRACEPOINT_LOOP "__traceiter_"
 
 /* An entry that waits for the next event: if that is its return, the two share a line. */
 struct held_entry {
@@ -30,7 +32,8 @@ struct held_entry {
 struct text {
 	struct output_file *file; /* only a file holds entries back, since only it is flushed */
 	struct held_entry held;
-	bool color;
+	struct text_settings settings;
+	int day; /* of the last date that was written: 0 for none, or NO_DATE */
 	bool begun;
 	bool headed;
 	/* Columns that appear once they are needed. */
@@ -39,12 +42,12 @@ struct text {
 	unsigned int first_tracer;
 };
 
-struct text *text_create(bool color)
+struct text *text_create(struct text_settings settings)
 {
 	struct text *text = allocate(1, sizeof(*text));
 
 	if (text)
-		text->color = color;
+		text->settings = settings;
 	return text;
 }
 
@@ -76,17 +79,54 @@ static void choose_columns(struct text *text, const struct tracer_info *tracer)
 	}
 }
 
+static size_t time_width(const struct text *text)
+{
+	return text->settings.clock ? TIME_OF_DAY_WIDTH : TIME_WIDTH;
+}
+
+/* Times of day need a date, once for each day. */
+static void emit_date(struct text *text, struct buffer *out, uint64_t ts)
+{
+	struct tm date;
+	bool known = wall_clock_at(text->settings.clock, ts, &date, &(unsigned int){ 0 });
+	int day = known ? date.tm_year * 366 + date.tm_yday : NO_DATE;
+
+	if (day == text->day)
+		return;
+	text->day = day;
+	if (known)
+		buffer_printf(out, "-- %d-%02d-%02d by the guest's clock, in UTC\n",
+			      date.tm_year + 1900, date.tm_mon + 1, date.tm_mday);
+	else
+		buffer_puts(out,
+			    "-- the guest's time of day cannot be read: seconds since its boot\n");
+}
+
+static void emit_time(const struct text *text, struct buffer *out, uint64_t ts)
+{
+	size_t start = out->size;
+	unsigned int microseconds;
+	struct tm time;
+
+	if (text->settings.clock && wall_clock_at(text->settings.clock, ts, &time, &microseconds))
+		buffer_printf(out, "%02d:%02d:%02d.%06u", time.tm_hour, time.tm_min, time.tm_sec,
+			      microseconds);
+	else
+		emit_fixed(out, ts / NS_PER_US, 6);
+	emit_align_right(out, start, time_width(text));
+}
+
 static void emit_heading(struct text *text, struct buffer *out)
 {
-	paint(out, text->color, PAINT_BOLD);
-	buffer_printf(out, "%*s%*s %*s %-*s", TIME_WIDTH, "TIME", CPU_WIDTH, "CPU", TID_WIDTH,
-		      "TID", COMM_WIDTH, "COMM");
+	paint(out, text->settings.color, PAINT_BOLD);
+	buffer_printf(out, "%*s%*s %*s %-*s", (int)time_width(text), "TIME", CPU_WIDTH, "CPU",
+		      TID_WIDTH, "TID", COMM_WIDTH, "COMM");
 	if (text->tracer_column)
 		buffer_printf(out, "%*s", TRACER_WIDTH, "TRACER");
 	if (text->duration_column)
 		buffer_printf(out, "%*s", DURATION_WIDTH, "DURATION");
 	buffer_puts(out, "  CALL");
-	paint(out, text->color, PAINT_OFF);
+	paint(out, text->settings.color, PAINT_OFF);
 	buffer_putc(out, '\n');
 	text->headed = true;
 }
@@ -102,7 +142,7 @@ static void emit_cell(struct buffer *out, int64_t number, size_t width)
 
 static void emit_duration_cell(const struct text *text, struct buffer *out, uint64_t duration)
 {
-	bool color = text->color && duration >= SLOW_CALL;
+	bool color = text->settings.color && duration >= SLOW_CALL;
 
 	paint(out, color, PAINT_YELLOW);
 
@@ -123,15 +163,15 @@ static void emit_columns(const struct text *text, struct buffer *out, const stru
 			 uint64_t ts)
 {
 	const struct call *call = event->call;
-	size_t start = out->size;
 
-	emit_fixed(out, ts / NS_PER_US, 6);
-	emit_align_right(out, start, TIME_WIDTH);
+	emit_time(text, out, ts);
 	emit_cell(out, call->cpu, CPU_WIDTH);
 	buffer_append(out, call->context == CONTEXT_TASK ? " " : context_name(call->context), 1);
 	emit_cell(out, call->tid, TID_WIDTH);
 	buffer_putc(out, ' ');
-	start = out->size;
+
+	size_t start = out->size;
+
 	emit_comm(out, ESCAPE_TEXT, call->comm);
 	emit_pad(out, start, COMM_WIDTH);
 	if (text->tracer_column)
@@ -143,116 +183,45 @@ static void emit_columns(const struct text *text, struct buffer *out, const stru
 	emit_repeat(out, ' ', indent_of(event));
 }
 
-static void emit_function(const struct text *text, struct buffer *out, const struct call *call)
+static size_t margin_of(const struct text *text, const struct event *event)
 {
-	paint(out, text->color, PAINT_CYAN);
-	emit_name(out, ESCAPE_TEXT, call->function->name);
-	paint(out, text->color, PAINT_OFF);
-}
-
-/* `--show filename` puts the string in the place of the pointer. `rest` then lacks that value. */
-static void read_argument(struct event *rest, const struct parameter *parameter, struct value *out)
-{
-	const struct spec_list *show = &rest->tracer->spec.show;
-
-	value_of_parameter(rest->call, parameter, out);
-	if (!rest->call->function->prototype->known && out->bits > UINT16_MAX)
-		out->kind = VALUE_POINTER;
-	for (size_t i = 0; i < show->count; i++) {
-		if (event_shows(rest, i) && rest->shown[i].kind != VALUE_ERROR &&
-		    !strcmp(show->items[i], parameter->name)) {
-			*out = rest->shown[i];
-			rest->shown_mask &= ~(1ULL << i);
-		}
-	}
-}
-
-static void emit_arguments(struct buffer *out, struct event *rest)
-{
-	const struct prototype *prototype = rest->call->function->prototype;
-
-	buffer_putc(out, '(');
-	for (size_t i = 0; i < prototype->count; i++) {
-		struct value value;
-
-		buffer_puts(out, i ? ", " : "");
-		read_argument(rest, &prototype->parameters[i], &value);
-		value_emit_named(out, rest->kernel, prototype->parameters[i].name, &value);
-	}
-	buffer_putc(out, ')');
-	module_emit_text(out, rest->call->function->module);
-}
-
-static void emit_result(const struct text *text, struct buffer *out, const struct event *event)
-{
-	struct value value;
-
-	if (!value_of_result(event->call, &value))
-		return;
-
-	int number = value_errno(&value);
-
-	buffer_puts(out, " = ");
-	paint(out, text->color && number, PAINT_RED);
-	value_emit_text(out, event->kernel, &value);
-	if (number && errno_name(number) && value.kind != VALUE_POINTER)
-		buffer_printf(out, " (%s)", errno_name(number));
-	paint(out, text->color && number, PAINT_OFF);
-}
-
-/* Inside a tree, the indentation already says who called. */
-static void emit_caller(const struct text *text, struct buffer *out, const struct event *event,
-			const struct place *caller)
-{
-	if (event->depth > 0 || !caller->address)
-		return;
-	/* Without static calls, a tracepoint's probe is called from a loop that says nothing. */
-	if (event->call->function->source == SOURCE_TRACEPOINT && caller->name &&
-	    !strncmp(caller->name, TRACEPOINT_LOOP, strlen(TRACEPOINT_LOOP)))
-		return;
-	paint(out, text->color, PAINT_DIM);
-	buffer_puts(out, " <- ");
-	place_emit(out, ESCAPE_TEXT, caller);
-	paint(out, text->color, PAINT_OFF);
+	return time_width(text) + CPU_WIDTH + 1 + TID_WIDTH + 1 + COMM_WIDTH +
+	       (text->tracer_column ? TRACER_WIDTH : 0) +
+	       (text->duration_column ? DURATION_WIDTH : 0) + indent_of(event);
 }
 
 static void emit_entry(const struct text *text, struct buffer *out, const struct record *record)
 {
 	const struct event *event = record->event;
-	size_t margin = TIME_WIDTH + CPU_WIDTH + 1 + TID_WIDTH + 1 + COMM_WIDTH +
-			(text->tracer_column ? TRACER_WIDTH : 0) +
-			(text->duration_column ? DURATION_WIDTH : 0);
-	struct event rest = *event;
+	bool color = text->settings.color;
+	size_t start = out->size;
 
 	emit_columns(text, out, event, event->call->ts);
-	emit_function(text, out, event->call);
-	emit_arguments(out, &rest);
-	shown_emit_text(out, &rest);
-	emit_caller(text, out, event, record->caller);
-	if (event->no_return && !event->call->function->is_instant)
-		buffer_puts(out, " (return not traced)");
-	buffer_puts(out, event_opens_call(event) ? " {\n" : "\n");
-	paint(out, text->color && record->stack_depth, PAINT_DIM);
-	stack_emit_text(out, margin + indent_of(event) + 4, record->stack, record->stack_depth);
-	paint(out, text->color && record->stack_depth, PAINT_OFF);
+	text_call(out, &(struct call_line){ .event = event,
+					    .caller = record->caller,
+					    .start = start,
+					    .color = color,
+					    .has_arguments = true });
+	buffer_putc(out, '\n');
+	paint(out, color && record->stack_depth, PAINT_DIM);
+	stack_emit_text(out, margin_of(text, event) + 4, record->stack, record->stack_depth);
+	paint(out, color && record->stack_depth, PAINT_OFF);
 }
 
 /* `entry` is the call's own entry if that was not printed. */
 static void emit_return(const struct text *text, struct buffer *out, const struct event *event,
 			const struct held_entry *entry)
 {
-	struct event rest = *event;
+	size_t start = out->size;
 
 	emit_columns(text, out, event, entry ? entry->ts : event->call->ts);
 	buffer_puts(out, entry ? "" : "} ");
-	emit_function(text, out, event->call);
 	/* Outside a tree the entry may be far above, among other tasks' lines. */
-	if (entry || event->depth < 0)
-		emit_arguments(out, &rest);
-	emit_result(text, out, event);
-	shown_emit_text(out, &rest);
-	if (entry)
-		emit_caller(text, out, event, &entry->caller);
+	text_call(out, &(struct call_line){ .event = event,
+					    .caller = entry ? &entry->caller : NULL,
+					    .start = start,
+					    .color = text->settings.color,
+					    .has_arguments = entry || event->depth < 0 });
 	buffer_putc(out, '\n');
 }
 
@@ -268,7 +237,9 @@ static void emit_message(struct buffer *out, const struct event *event)
 static void emit_custom(const struct text *text, struct buffer *out, const struct event *event)
 {
 	emit_columns(text, out, event, event->call->ts);
-	emit_function(text, out, event->call);
+	paint(out, text->settings.color, PAINT_CYAN);
+	emit_name(out, ESCAPE_TEXT, event->call->function->name);
+	paint(out, text->settings.color, PAINT_OFF);
 	buffer_puts(out, ": ");
 	emit_message(out, event);
 	buffer_putc(out, '\n');
@@ -301,6 +272,8 @@ static void emit_call(struct text *text, struct buffer *out, const struct record
 	const struct event *event = record->event;
 
 	choose_columns(text, event->tracer);
+	if (text->settings.clock)
+		emit_date(text, out, event->call->ts);
 	if (!text->headed)
 		emit_heading(text, out);
 	if (event->type == EVENT_RETURN)
@@ -343,14 +316,31 @@ void text_note(struct buffer *out, bool color, const struct event *event)
 		buffer_printf(out, " (tracer %u)", event->tracer->id);
 }
 
+/* The counters get a line of their own where they would not fit behind the title. */
+static void emit_summary(const struct text *text, struct buffer *out, const struct event *event)
+{
+	size_t start = out->size;
+
+	buffer_puts(out, "-- ");
+	text_note(out, text->settings.color, event);
+	if (text_width(out, start) > TEXT_WIDTH) {
+		out->size = start;
+		buffer_puts(out, "-- ");
+		text_tracer_title(out, event->tracer);
+		buffer_puts(out, ":\n--   ");
+		text_counters(out, text->settings.color, &event->tracer->counters);
+	}
+	buffer_putc(out, '\n');
+}
+
 static void emit_note(const struct text *text, struct buffer *out, const struct event *event)
 {
 	bool alarming = event->type == EVENT_LOST || (event->type == EVENT_END && event->status);
-	bool color = text->color && event->type != EVENT_SUMMARY;
+	bool color = text->settings.color;
 
 	paint(out, color, alarming ? PAINT_RED : PAINT_YELLOW);
 	buffer_puts(out, "-- ");
-	text_note(out, text->color, event);
+	text_note(out, color, event);
 	paint(out, color, PAINT_OFF);
 	buffer_putc(out, '\n');
 }
@@ -373,8 +363,10 @@ void text_render(struct text *text, struct buffer *out, const struct record *rec
 				choose_columns(text, event->tracers[i]);
 	} else if (event->type == EVENT_AGGREGATE) {
 		buffer_puts(out, text->begun ? "\n" : "");
-		text_aggregate(out, text->color, event);
+		text_aggregate(out, &text->settings, event);
 		text->headed = false;
+	} else if (event->type == EVENT_SUMMARY) {
+		emit_summary(text, out, event);
 	} else if (event->type != EVENT_RETIRE) {
 		emit_note(text, out, event);
 	}
@@ -383,7 +375,11 @@ void text_render(struct text *text, struct buffer *out, const struct record *rec
 
 static void *create(struct output_file *file, const struct output_options *options)
 {
-	struct text *text = text_create(!options->no_color && output_wants_color(file->descriptor));
+	struct text *text = text_create((struct text_settings){
+		.color = !options->no_color && output_wants_color(file->descriptor),
+		.rows = options->text.rows,
+		.clock = options->clock,
+	});
 
 	if (text)
 		text->file = file;

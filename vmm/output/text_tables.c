@@ -14,7 +14,10 @@ struct chart {
 	struct buffer *out;
 	const struct tracer_info *tracer;
 	bool color;
-	size_t rows;
+	uint64_t most_rows;
+	size_t rows; /* that this pass has met */
+	size_t rows_left_out;
+	uint64_t calls_left_out;
 	uint64_t highest;
 	size_t widths[MAX_KEY_COLUMNS];
 	struct buffer cell;
@@ -83,11 +86,21 @@ static void emit_count_and_bar(const struct chart *chart, uint64_t count, uint64
 	buffer_putc(chart->out, '|');
 }
 
+/* The overflow row is always there, since it says that the others are not all. */
+static bool take_row(struct chart *chart, const struct aggregate_row *row)
+{
+	return ++chart->rows <= chart->most_rows || row_is_overflow(chart->tracer, row);
+}
+
 static void measure_row(void *context, const struct aggregate_row *row)
 {
 	struct chart *chart = context;
 
-	chart->rows++;
+	if (!take_row(chart, row)) {
+		chart->rows_left_out++;
+		chart->calls_left_out += row->count;
+		return;
+	}
 	chart->highest = MAX(chart->highest, row->count);
 	for (size_t i = 0; row->keys && i < MIN(chart->tracer->keys.count, MAX_KEY_COLUMNS); i++) {
 		chart->cell.size = 0;
@@ -219,13 +232,29 @@ static void emit_histogram(const struct chart *chart, const struct aggregate_row
 
 static void emit_row(void *context, const struct aggregate_row *row)
 {
+	if (!take_row(context, row))
+		return;
 	if (row->buckets)
 		emit_histogram(context, row);
 	else
 		emit_count_row(context, row);
 }
 
-static void emit_chart_title(const struct chart *chart, uint64_t ts)
+static void emit_chart_time(struct buffer *out, const struct wall_clock *clock, uint64_t ts)
+{
+	char text[sizeof("2000-01-01 00:00:00 UTC")];
+	struct tm time;
+
+	if (clock && wall_clock_at(clock, ts, &time, &(unsigned int){ 0 }) &&
+	    strftime(text, sizeof(text), "%F %T UTC", &time)) {
+		buffer_puts(out, text);
+		return;
+	}
+	emit_fixed(out, ts / NS_PER_MS, 3);
+	buffer_puts(out, clock ? "s (the time of day cannot be read)" : "s");
+}
+
+static void emit_chart_title(const struct chart *chart, const struct wall_clock *clock, uint64_t ts)
 {
 	const struct tracer_info *tracer = chart->tracer;
 	struct buffer *out = chart->out;
@@ -240,22 +269,32 @@ static void emit_chart_title(const struct chart *chart, uint64_t ts)
 	}
 	if (ts) {
 		buffer_puts(out, ", up to ");
-		emit_fixed(out, ts / NS_PER_MS, 3);
-		buffer_putc(out, 's');
+		emit_chart_time(out, clock, ts);
 	}
 	paint(out, chart->color, PAINT_OFF);
 	buffer_putc(out, '\n');
 }
 
-void text_aggregate(struct buffer *out, bool color, const struct event *event)
+void text_aggregate(struct buffer *out, const struct text_settings *settings,
+		    const struct event *event)
 {
-	struct chart chart = { .out = out, .tracer = event->tracer, .color = color };
+	struct chart chart = { .out = out,
+			       .tracer = event->tracer,
+			       .color = settings->color,
+			       .most_rows = settings->rows ?: UINT64_MAX };
 
-	emit_chart_title(&chart, event->ts);
-	if (aggregate_each(event->aggregate, measure_row, &chart) ||
-	    aggregate_each(event->aggregate, emit_row, &chart))
+	emit_chart_title(&chart, settings->clock, event->ts);
+	if (aggregate_each(event->aggregate, measure_row, &chart))
+		out->failed = true;
+	chart.rows = 0;
+	if (aggregate_each(event->aggregate, emit_row, &chart))
 		out->failed = true;
 	if (!chart.rows)
 		buffer_puts(out, "  (no calls)\n");
+	if (chart.rows_left_out)
+		buffer_printf(out, "  (%zu more row%s left out, with %llu call%s)\n",
+			      chart.rows_left_out, chart.rows_left_out == 1 ? "" : "s",
+			      (unsigned long long)chart.calls_left_out,
+			      chart.calls_left_out == 1 ? "" : "s");
 	buffer_free(&chart.cell);
 }

@@ -11,8 +11,6 @@
 /* Unsigned numbers from here on are addresses or masks rather than sizes or times. */
 #define TEXT_HEX_FROM (1ULL << 48)
 
-#define ELLIPSIS "\xe2\x80\xa6"
-
 struct walk {
 	struct buffer *out;
 	const struct kernel *kernel;
@@ -136,6 +134,20 @@ static void emit_json(struct walk *walk, const struct value *value)
 	}
 }
 
+static bool points_to_symbol(const struct kernel *kernel, gva_t pointer, struct symbol *out)
+{
+	return kernel && (int64_t)pointer < 0 && symbol_at(kernel, pointer, out) &&
+	       out->address == pointer;
+}
+
+bool value_is_bare_address(const struct kernel *kernel, const struct value *value)
+{
+	struct symbol symbol;
+
+	return value->kind == VALUE_POINTER && value->bits && !value_errno(value) &&
+	       !points_to_symbol(kernel, value->bits, &symbol);
+}
+
 static void emit_text_pointer(struct walk *walk, const struct value *value)
 {
 	const char *error = errno_name(value_errno(value));
@@ -145,8 +157,7 @@ static void emit_text_pointer(struct walk *walk, const struct value *value)
 		buffer_puts(walk->out, "NULL");
 	} else if (value_errno(value) && error) {
 		buffer_printf(walk->out, "ERR_PTR(-%s)", error);
-	} else if (walk->kernel && (int64_t)value->bits < 0 &&
-		   symbol_at(walk->kernel, value->bits, &symbol) && symbol.address == value->bits) {
+	} else if (points_to_symbol(walk->kernel, value->bits, &symbol)) {
 		buffer_putc(walk->out, '&');
 		emit_name(walk->out, ESCAPE_TEXT, symbol.name);
 	} else {

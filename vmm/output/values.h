@@ -3,10 +3,15 @@
 
 #include "vmm/output/record.h"
 
+#define ELLIPSIS "\xe2\x80\xa6"
+
 void value_emit_json(struct buffer *out, const struct value *value);
 
 /* With a kernel, a pointer to a symbol is shown as its name. */
 void value_emit_text(struct buffer *out, const struct kernel *kernel, const struct value *value);
+
+/* Is it a pointer of which text can say no more than its address? */
+bool value_is_bare_address(const struct kernel *kernel, const struct value *value);
 
 /* "name=value". Flags, masks and addresses are in hex. */
 void value_emit_named(struct buffer *out, const struct kernel *kernel, const char *name,

@@ -15,6 +15,7 @@ static struct outputs *create_outputs(const struct options *options)
 		.labels = options->labels,
 		.flight_size = options->flight,
 		.no_color = options->no_color,
+		.text = { options->rows, options->wall_clock },
 	};
 
 	return outputs_create(&settings);

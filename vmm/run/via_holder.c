@@ -150,6 +150,11 @@ static int subscribe(struct visit *visit)
 	struct json_object *params = json_object_new_object();
 
 	json_object_object_add(params, "format", json_object_new_string(formats[visit->style]));
+	if (visit->options->rows)
+		json_object_object_add(params, "rows",
+				       json_object_new_uint64(visit->options->rows));
+	if (visit->options->wall_clock)
+		json_object_object_add(params, "wall_clock", json_object_new_boolean(true));
 	return session_subscribe(&visit->session, params);
 }
 
