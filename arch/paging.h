@@ -50,6 +50,13 @@ struct arch_paging {
 	 * found without registers. False after the last.
 	 */
 	bool (*guess)(size_t index, struct page_tables *out);
+	/* The reverse of `candidates`: sets those registers that select the tables. */
+	void (*activate)(const struct page_tables *tables, struct vcpu_registers *registers);
+	/* Each form that Linux's own tables can have. `root` is the offset in its page. */
+	const struct page_tables *shapes;
+	size_t shape_count;
+	/* Linux sets some of these in each entry for a page, and none in one for a table. */
+	uint64_t leaf_bits;
 	/* `shift` is the log2 of the bytes that the entry spans. */
 	struct page_entry (*decode)(const struct page_tables *tables, uint64_t entry,
 				    unsigned int shift);

@@ -11,6 +11,7 @@
 #define ENTRY_NOT_GLOBAL (1ULL << 11)
 #define ENTRY_DIRTY_MANAGED (1ULL << 51)
 #define ENTRY_PXN (1ULL << 53)
+#define ENTRY_UXN (1ULL << 54)
 #define TABLE_PXN (1ULL << 59)
 #define TABLE_READ_ONLY (1ULL << 62)
 
@@ -40,6 +41,36 @@ static size_t candidates(const struct vcpu_registers *registers,
 	}
 	return PAGING_MAX_CANDIDATES;
 }
+
+static void activate(const struct page_tables *tables, struct vcpu_registers *registers)
+{
+	static const uint64_t granules[] = { [12] = 2, [14] = 1, [16] = 3 };
+	uint64_t root = tables->root.value;
+
+	registers->system_control = SCTLR_MMU;
+	registers->page_root = bits_between(root, 47, 0) | bits_field(root, 51, 48) << 2;
+	registers->page_control =
+		granules[tables->page_shift] << 30 | (64ULL - tables->address_bits) << 16;
+	if (tables->wide)
+		registers->page_control |=
+			tables->page_shift == 16 ? (uint64_t)TCR_IPS_52_BITS << 32 : TCR_DS;
+}
+
+/* With 64 KiB pages, the upper bits of a wide address go where other entries have zeros. */
+static const struct page_tables shapes[] = {
+	{ .page_shift = 12, .address_bits = 48 },
+	{ .page_shift = 12, .address_bits = 39 },
+	{ .page_shift = 12, .address_bits = 52, .wide = true },
+	{ .page_shift = 14, .address_bits = 47 },
+	{ .page_shift = 14, .address_bits = 48 },
+	{ .page_shift = 14, .address_bits = 36 },
+	{ .page_shift = 14, .address_bits = 52, .wide = true },
+	{ .page_shift = 16, .address_bits = 48, .wide = true },
+	{ .page_shift = 16, .address_bits = 42, .wide = true },
+	/* A kernel for 52 bits on a CPU that has 48 uses the last 64 of its root's 1024 entries. */
+	{ .page_shift = 16, .address_bits = 48, .wide = true, .root = { 8ULL * (1024 - 64) } },
+	{ .page_shift = 16, .address_bits = 52, .wide = true },
+};
 
 static gpa_t output_address(const struct page_tables *tables, uint64_t entry)
 {
@@ -81,6 +112,10 @@ static uint64_t reveal(uint64_t entry, bool last_level)
 
 const struct arch_paging paging_arm64 = {
 	.candidates = candidates,
+	.activate = activate,
+	.shapes = shapes,
+	.shape_count = sizeof(shapes) / sizeof(*shapes),
+	.leaf_bits = ENTRY_PXN | ENTRY_UXN,
 	.decode = decode,
 	.reveal = reveal,
 	.split = true,

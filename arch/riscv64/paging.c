@@ -29,6 +29,19 @@ static size_t candidates(const struct vcpu_registers *registers,
 	return 1;
 }
 
+static void activate(const struct page_tables *tables, struct vcpu_registers *registers)
+{
+	uint64_t mode = MODE_SV39 + (tables->address_bits - 39) / 9;
+
+	registers->page_root = mode << 60 | tables->root.value >> PAGE_SHIFT;
+}
+
+static const struct page_tables shapes[] = {
+	{ .page_shift = PAGE_SHIFT, .address_bits = 57 },
+	{ .page_shift = PAGE_SHIFT, .address_bits = 48 },
+	{ .page_shift = PAGE_SHIFT, .address_bits = 39 },
+};
+
 static struct page_entry decode(const struct page_tables *tables, uint64_t entry,
 				unsigned int shift)
 {
@@ -59,6 +72,9 @@ static uint64_t reveal(uint64_t entry, bool last_level)
 
 const struct arch_paging paging_riscv64 = {
 	.candidates = candidates,
+	.activate = activate,
+	.shapes = shapes,
+	.shape_count = sizeof(shapes) / sizeof(*shapes),
 	.decode = decode,
 	.reveal = reveal,
 	.image_window = 0xffffffff80000000,

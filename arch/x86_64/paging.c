@@ -33,6 +33,18 @@ static size_t candidates(const struct vcpu_registers *registers,
 	return 2;
 }
 
+static void activate(const struct page_tables *tables, struct vcpu_registers *registers)
+{
+	registers->system_control = CR0_PAGING;
+	registers->page_control = CR4_PAE | (tables->address_bits == 57 ? CR4_LA57 : 0);
+	registers->page_root = tables->root.value;
+}
+
+static const struct page_tables shapes[] = {
+	{ .page_shift = PAGE_SHIFT, .address_bits = 48 },
+	{ .page_shift = PAGE_SHIFT, .address_bits = 57 },
+};
+
 /*
  * Linux keeps a root in the first megabyte, where a CPU that starts in real mode can reach it. It
  * takes the highest free place, so whatever an earlier kernel has left lies lower.
@@ -77,6 +89,9 @@ static uint64_t reveal(uint64_t entry, bool last_level)
 
 const struct arch_paging paging_x86_64 = {
 	.candidates = candidates,
+	.activate = activate,
+	.shapes = shapes,
+	.shape_count = sizeof(shapes) / sizeof(*shapes),
 	.guess = guess,
 	.decode = decode,
 	.reveal = reveal,

@@ -279,6 +279,16 @@ struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 				      open_through_all(machine, registers, btf_path);
 }
 
+struct kernel *kernel_open_through(struct machine *machine, const struct vcpu_registers *lead,
+				   const char *btf_path)
+{
+	AUTO_FREE struct vcpu_registers *registers = allocate(EXO_MAX_CPUS, sizeof(*registers));
+
+	if (!registers || registers_read(machine, EXO_MAX_CPUS, registers))
+		return NULL;
+	return open_through(machine, registers, lead, 1, btf_path);
+}
+
 struct kernel *printk_lean_kernel(const struct kernel *kernel)
 {
 	struct kernel *copy = allocate(1, sizeof(*copy));

@@ -18,6 +18,9 @@ struct lock;
  * paging is off, while there is no such kernel yet. `btf_path` may be NULL.
  */
 struct kernel *kernel_open(struct machine *machine, const char *btf_path);
+/* Opens the kernel that these registers lead to, whether or not a vCPU runs it. */
+struct kernel *kernel_open_through(struct machine *machine, const struct vcpu_registers *lead,
+				   const char *btf_path);
 void kernel_close(struct kernel *kernel);
 
 /*

@@ -35,6 +35,20 @@ int image_read(const struct space *space, gva_t address, void *to, size_t size)
 	return machine_read(space->machine, image_physical(space, address), to, size);
 }
 
+/* A dump may leave out the pages that the kernel has freed. Those are read as zeros. */
+static void read_for_search(const struct space *space, gva_t start, char *to, size_t size)
+{
+	uint64_t page = space_page_size(space);
+
+	if (!image_read(space, start, to, size))
+		return;
+	for (size_t done = 0, length; done < size; done += length) {
+		length = MIN(size - done, page - (start + done) % page);
+		if (image_read(space, start + done, to + done, length))
+			memset(to + done, 0, length);
+	}
+}
+
 gva_t image_search(const struct space *space, struct range range, const void *bytes, size_t size)
 {
 	AUTO_FREE char *copy = NULL;
@@ -46,8 +60,9 @@ gva_t image_search(const struct space *space, struct range range, const void *by
 
 		if (!chunk) {
 			copy = copy ? copy : allocate(1, SEARCH_CHUNK);
-			if (!copy || image_read(space, range.start, copy, length))
+			if (!copy)
 				return 0;
+			read_for_search(space, range.start, copy, length);
 			chunk = copy;
 		}
 

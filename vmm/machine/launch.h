@@ -22,6 +22,7 @@ struct machine *kvm_launch(const struct machine_config *config, const struct boo
 struct machine *qemu_launch(const struct machine_config *config, const struct boot_files *files);
 
 struct machine *qemu_attach(const struct machine_config *config);
+struct machine *dump_open(const char *path);
 
 /* Fails, with the reason, unless /dev/kvm can run a stock kernel of this architecture. */
 int kvm_probe(const struct arch *arch);

@@ -4,11 +4,29 @@
 #include <string.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/log.h"
 
 void machine_close(struct machine *machine)
 {
 	if (machine)
 		machine->ops->destroy(machine);
+}
+
+int machine_check_misses(const struct machine *machine)
+{
+	if (!machine || !machine->dump)
+		return 0;
+
+	const struct dump_misses *misses = &machine->dump->misses;
+
+	if (misses->filtered)
+		log_line(
+			"some of what was asked for was filtered out of the dump, as user memory with its command lines often is");
+	if (!misses->lost)
+		return 0;
+	return error_set(
+		"the answer is incomplete: it needs memory that the dump lacks, first at guest-physical 0x%" PRIx64,
+		misses->first_lost.value);
 }
 
 void *machine_map(struct machine *machine, gpa_t address, size_t size)

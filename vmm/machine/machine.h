@@ -1,6 +1,7 @@
 /*
- * A virtual machine as the tracer sees it: our own KVM VMM, or a QEMU that we launched or attached
- * to. Reads, data writes and machine_map() are safe from any thread; the rest is for the main one.
+ * A virtual machine as the tracer sees it: our own KVM VMM, a QEMU that we launched or attached to,
+ * or a dump. Reads, data writes and machine_map() are safe from any thread, except in a dump; the
+ * rest is for the main one.
  * A machine needs no event loop of the caller's: its console and devices run by themselves.
  */
 #pragma once
@@ -123,10 +124,29 @@ struct machine_doorbell {
 	void *context;
 };
 
+/* Reads that a dump could not serve. */
+struct dump_misses {
+	uint64_t filtered; /* it leaves the memory out on purpose */
+	uint64_t lost; /* it is truncated, damaged or partial */
+	gpa_t first_lost;
+};
+
+/* What a dump says of itself. Whoever finds its kernel completes the registers. */
+struct machine_dump {
+	struct vcpu_registers registers[EXO_MAX_CPUS];
+	bool has_system_registers; /* else only the general ones, and on RISC-V `user` is a guess */
+	uint32_t tids[EXO_MAX_CPUS]; /* of each vCPU's task, where `has_tids` */
+	bool has_tids;
+	gpa_t root_hint; /* where some kernel of the guest has said that its top table is, or 0 */
+	bool truncated;
+	struct dump_misses misses;
+};
+
 struct machine {
 	const struct machine_ops *ops;
 	const struct arch *arch;
-	const char *backend; /* "kvm" or "qemu" */
+	const char *backend; /* "kvm", "qemu" or "dump" */
+	struct machine_dump *dump; /* NULL for a live guest */
 	bool launched;
 	unsigned int cpus; /* hotplug changes it, but not during a pause; at most EXO_MAX_CPUS */
 	bool misses_code_writes; /* the guest can crash if it patches code that another vCPU runs */
@@ -164,8 +184,8 @@ struct machine_ops {
 };
 
 /*
- * Launches or attaches, as the configuration says. A launched guest has run no instruction yet:
- * it is paused once, and machine_resume() starts it.
+ * Launches, attaches or opens a dump, as the configuration says. A launched guest has run no
+ * instruction yet: it is paused once, and machine_resume() starts it.
  */
 struct machine *machine_open(const struct machine_config *config);
 
@@ -174,6 +194,12 @@ struct machine *machine_absent(void);
 
 /* Ends a launched guest. An attached one is left running, or stopped, as its owner had it. */
 void machine_close(struct machine *machine);
+
+/*
+ * For the end of a run, since many readers go on without what they cannot read. Fails if a dump has
+ * lost memory that was asked for, and logs a line if it has filtered some out. Takes NULL.
+ */
+int machine_check_misses(const struct machine *machine);
 
 /* A pointer to guest RAM, or NULL (without an error) if this range cannot be mapped. */
 void *machine_map(struct machine *machine, gpa_t address, size_t size);

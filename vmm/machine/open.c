@@ -111,6 +111,8 @@ static struct machine *launch_disk(const struct machine_config *given)
 
 struct machine *machine_open(const struct machine_config *config)
 {
+	if (config->dump)
+		return dump_open(config->dump);
 	if (!machine_config_launches(config))
 		return qemu_attach(config);
 	if (config->backend == MACHINE_KVM && reason_for_qemu(config)) {

@@ -2,6 +2,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
+#include "vmm/linux/dumped.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/types.h"
@@ -127,10 +128,22 @@ static int let_guest_boot(struct target *target, bool too_late)
 	return PROGRESS_WAITING;
 }
 
+static int find_in_dump(struct target *target)
+{
+	struct kernel *kernel = dumped_kernel_open(target->machine, target->btf);
+
+	if (!kernel)
+		return -1;
+	adopt(target, kernel);
+	return 0;
+}
+
 int target_find(struct target *target)
 {
 	uint64_t patience = target->machine->launched ? LAUNCH_PATIENCE_NS : ATTACH_PATIENCE_NS;
 
+	if (target->machine->dump)
+		return find_in_dump(target);
 	if (!target->machine->pauses && now_ns() < target->next_attempt_at)
 		return PROGRESS_WAITING;
 	if (!target->attempts++)

@@ -1,0 +1,130 @@
+#include "vmm/linux/dumped.h"
+
+#include "vmm/base/error.h"
+#include "vmm/base/log.h"
+#include "vmm/linux/context.h"
+#include "vmm/linux/dumped_cpus.h"
+#include "vmm/linux/root_search.h"
+
+/* How well a kernel fits the vCPUs. */
+enum fit {
+	FIT_NO_KERNEL,
+	FIT_UNUSED,
+	FIT_CODE, /* without KASLR, any boot of it would */
+	FIT_ENDED, /* some vCPUs are still in it, and others may run its successor */
+	FIT_CERTAIN,
+};
+
+struct choice {
+	struct kernel *kernel;
+	enum fit fit;
+	bool has_rival;
+	struct dump_misses misses; /* while that kernel was opened */
+	struct saved_error failure; /* of the first one that could not be */
+};
+
+static int fail_as_truncated(void)
+{
+	return error_set("the dump has lost too much of its kernel to be read");
+}
+
+/* A part that is missing would be blamed on the kernel's configuration. */
+static struct kernel *explained(const struct machine *machine, struct kernel *kernel)
+{
+	if (!kernel && machine->dump->truncated && machine->dump->misses.lost)
+		fail_as_truncated();
+	return kernel;
+}
+
+static enum fit fit_of(const struct kernel *kernel, bool hinted)
+{
+	struct dumped_votes votes;
+
+	/* The kernel wrote these notes itself, when it crashed. */
+	if (hinted && kernel_machine(kernel)->dump->has_tids)
+		return FIT_CERTAIN;
+	if (dumped_cpus_vote(kernel, &votes))
+		return FIT_UNUSED;
+	if (!votes.certain)
+		return votes.likely ? FIT_CODE : FIT_UNUSED;
+	return votes.likely + votes.foreign && kernel_has_ended(kernel) ? FIT_ENDED : FIT_CERTAIN;
+}
+
+static void consider(struct choice *choice, struct machine *machine, const struct root_found *root,
+		     const char *btf_path)
+{
+	struct vcpu_registers lead = { .pc = root->code };
+
+	machine->arch->paging->activate(&root->tables, &lead);
+	machine->dump->misses = (struct dump_misses){ 0 };
+
+	struct kernel *kernel = explained(machine, kernel_open_through(machine, &lead, btf_path));
+	struct dump_misses misses = machine->dump->misses;
+
+	if (!kernel && !choice->failure.text && error_kind() != ERROR_NOT_FOUND)
+		choice->failure = error_save();
+
+	enum fit fit = kernel ? fit_of(kernel, root->hinted) : FIT_NO_KERNEL;
+
+	if (fit <= choice->fit) {
+		choice->has_rival |= kernel && fit == choice->fit;
+		kernel_close(kernel);
+		return;
+	}
+	kernel_close(choice->kernel);
+	*choice = (struct choice){ kernel, fit, .misses = misses, .failure = choice->failure };
+}
+
+static int choice_check(const struct choice *choice, const struct machine_dump *dump)
+{
+	/* The kernel that could not be read may be the one that ran. */
+	if (choice->failure.text && choice->fit < FIT_ENDED)
+		return error_restore(&choice->failure);
+	if (dump->truncated && choice->fit < FIT_CODE)
+		return fail_as_truncated();
+	if (!choice->kernel)
+		return error_set(
+			"the dump has no Linux kernel: its guest was still in its firmware or boot loader, is not a 64-bit Linux, or that memory is missing");
+	if (choice->has_rival)
+		return error_set(
+			"the dump has several Linux kernels, and its registers do not tell which one ran last");
+	if (choice->fit == FIT_UNUSED)
+		log_line("no vCPU was running the dump's Linux %s: it may be from an earlier boot",
+			 kernel_release(choice->kernel));
+	return 0;
+}
+
+static struct kernel *search_memory(struct machine *machine, const char *btf_path)
+{
+	struct choice choice = { 0 };
+	struct root_search search;
+	struct root_found root;
+
+	root_search_start(&search, machine, machine->dump->root_hint);
+	while (choice.fit != FIT_CERTAIN && root_search_next(&search, &root))
+		consider(&choice, machine, &root, btf_path);
+
+	bool failed = choice_check(&choice, machine->dump) ||
+		      (!machine->dump->has_system_registers && dumped_cpus_complete(choice.kernel));
+
+	error_discard(&choice.failure);
+	machine->dump->misses = choice.misses;
+	if (!failed)
+		return choice.kernel;
+	kernel_close(choice.kernel);
+	return NULL;
+}
+
+struct kernel *dumped_kernel_open(struct machine *machine, const char *btf_path)
+{
+	struct machine_dump *dump = machine->dump;
+	struct kernel *kernel = dump->has_system_registers ?
+					explained(machine, kernel_open(machine, btf_path)) :
+					NULL;
+
+	if (!kernel && (!dump->has_system_registers || error_kind() == ERROR_NOT_FOUND))
+		kernel = search_memory(machine, btf_path);
+	/* Parts of the image are freed at boot, and may have been filtered out. */
+	dump->misses.filtered = 0;
+	return kernel;
+}
