@@ -86,6 +86,8 @@ int machine_write_text(struct machine *machine, const struct machine_text *write
 
 int machine_pause(struct machine *machine)
 {
+	if (machine->refuses_pauses)
+		return error_of(ERROR_BUSY, "no kernel can be seen without pausing the guest");
 	if (!machine->pauses && machine->ops->pause(machine))
 		return -1;
 	machine->pauses++;
@@ -125,6 +127,13 @@ int machine_glance(struct machine *machine, unsigned int count, struct vcpu_regi
 	if (!machine->ops->glance)
 		return error_of(ERROR_UNSUPPORTED, "this machine shows registers only in a pause");
 	return machine->ops->glance(machine, MIN(count, machine->cpus), out);
+}
+
+int machine_peek(struct machine *machine, unsigned int cpu, struct vcpu_registers *out)
+{
+	if (!machine->ops->peek)
+		return error_of(ERROR_UNSUPPORTED, "this machine shows registers only in a pause");
+	return machine->ops->peek(machine, cpu, out);
 }
 
 int machine_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell)

@@ -156,6 +156,7 @@ struct machine {
 	const struct machine_ram *ram; /* sorted, without overlaps; for the main thread */
 	size_t ram_count;
 	unsigned int pauses; /* nesting of machine_pause() */
+	bool refuses_pauses; /* set by a caller that would rather fail, with ERROR_BUSY */
 	/* Where not NULL, called at the end of each pause, while the guest still stands. */
 	void (*before_resume)(void *context);
 	void *context;
@@ -175,6 +176,7 @@ struct machine_ops {
 	int (*run_in_turns)(struct machine *machine);
 	int (*registers)(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 	int (*glance)(struct machine *machine, unsigned int count, struct vcpu_registers *out);
+	int (*peek)(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 	int (*doorbell_open)(struct machine *machine, const struct machine_doorbell *doorbell);
 	void (*doorbell_expect)(struct machine *machine, bool expected);
 	void (*doorbell_close)(struct machine *machine);
@@ -242,6 +244,12 @@ int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_reg
  * as they can be had. Only a guest that was attached for reading offers this; else pause it.
  */
 int machine_glance(struct machine *machine, unsigned int count, struct vcpu_registers *out);
+
+/*
+ * Without a pause: where one vCPU was a moment ago, in `pc`, `sp`, `fp` and `link`. Fails with
+ * ERROR_UNSUPPORTED on a machine that cannot tell. Mind `loses_inits`.
+ */
+int machine_peek(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 
 /* Returns the EXO_DOORBELL_* way that the guest must ring, or -1. The structure is copied. */
 int machine_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell);

@@ -73,6 +73,29 @@ int glance_at(struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out)
 	return 0;
 }
 
+int glance_where(struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out)
+{
+	static const struct {
+		const char *pc, *sp, *fp, *link;
+	} labels[ARCH_COUNT] = {
+		[ARCH_ARM64] = { "PC=", "SP=", "X29=", "X30=" },
+		[ARCH_RISCV64] = { " pc ", "/sp ", "/s0 ", "/ra " },
+		[ARCH_X86_64] = { "RIP=", "RSP=", "RBP=", NULL },
+	};
+	const __auto_type label = &labels[vcpus->machine->arch->id];
+	AUTO_REPLY *dump = ask(vcpus, cpu, "info registers");
+
+	if (!dump)
+		return -1;
+	*out = (struct vcpu_registers){
+		.pc = reply_hex_after(dump, label->pc),
+		.sp = reply_hex_after(dump, label->sp),
+		.fp = reply_hex_after(dump, label->fp),
+		.link = label->link ? reply_hex_after(dump, label->link) : 0,
+	};
+	return 0;
+}
+
 /* System management mode is firmware too, but a running kernel comes back from it. */
 bool glance_is_booting(struct vcpus *vcpus, const struct vcpu_registers *first)
 {

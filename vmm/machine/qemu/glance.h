@@ -6,6 +6,9 @@
 /* Of the first `count` vCPUs. On arm64, fails with ERROR_BUSY if none is seen in the kernel. */
 int glance_take(struct vcpus *vcpus, unsigned int count, struct vcpu_registers *out);
 
+/* As machine_peek(). */
+int glance_where(struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out);
+
 /* Is a paused x86-64 guest, whose first vCPU has these registers, in its firmware or a loader? */
 bool glance_is_booting(struct vcpus *vcpus, const struct vcpu_registers *first);
 

@@ -131,6 +131,13 @@ int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_regist
 	return 0;
 }
 
+int qemu_peek(struct machine *machine, unsigned int cpu, struct vcpu_registers *out)
+{
+	if (cpu >= machine->cpus)
+		return error_set("vCPU %u does not exist", cpu);
+	return glance_where(&qemu_of(machine)->vcpus, cpu, out);
+}
+
 int qemu_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell)
 {
 	struct qemu *qemu = qemu_of(machine);

@@ -49,6 +49,7 @@ int qemu_resume(struct machine *machine);
 int qemu_hold(struct machine *machine, bool held);
 int qemu_run_in_turns(struct machine *machine);
 int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
+int qemu_peek(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 int qemu_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell);
 void qemu_doorbell_expect(struct machine *machine, bool expected);
 void qemu_doorbell_close(struct machine *machine);
@@ -56,6 +57,6 @@ void qemu_doorbell_close(struct machine *machine);
 #define QEMU_COMMON_OPS                                                                         \
 	.map = qemu_map, .read = qemu_read, .write = qemu_write, .write_text = qemu_write_text, \
 	.pause = qemu_pause, .resume = qemu_resume, .hold = qemu_hold,                          \
-	.run_in_turns = qemu_run_in_turns, .registers = qemu_registers,                         \
+	.run_in_turns = qemu_run_in_turns, .registers = qemu_registers, .peek = qemu_peek,      \
 	.doorbell_open = qemu_doorbell_open, .doorbell_expect = qemu_doorbell_expect,           \
 	.doorbell_close = qemu_doorbell_close
