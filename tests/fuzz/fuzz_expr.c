@@ -11,6 +11,7 @@ static struct call make_call(void)
 
 	*s = (struct sample){ .word = -1, .text = model_string("text"), .next = s, .opaque = s };
 	call.words[0] = call.words[1] = (uintptr_t)s;
+	call.cpu = 1;
 	call.returned = true;
 	return call;
 }

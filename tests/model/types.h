@@ -78,12 +78,55 @@ struct huge {
 
 struct mm_struct {
 	void *pgd;
+	unsigned long task_size;
+};
+
+struct list_head {
+	struct list_head *next, *prev;
+};
+
+struct cred {
+	unsigned int uid, euid;
+};
+
+struct kernfs_node {
+	struct kernfs_node *parent;
+	const char *name;
+};
+
+struct cgroup_root {
+	int hierarchy_id;
+	char name[64];
+};
+
+struct cgroup {
+	struct {
+		unsigned int flags;
+	} self;
+	int nr_descendants;
+	struct kernfs_node *kn;
+	struct cgroup_root *root;
+};
+
+struct cgrp_cset_link {
+	struct cgroup *cgrp;
+	struct list_head cgrp_link;
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+	struct list_head cgrp_links;
 };
 
 struct task_struct {
 	int pid;
 	char comm[16];
 	struct mm_struct *mm;
+	struct cred *real_cred;
+	struct css_set *cgroups;
+	struct {
+		unsigned int status;
+	} thread_info;
 };
 
 struct inode {

@@ -29,14 +29,16 @@ __asm__(".pushsection .rodata\n"
 extern const char model_btf_start[], model_btf_end[];
 
 static const char *const function_names[] = {
-	"model_read",  "model_numbers", "model_open", "model_inspect", "model_others",
-	"model_outer", "model_inner",	"model_leaf", "model_untyped", "model;\"odd\" \n\xff",
+	"model_read",	 "model_numbers",	 "model_open",	  "model_inspect",
+	"model_others",	 "model_outer",		 "model_inner",	  "model_leaf",
+	"model_untyped", "model;\"odd\" \n\xff", "model_network",
 };
 
 static char *ram;
 static size_t used;
 static struct kernel kernel;
 static struct task_struct *task;
+static struct model_per_cpu *per_cpu;
 static struct machine_doorbell doorbell;
 static struct function functions[2][ARRAY_SIZE(function_names)];
 
@@ -136,7 +138,9 @@ static void build_memory(void)
 						.read = read_ram,
 						.write = write_ram };
 	static const struct machine_ram region = { .size = RAM_SIZE };
-	static struct machine machine = { .ops = &ops, .ram = &region, .ram_count = 1, .cpus = 2 };
+	static struct machine machine = {
+		.ops = &ops, .ram = &region, .ram_count = 1, .cpus = MODEL_CPUS
+	};
 
 	ram = mmap(as_pointer(RAM_ADDRESS), RAM_SIZE, PROT_READ | PROT_WRITE,
 		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
@@ -160,6 +164,32 @@ static void add_symbol(gva_t address, const char *name, char type)
 		name);
 }
 
+/* As on x86-64, the variables' own addresses are offsets from 0. */
+static void build_per_cpu(void)
+{
+	gva_t *bases = take(MODEL_CPUS * sizeof(*bases));
+	unsigned int *count = take(sizeof(*count));
+
+	*count = MODEL_CPUS;
+	per_cpu = take(MODEL_CPUS * sizeof(*per_cpu));
+	for (size_t i = 0; i < MODEL_CPUS; i++)
+		bases[i] = (gva_t)model_in_kernel(&per_cpu[i]);
+	add_symbol((gva_t)model_in_kernel(bases), "__per_cpu_offset", 'D');
+	add_symbol((gva_t)model_in_kernel(count), "nr_cpu_ids", 'D');
+}
+
+struct model_per_cpu *model_per_cpu(unsigned int cpu)
+{
+	model_kernel();
+	return &per_cpu[cpu];
+}
+
+struct task_struct *model_task(void)
+{
+	model_kernel();
+	return task;
+}
+
 static void build_symbols(void)
 {
 	gva_t text = (gva_t)model_in_kernel(take(TEXT_SIZE));
@@ -169,10 +199,16 @@ static void build_symbols(void)
 	kernel.space.text = (struct range){ text, TEXT_SIZE };
 	kernel.space.image = (struct range){ text, TEXT_SIZE + 2 * sizeof(*jiffies) };
 	kernel.symbols.lists_data = true;
+	add_symbol(0, "__per_cpu_start", 'A');
+	add_symbol(offsetof(struct model_per_cpu, model_counters), "model_counters", 'A');
+	add_symbol(offsetof(struct model_per_cpu, level), "level", 'A');
+	add_symbol(offsetof(struct model_per_cpu, untyped_counter), "untyped_counter", 'A');
+	add_symbol(sizeof(struct model_per_cpu), "__per_cpu_end", 'A');
 	for (size_t i = 0; i < ARRAY_SIZE(function_names); i++)
 		add_symbol(text + i * MODEL_FUNCTION_SIZE, function_names[i], 'T');
 	add_symbol(text + TEXT_SIZE, "jiffies", 'D');
 	add_symbol(text + TEXT_SIZE + sizeof(*jiffies), "untyped_variable", 'D');
+	build_per_cpu();
 	require(!symbol_table_index(&kernel.symbols.core), "symbols");
 }
 
@@ -182,7 +218,9 @@ static void build_task(void)
 	struct mm_struct *mm = take(sizeof(*mm));
 
 	task = take(sizeof(*task));
-	*task = (struct task_struct){ MODEL_TID, MODEL_COMM, model_in_kernel(mm) };
+	*task = (struct task_struct){ .pid = MODEL_TID,
+				      .comm = MODEL_COMM,
+				      .mm = model_in_kernel(mm) };
 	mm->pgd = model_in_kernel(ram);
 	kernel.task = &fields;
 	kernel.task->mm = field_find(&kernel, "task_struct", "mm");

@@ -11,6 +11,7 @@
 #include "vmm/probe/call.h"
 
 #define MODEL_JIFFIES 4242
+#define MODEL_CPUS 2
 #define MODEL_PID 77
 #define MODEL_TID 78
 #define MODEL_COMM "worker"
@@ -27,6 +28,18 @@ const struct function *model_function(const char *name);
 
 /* A call by the model's task, from model_outer(). */
 struct call model_call(const char *function);
+
+/* That task, whose pointers are kernel addresses. It starts without a user or a cgroup. */
+struct task_struct *model_task(void);
+
+/* A CPU's copy of the per-CPU variables. BTF lacks the last. */
+struct model_per_cpu {
+	struct sample model_counters;
+	int level;
+	int untyped_counter;
+};
+
+struct model_per_cpu *model_per_cpu(unsigned int cpu);
 
 /* As a vCPU would, once the machine's doorbell is open. */
 void model_ring_doorbell(unsigned int line);

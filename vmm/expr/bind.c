@@ -1,10 +1,12 @@
 #include "vmm/expr/bind.h"
 
 #include "vmm/expr/access.h"
+#include "vmm/expr/functions.h"
 #include "vmm/expr/lookup.h"
 #include "vmm/expr/names.h"
 #include "vmm/expr/node.h"
 #include "vmm/expr/operators.h"
+#include "vmm/expr/per_cpu.h"
 
 static struct node *bind_literal(struct binder *binder, const struct token *token)
 {
@@ -52,6 +54,25 @@ static struct node *bind_sizeof(struct binder *binder, const struct syntax *synt
 	return node_constant(binder, ctype_integer(8, false), type.size);
 }
 
+static struct node *bind_call(struct binder *binder, const struct syntax *syntax)
+{
+	if (!strcmp(syntax->token->text, SYNTAX_CONTAINER_OF))
+		return bind_container_of(binder, syntax);
+
+	const struct builtin_function *function = builtin_function_find(binder, syntax);
+	struct node *operands[SYNTAX_MAX_OPERANDS] = { 0 };
+
+	if (!function)
+		return NULL;
+	for (size_t i = 0; i < SYNTAX_MAX_OPERANDS && syntax->operands[i]; i++) {
+		operands[i] = (!i && function->takes_symbol ? bind_any : bind_value)(
+			binder, syntax->operands[i]);
+		if (!operands[i])
+			return NULL;
+	}
+	return function->bind(binder, syntax->token, operands);
+}
+
 struct node *bind_any(struct binder *binder, const struct syntax *syntax)
 {
 	switch (syntax->kind) {
@@ -78,6 +99,9 @@ struct node *bind_any(struct binder *binder, const struct syntax *syntax)
 
 struct node *bind_value(struct binder *binder, const struct syntax *syntax)
 {
+	if (syntax->kind == SYNTAX_LEAF && bind_is_task_builtin(binder, syntax->token))
+		return bind_task_builtin(binder, syntax->token);
+
 	struct node *node = bind_any(binder, syntax);
 	const char *name = syntax->token->text;
 
@@ -102,8 +126,7 @@ static bool uses_memory(const struct node *node)
 {
 	if (!node)
 		return false;
-	if (node->operation == OP_LOAD || node->operation == OP_CURRENT ||
-	    node->operation == OP_STRING_READ || node->operation == OP_PATH)
+	if (node_reads_memory(node) || node->operation == OP_CURRENT)
 		return true;
 	return uses_memory(node->operands[0]) || uses_memory(node->operands[1]) ||
 	       uses_memory(node->operands[2]);
@@ -131,7 +154,7 @@ static int bind_root(struct binder *binder, const struct syntax *root, bool cond
 {
 	struct expr_program *program = binder->program;
 	const struct token *at = binder->expr->tokens.list.items;
-	struct node *node = bind_value(binder, root);
+	struct node *node = bind_check_per_cpu(binder, bind_value(binder, root));
 
 	if (condition)
 		node = node_convert(binder, node_as_truth(binder, at, node),

@@ -141,6 +141,17 @@ struct ctype ctype_target(const struct kernel *kernel, struct ctype type)
 	return target;
 }
 
+const char *ctype_tag(struct ctype type)
+{
+	if (type.kind != CTYPE_RECORD)
+		return "";
+
+	struct type resolved = type_resolve(type.type);
+
+	return btf__name_by_offset(resolved.btf, btf__type_by_id(resolved.btf, resolved.id)->name_off) ?:
+		       "";
+}
+
 static void ctype_declare(struct buffer *out, struct ctype type)
 {
 	AUTO_BUFFER stars = { 0 };

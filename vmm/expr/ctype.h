@@ -66,6 +66,14 @@ static inline bool ctype_is_wide(struct ctype type)
 	return type.kind == CTYPE_INTEGER && type.size == VALUE_WIDE_SIZE;
 }
 
+/* The name of a struct or union, behind any typedef. "" for other types. */
+const char *ctype_tag(struct ctype type);
+
+static inline bool ctype_is_struct(struct ctype type, const char *name)
+{
+	return !strcmp(ctype_tag(type), name);
+}
+
 struct ctype_name {
 	char text[128];
 };

@@ -66,6 +66,29 @@ static uint64_t load(struct evaluation *eval, const struct node *node)
 	return value_read_bits(bytes, node->bit_offset, node->width, node->is_signed);
 }
 
+/* On some kernels the first variable lies at 0, so only a pointer that was read can be NULL. */
+static gva_t relocate(struct evaluation *eval, const struct node *node)
+{
+	const struct per_cpu_bases *bases = node->data;
+	const struct node *source = node->operands[0];
+	gva_t pointer, base = 0;
+
+	if (eval->memo && memo_recall(eval, node, &pointer, &(struct string){ 0 }))
+		return pointer;
+	pointer = evaluate_number(eval, source);
+
+	uint64_t cpu = evaluate_number(eval, node->operands[1]);
+
+	if (!eval->failure && !pointer && source->operation != OP_CONSTANT) {
+		evaluation_fail(eval, "NULL pointer");
+		evaluation_blame(eval, pointer);
+	}
+	if (cpu >= (uint64_t)bases->count)
+		return evaluation_fail(eval, "no such CPU");
+	evaluation_read(eval, bases->table + cpu * sizeof(base), &base, sizeof(base));
+	return pointer + base;
+}
+
 /* `decisive` is the truth of one side that settles the answer: true for ||, false for &&. */
 static bool logical(struct evaluation *eval, const struct node *node, bool decisive)
 {
@@ -169,6 +192,11 @@ uint64_t evaluate_number(struct evaluation *eval, const struct node *node)
 	case OP_CURRENT:
 		return evaluation_task(eval) ? evaluation_task(eval) :
 					       evaluation_fail(eval, "the task was not recorded");
+	case OP_PER_CPU:
+		return relocate(eval, node);
+	case OP_SWAP_BYTES:
+		return __builtin_bswap64(evaluate_number(eval, node->operands[0])) >>
+		       (64 - node->width);
 	case OP_CONVERT:
 		return extend(node, evaluate_number(eval, node->operands[0]));
 	case OP_ERRNO:

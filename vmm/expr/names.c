@@ -3,9 +3,12 @@
 #include <stdio.h>
 
 #include "vmm/base/nearest.h"
+#include "vmm/expr/ip.h"
 #include "vmm/expr/lookup.h"
 #include "vmm/expr/node.h"
+#include "vmm/expr/per_cpu.h"
 #include "vmm/expr/suggest.h"
+#include "vmm/expr/task.h"
 #include "vmm/linux/symbols.h"
 
 #define CALL_OFFSET(field) offsetof(struct call, field)
@@ -159,15 +162,38 @@ static struct node *bind_current(struct binder *binder)
 	return node_leaf(binder, OP_CURRENT, ctype_pointer_to(task), 0);
 }
 
+static struct node *refuse_without_call(struct binder *binder, const struct token *name)
+{
+	return bind_error(ERROR_NOT_FOUND, binder, name,
+			  "'%s' belongs to a traced call, and there is none here", name->text);
+}
+
+static bool names_task_builtin(const char *name)
+{
+	return !strcmp(name, "uid") || !strcmp(name, "cgroup");
+}
+
+bool bind_is_task_builtin(const struct binder *binder, const struct token *name)
+{
+	return binder->function && name->kind == TOKEN_NAME && names_task_builtin(name->text) &&
+	       !find_parameter(binder, name->text, true);
+}
+
+struct node *bind_task_builtin(struct binder *binder, const struct token *name)
+{
+	if (!binder->function)
+		return refuse_without_call(binder, name);
+	return (strcmp(name->text, "uid") ? bind_cgroup : bind_uid)(binder, name,
+								    bind_current(binder));
+}
+
 static struct node *bind_builtin(struct binder *binder, const struct token *name,
 				 enum builtin builtin)
 {
 	struct ctype string = ctype_simple(CTYPE_STRING), number = ctype_integer(4, true);
 
 	if (!binder->function && builtin < BUILTIN_NULL)
-		return bind_error(ERROR_NOT_FOUND, binder, name,
-				  "'%s' belongs to a traced call, and there is none here",
-				  name->text);
+		return refuse_without_call(binder, name);
 	switch (builtin) {
 	case BUILTIN_PID:
 		return node_leaf(binder, OP_FIELD, number, CALL_OFFSET(pid));
@@ -227,15 +253,6 @@ static struct ctype type_of_variable(const struct binder *binder, const char *na
 	return ctype_simple(CTYPE_VOID);
 }
 
-static bool is_per_cpu(const struct kernel *kernel, const struct symbol *symbol)
-{
-	struct symbol start, end;
-
-	return symbol_find(kernel, "__per_cpu_start", 0, &start) &&
-	       symbol_find(kernel, "__per_cpu_end", 0, &end) && symbol->address >= start.address &&
-	       symbol->address < end.address;
-}
-
 static struct node *bind_symbol(struct binder *binder, const struct token *name,
 				const struct symbol *symbol)
 {
@@ -243,10 +260,6 @@ static struct node *bind_symbol(struct binder *binder, const struct token *name,
 	struct node *node = node_constant(binder, pointer, symbol->address);
 	struct symbol other;
 
-	if (is_per_cpu(binder->kernel, symbol))
-		return bind_error(ERROR_NOT_FOUND, binder, name,
-				  "'%s' is a per-CPU variable, which expressions cannot read",
-				  name->text);
 	if (symbol_find(binder->kernel, name->text, 1, &other) && other.address != symbol->address)
 		return bind_error(ERROR_NOT_FOUND, binder, name,
 				  "'%s' is no argument here, and several kernel symbols bear that "
@@ -288,6 +301,10 @@ static struct node *refuse_unknown(struct binder *binder, const struct token *na
 		nearest_offer(&nearest, prototype->parameters[i].name);
 	for (size_t i = binder->function ? 0 : BUILTIN_NULL; i < BUILTIN_COUNT; i++)
 		nearest_offer(&nearest, builtin_names[i]);
+	if (binder->function) {
+		nearest_offer(&nearest, "uid");
+		nearest_offer(&nearest, "cgroup");
+	}
 	if (plain && !nearest.names[0] && position_of(name->text) < 0)
 		suggest_globals(&nearest, binder->kernel);
 	if (binder->function && (plain || position_of(name->text) >= 0))
@@ -311,11 +328,24 @@ struct node *bind_refuse_stray(struct binder *binder, const struct token *name,
 			"the enumerator of that name can only follow an enum and == or !=");
 }
 
+/* What a name means if neither the call nor the kernel has it. */
+static struct node *bind_last(struct binder *binder, const struct token *name)
+{
+	if (names_task_builtin(name->text))
+		return bind_task_builtin(binder, name);
+	if (name->kind == TOKEN_NAME && !strcmp(name->text, "AF_INET"))
+		return node_constant(binder, ctype_integer(4, true), FAMILY_IPV4);
+	if (name->kind == TOKEN_NAME && !strcmp(name->text, "AF_INET6"))
+		return node_constant(binder, ctype_integer(4, true), FAMILY_IPV6);
+	return refuse_unknown(binder, name);
+}
+
 struct node *bind_name(struct binder *binder, const struct token *name)
 {
 	bool plain = name->kind == TOKEN_NAME;
 	const struct parameter *parameter = find_parameter(binder, name->text, plain);
 	enum builtin builtin = find_builtin(name->text);
+	struct per_cpu_variable variable;
 	struct symbol symbol;
 	struct type owner;
 	int64_t value;
@@ -325,7 +355,7 @@ struct node *bind_name(struct binder *binder, const struct token *name)
 	if (builtin != BUILTIN_COUNT)
 		return bind_builtin(binder, name, builtin);
 	if (!plain || position_of(name->text) >= 0)
-		return refuse_unknown(binder, name);
+		return bind_last(binder, name);
 	value = errno_number(name->text);
 	if (value)
 		return node_constant(binder, ctype_integer(4, true), value);
@@ -336,11 +366,13 @@ struct node *bind_name(struct binder *binder, const struct token *name)
 			node->is_stray = !strpbrk(name->text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
 		return node;
 	}
+	if (per_cpu_variable_find(binder->kernel, name->text, &variable))
+		return bind_per_cpu_variable(binder, name, &variable);
 	if (symbol_find(binder->kernel, name->text, 0, &symbol))
 		return bind_symbol(binder, name, &symbol);
 
 	/* Where the kernel lists no data symbols, some are still known by their address. */
 	symbol = (struct symbol){ .address = symbol_address(binder->kernel, name->text),
 				  .type = 'D' };
-	return symbol.address ? bind_symbol(binder, name, &symbol) : refuse_unknown(binder, name);
+	return symbol.address ? bind_symbol(binder, name, &symbol) : bind_last(binder, name);
 }

@@ -11,3 +11,10 @@ struct node *bind_refuse_stray(struct binder *binder, const struct token *name,
 
 /* Is it an argument or a built-in? */
 bool bind_is_local(const struct binder *binder, const char *name);
+
+/*
+ * `uid` and `cgroup` come before the kernel's names only where a value is wanted, so that `&uid` is
+ * still the address of a variable of that name.
+ */
+bool bind_is_task_builtin(const struct binder *binder, const struct token *name);
+struct node *bind_task_builtin(struct binder *binder, const struct token *name);

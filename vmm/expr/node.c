@@ -91,6 +91,17 @@ struct node *node_load(struct binder *binder, struct ctype type, struct node *ad
 	return node_unary(binder, OP_LOAD, type, address);
 }
 
+struct node *node_attach(struct node *node, const void *data, size_t size)
+{
+	if (!node)
+		return NULL;
+	node->data = allocate(1, size);
+	if (!node->data)
+		return NULL;
+	memcpy(node->data, data, size);
+	return node;
+}
+
 struct node *node_retype(struct node *node, struct ctype type)
 {
 	if (node) {

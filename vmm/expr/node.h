@@ -19,6 +19,9 @@ struct node *node_compare(struct binder *binder, enum operation operation, struc
 struct node *node_load(struct binder *binder, struct ctype type, struct node *address,
 		       uint64_t offset);
 
+/* Gives a node a copy of `data` to own. */
+struct node *node_attach(struct node *node, const void *data, size_t size);
+
 /* Gives a node another type that does not change its 64 bits. */
 struct node *node_retype(struct node *node, struct ctype type);
 

@@ -5,6 +5,7 @@
 #include "vmm/expr/lookup.h"
 #include "vmm/expr/names.h"
 #include "vmm/expr/node.h"
+#include "vmm/expr/objects.h"
 
 static enum operation operation_of(int symbol)
 {

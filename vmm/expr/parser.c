@@ -136,9 +136,12 @@ static bool at_type(struct parser *parser, bool after_sizeof)
 	return parser->is_type && parser->is_type(parser->context, name->text);
 }
 
-static const struct syntax *parse_type(struct parser *parser)
+static const struct syntax *parse_type_name(struct parser *parser)
 {
-	struct syntax *type = add(parser, SYNTAX_TYPE, ++parser->at, NULL, NULL);
+	if (parser->at->kind != TOKEN_NAME)
+		return expected(parser, "a type");
+
+	struct syntax *type = add(parser, SYNTAX_TYPE, parser->at, NULL, NULL);
 
 	for (; parser->at->kind == TOKEN_NAME; parser->at++)
 		type->words++;
@@ -147,6 +150,16 @@ static const struct syntax *parse_type(struct parser *parser)
 		while (parser->at->kind == TOKEN_NAME && syntax_is_qualifier(parser->at->text))
 			parser->at++;
 	}
+	return type;
+}
+
+/* In its parentheses. */
+static const struct syntax *parse_type(struct parser *parser)
+{
+	parser->at++;
+
+	const struct syntax *type = parse_type_name(parser);
+
 	return accept(parser, ')') ? type : expected(parser, "')' after the type");
 }
 
@@ -158,7 +171,10 @@ static const struct syntax *parse_call(struct parser *parser, const struct token
 	if (accept(parser, ')'))
 		return call;
 	do {
-		call->operands[count] = parse_nested(parser, parse_choice);
+		bool is_type = count == 1 && !strcmp(name->text, SYNTAX_CONTAINER_OF);
+
+		call->operands[count] =
+			parse_nested(parser, is_type ? parse_type_name : parse_choice);
 		if (!call->operands[count++])
 			return NULL;
 	} while (count < SYNTAX_MAX_OPERANDS && accept(parser, ','));

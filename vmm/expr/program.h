@@ -12,10 +12,12 @@ enum operation {
 	OP_FIELD, /* lies `number` bytes into struct call */
 	OP_LOAD, /* lies at the address in operand 0 */
 	OP_CURRENT,
+	OP_PER_CPU, /* the pointer in operand 0, moved to the copy of the CPU in operand 1 */
 
 	/* From here to OP_CHOICE, constant operands give a constant. */
 	OP_CONVERT,
 	OP_ERRNO,
+	OP_SWAP_BYTES,
 	OP_ADD,
 	OP_SUBTRACT,
 	OP_MULTIPLY,
@@ -48,6 +50,11 @@ enum operation {
 	OP_FUNCTION,
 	OP_CALLER,
 	OP_PATH, /* operand 0 points to a struct path if `number` is set, else to a dentry */
+	OP_CGROUP, /* of the task in operand 0 */
+	OP_VECTOR, /* at most operand 1 strings, from the vector at operand 0 */
+	OP_SYMBOL, /* that holds the address in operand 0 */
+	OP_IP_VALUE, /* operand 0 is an IP address of `number` bytes, and operand 1 its family */
+	OP_IP_READ, /* the same through a pointer. A struct sockaddr needs no operand 1. */
 
 	OP_STACK,
 };
@@ -64,9 +71,16 @@ struct node {
 	bool is_character; /* an OP_LITERAL that is also a number */
 	struct node *operands[3];
 	uint64_t number;
-	void *data; /* owned: a literal's bytes, or a struct path_layout */
+	void *data; /* owned: a literal's bytes, or the layout that its operation reads by */
+	const struct token *bare_name; /* while binding: of an OP_PER_CPU whose CPU is not named */
 	struct ctype type;
 	struct node *next; /* in the program's list of all nodes */
+};
+
+/* The data of an OP_PER_CPU. */
+struct per_cpu_bases {
+	gva_t table;
+	int count;
 };
 
 struct expr_program {
@@ -81,4 +95,21 @@ struct expr_program {
 static inline bool node_is_wide(const struct node *node)
 {
 	return node->width > 64;
+}
+
+/* Does the node itself, apart from its operands? */
+static inline bool node_reads_memory(const struct node *node)
+{
+	switch (node->operation) {
+	case OP_LOAD:
+	case OP_PER_CPU:
+	case OP_STRING_READ:
+	case OP_PATH:
+	case OP_CGROUP:
+	case OP_VECTOR:
+	case OP_IP_READ:
+		return true;
+	default:
+		return false;
+	}
 }

@@ -15,7 +15,7 @@ static void remember(const struct evaluation *context, const struct node *node, 
 		unsigned __int128 wide = evaluate_wide(&outcome, node);
 
 		string = (struct string){ memcpy(room, &wide, sizeof(wide)), sizeof(wide), false };
-	} else if (node->operation == OP_LOAD) {
+	} else if (ctype_is_scalar(node->type)) {
 		number = evaluate_number(&outcome, node);
 	} else {
 		string = evaluate_string(&outcome, node, room);
@@ -30,8 +30,8 @@ static void remember_all(const struct evaluation *context, const struct node *no
 {
 	if (!node)
 		return;
-	if ((node->operation == OP_LOAD && ctype_is_scalar(node->type)) ||
-	    node->operation == OP_STRING_READ || node->operation == OP_PATH)
+	if (node_reads_memory(node) &&
+	    (ctype_is_scalar(node->type) || node->type.kind == CTYPE_STRING))
 		remember(context, node, memo);
 	for (size_t i = 0; i < ARRAY_SIZE(node->operands); i++)
 		remember_all(context, node->operands[i], memo);

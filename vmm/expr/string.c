@@ -5,8 +5,12 @@
 #include <stdio.h>
 
 #include "vmm/expr/evaluate.h"
+#include "vmm/expr/ip.h"
 #include "vmm/expr/memo.h"
 #include "vmm/expr/path.h"
+#include "vmm/expr/vector.h"
+#include "vmm/expr/wide.h"
+#include "vmm/linux/cgroup.h"
 #include "vmm/linux/generated.h"
 
 static const char too_long[] = "string too long to compare";
@@ -18,15 +22,21 @@ static struct string string_of(const char *bytes, size_t most)
 	return (struct string){ bytes, MIN(length, VALUE_MAX_STRING), length > VALUE_MAX_STRING };
 }
 
-static struct string read_string(struct evaluation *eval, const struct node *node,
-				 char room[STRING_ROOM])
+static uint64_t evaluate_limit(struct evaluation *eval, const struct node *limit)
 {
-	const struct node *limit = node->operands[1];
-	gva_t address = evaluate_number(eval, node->operands[0]);
 	uint64_t most = limit ? evaluate_number(eval, limit) : UINT64_MAX;
 
 	if (limit && limit->type.is_signed && (int64_t)most < 0)
 		evaluation_fail(eval, "negative length");
+	return most;
+}
+
+static struct string read_string(struct evaluation *eval, const struct node *node,
+				 char room[STRING_ROOM])
+{
+	gva_t address = evaluate_number(eval, node->operands[0]);
+	uint64_t most = evaluate_limit(eval, node->operands[1]);
+
 	if (eval->failure || !most)
 		return string_of("", 0);
 
@@ -40,15 +50,75 @@ static struct string read_string(struct evaluation *eval, const struct node *nod
 	return string_of(room, MAX(length, 0));
 }
 
-static struct string name_caller(const struct evaluation *eval, char room[STRING_ROOM])
+/* The name of the symbol that holds `address`, which may be a return address; or else its digits.
+ */
+static struct string name_address(const struct evaluation *eval, gva_t address, bool is_return,
+				  char room[STRING_ROOM])
 {
-	gva_t address = kernel_strip_pointer(eval->kernel, eval->call->caller);
+	const struct kernel *kernel = eval->kernel;
+	gva_t plain = kernel_strip_pointer(kernel, address);
+	uint64_t ts = eval->call ? eval->call->ts : 0;
 	struct symbol symbol;
 
-	if (symbol_of_caller(eval->kernel, address, eval->call->ts, &symbol))
+	if (is_return ? symbol_of_caller(kernel, plain, ts, &symbol) :
+			symbol_at(kernel, plain, &symbol) ||
+				generated_symbol_of_return(kernel, plain + 1, ts, &symbol))
 		return string_of(symbol.name, STRING_ROOM);
-	snprintf(room, STRING_ROOM, "0x%" PRIx64, address);
+	snprintf(room, STRING_ROOM, "0x%" PRIx64, is_return ? plain : address);
 	return string_of(room, STRING_ROOM);
+}
+
+static struct string read_cgroup(struct evaluation *eval, const struct node *node,
+				 char room[STRING_ROOM])
+{
+	gva_t task = evaluate_number(eval, node->operands[0]);
+
+	_Static_assert(CGROUP_PATH_SIZE <= STRING_ROOM, "a cgroup's path fits a string");
+	if (eval->failure)
+		return string_of("", 0);
+
+	int length = cgroup_path(eval->kernel, node->data, task, room);
+
+	if (length < 0) {
+		evaluation_fail(eval, "unreadable cgroup");
+		evaluation_blame_pointer(eval, node->operands[0]);
+	}
+	return string_of(room, MAX(length, 0));
+}
+
+static struct string read_vector(struct evaluation *eval, const struct node *node,
+				 char room[STRING_ROOM])
+{
+	gva_t vector = evaluate_number(eval, node->operands[0]);
+
+	return vector_join(eval, node->data, vector, evaluate_limit(eval, node->operands[1]), room);
+}
+
+static struct string name_ip_value(struct evaluation *eval, const struct node *node,
+				   char room[STRING_ROOM])
+{
+	uint64_t family = evaluate_number(eval, node->operands[1]);
+
+	return ip_of_number(eval, family, evaluate_wide(eval, node->operands[0]), node->number,
+			    room);
+}
+
+static struct string read_ip(struct evaluation *eval, const struct node *node,
+			     char room[STRING_ROOM])
+{
+	const struct node *named = node->operands[1];
+	uint64_t family = named ? evaluate_number(eval, named) : 0;
+	gva_t object = evaluate_number(eval, node->operands[0]);
+
+	if (eval->failure)
+		return string_of("", 0);
+
+	struct string text = ip_read(eval, named ? family : ip_read_family(eval, object), object,
+				     node->number, room);
+
+	if (eval->failure)
+		evaluation_blame_pointer(eval, node->operands[0]);
+	return text;
 }
 
 struct string evaluate_string(struct evaluation *eval, const struct node *node,
@@ -68,7 +138,17 @@ struct string evaluate_string(struct evaluation *eval, const struct node *node,
 	case OP_FUNCTION:
 		return string_of(eval->call->function->name, STRING_ROOM);
 	case OP_CALLER:
-		return name_caller(eval, room);
+		return name_address(eval, eval->call->caller, true, room);
+	case OP_SYMBOL:
+		return name_address(eval, evaluate_number(eval, node->operands[0]), false, room);
+	case OP_CGROUP:
+		return read_cgroup(eval, node, room);
+	case OP_VECTOR:
+		return read_vector(eval, node, room);
+	case OP_IP_VALUE:
+		return name_ip_value(eval, node, room);
+	case OP_IP_READ:
+		return read_ip(eval, node, room);
 	case OP_PATH:
 		return evaluate_path(eval, node, evaluate_number(eval, node->operands[0]), room);
 	default:

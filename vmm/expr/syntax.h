@@ -19,6 +19,9 @@ enum syntax_kind {
 
 #define SYNTAX_MAX_OPERANDS 3
 
+/* The one function that takes a SYNTAX_TYPE, as its second operand. */
+#define SYNTAX_CONTAINER_OF "container_of"
+
 struct syntax {
 	enum syntax_kind kind;
 	const struct token *token;
