@@ -253,6 +253,15 @@ static struct ctype type_of_variable(const struct binder *binder, const char *na
 	return ctype_simple(CTYPE_VOID);
 }
 
+/* Some x86-64 kernels list all of their data section as text. */
+static bool is_function(const struct kernel *kernel, const struct symbol *symbol)
+{
+	gva_t start = core_symbol(kernel, "_sdata"), end = core_symbol(kernel, "_edata");
+
+	return symbol->type && strchr("tTwW", symbol->type) &&
+	       !(start && symbol->address >= start && symbol->address < end);
+}
+
 static struct node *bind_symbol(struct binder *binder, const struct token *name,
 				const struct symbol *symbol)
 {
@@ -268,7 +277,7 @@ static struct node *bind_symbol(struct binder *binder, const struct token *name,
 				  (unsigned long long)other.address);
 	if (!strcmp(name->text, "linux_banner"))
 		node = node_retype(node, ctype_pointer_to(ctype_char(binder->kernel)));
-	else if (!symbol->type || !strchr("tTwW", symbol->type))
+	else if (!is_function(binder->kernel, symbol))
 		node = node_load(binder, type_of_variable(binder, name->text), node, 0);
 	if (node) {
 		node->is_symbol = true;
