@@ -13,10 +13,12 @@ struct field task_field(const struct kernel *kernel, const char *path, const cha
 
 static uint64_t task_span(const struct task_fields *task)
 {
-	const struct field fields[] = { task->tid,	  task->pid,	task->comm,
-					task->stack,	  task->flags,	task->state,
-					task->exit_state, task->on_cpu, task->cpu,
-					task->parent,	  task->cred,	task->start_time };
+	const struct field fields[] = {
+		task->tid,     task->pid,	 task->comm,	 task->stack,	task->flags,
+		task->state,   task->exit_state, task->on_cpu,	 task->cpu,	task->parent,
+		task->cred,    task->start_time, task->mm,	 task->signal,	task->thread_node,
+		task->runtime, task->ran_at,	 task->handlers, task->cgroups, task->ids
+	};
 	uint64_t span = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
@@ -51,6 +53,11 @@ struct task_fields *task_fields_find(const struct kernel *kernel)
 		.kthread = task_field(kernel, "worker_private", "set_child_tid"),
 		.voluntary_switches = task_field(kernel, "nvcsw", NULL),
 		.forced_switches = task_field(kernel, "nivcsw", NULL),
+		.runtime = task_field(kernel, "se.sum_exec_runtime", NULL),
+		.ran_at = task_field(kernel, "se.exec_start", NULL),
+		.handlers = task_field(kernel, "sighand", NULL),
+		.cgroups = task_field(kernel, "cgroups", NULL),
+		.ids = task_field(kernel, "thread_pid", NULL),
 		.uid = field_find(kernel, "cred", "euid"),
 		.pgd = field_find(kernel, "mm_struct", "pgd"),
 		.thread_head = field_find(kernel, "signal_struct", "thread_head"),

@@ -9,6 +9,7 @@ struct task_fields {
 	struct field tid, pid, comm, stack, flags, state, exit_state, on_cpu, cpu, parent, cred;
 	struct field uid, mm, pgd, tasks, signal, thread_head, thread_node, start_time, canary;
 	struct field kthread, voluntary_switches, forced_switches;
+	struct field runtime, ran_at, handlers, cgroups, ids;
 	uint64_t span; /* of the start of a task_struct, which has all that `struct task` tells */
 	gva_t init_task;
 	uint64_t
