@@ -326,12 +326,29 @@ static int read_on_full(struct invocation *call, struct subscription *subscripti
 	return 0;
 }
 
+static int read_text_options(struct invocation *call, struct text_options *out)
+{
+	struct json_object *rows, *wall_clock;
+
+	if (invocation_param(call, "rows", json_type_int, false, &rows) ||
+	    invocation_param(call, "wall_clock", json_type_boolean, false, &wall_clock))
+		return -1;
+	if (rows && json_object_get_int64(rows) < 1)
+		return error_of(ERROR_USAGE, "rows takes a number from 1 on");
+	*out = (struct text_options){ json_object_get_uint64(rows),
+				      json_object_get_boolean(wall_clock) };
+	return 0;
+}
+
 int method_events_subscribe(struct invocation *call)
 {
 	struct subscription subscription = { 0 };
+	struct text_options options;
 
+	if (read_text_options(call, &options))
+		return -1;
 	if (call->style != STYLE_JSON) {
-		subscription.text = renderer_create(call->style);
+		subscription.text = renderer_create_with(call->style, options);
 		if (!subscription.text)
 			return -1;
 	}
