@@ -107,8 +107,11 @@ size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *reg
 		.interrupted = true,
 	};
 
+	/* A vmcore has the registers of the fault, which may be a call through a null pointer. */
+	bool has_strayed = kernel_machine(kernel)->dump && address_is_kernel(registers->sp);
+
 	/* A RISC-V vCPU may be in the firmware, on behalf of the kernel or parked by it. */
-	if (registers->user || !address_is_kernel(registers->pc))
+	if (registers->user || (!address_is_kernel(registers->pc) && !has_strayed))
 		return 0;
 	if (!is_leaving_or_entering_user(kernel, registers))
 		return unwind_from(kernel, frame, frames);

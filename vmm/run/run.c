@@ -156,6 +156,8 @@ static void finish(struct run *run)
 	struct loop *loop = &run->loop;
 
 	log_progress(NULL);
+	if (!strcmp(loop->ending.reason, "done") && machine_check_misses(loop->target.machine))
+		ending_fail_late(&loop->ending);
 	if (run->files.outputs)
 		close_outputs(loop, run->files.outputs);
 	if (loop->served.engine)
@@ -189,6 +191,8 @@ int run_main(const struct options *options)
 
 	connect_parts(&run);
 	signals_install(!is_launched(options));
+	if (options->machine.dump)
+		signals_end_at_once();
 	if (prepare(&run))
 		loop_fail_to_open(loop);
 	else

@@ -59,6 +59,16 @@ void signals_install(bool attached)
 	handle(SIGTTOU, SIG_IGN);
 }
 
+void signals_end_at_once(void)
+{
+	handle(SIGINT, SIG_DFL);
+	handle(SIGTERM, SIG_DFL);
+	handle(SIGQUIT, SIG_DFL);
+	handle(SIGTSTP, SIG_DFL);
+	if (!is_ignored(SIGHUP))
+		handle(SIGHUP, SIG_DFL);
+}
+
 int signals_ending(void)
 {
 	return ending;
