@@ -22,6 +22,13 @@ static int take_format(struct command *command, struct flags *flags)
 	return choice < 0 ? -1 : 0;
 }
 
+static int take_rows(struct command *command, struct flags *flags)
+{
+	const char *value = flags_value(flags);
+
+	return value ? flags_number("--rows", value, 1, UINT32_MAX, &command->rows) : -1;
+}
+
 static int take_flag(struct command *command, struct flags *flags, const char **duration)
 {
 	const struct {
@@ -34,6 +41,7 @@ static int take_flag(struct command *command, struct flags *flags, const char **
 		{ "--on-full", false, &command->on_full },
 		{ "--json", true, &command->json },
 		{ "--keep", true, &command->keep },
+		{ "--wall-clock", true, &command->wall_clock },
 		{ "--no-color", true, &command->no_color },
 		{ "--help", true, &command->help },
 		{ "-h", true, &command->help },
@@ -46,6 +54,8 @@ static int take_flag(struct command *command, struct flags *flags, const char **
 		return taken < 0 ? -1 : 0;
 	if (flags_is(flags, "--format"))
 		return take_format(command, flags);
+	if (flags_is(flags, "--rows"))
+		return take_rows(command, flags);
 	for (size_t i = 0; i < ARRAY_SIZE(known); i++) {
 		nearest_offer(&nearest, known[i].name);
 		if (!flags_is(flags, known[i].name))
@@ -81,7 +91,7 @@ static int take_word(struct command *command, const struct flags *flags)
 
 static int check(struct command *command, const char *duration)
 {
-	bool lasts = duration || command->on_full;
+	bool lasts = duration || command->on_full || command->rows || command->wall_clock;
 
 	if (!command->name)
 		return error_of(ERROR_USAGE, "give a command, such as status; see --help");
@@ -91,8 +101,9 @@ static int check(struct command *command, const char *duration)
 	if (is_trace(command) && !command->tracers.list.count)
 		return error_of(ERROR_USAGE, "trace needs functions, as in: trace --trace 'vfs_*'");
 	if (command->keep && lasts)
-		return error_of(ERROR_USAGE,
-				"--keep returns at once, so it takes no --duration or --on-full");
+		return error_of(
+			ERROR_USAGE,
+			"--keep returns at once, so it takes no --duration, --on-full, --rows or --wall-clock");
 	if (duration && flags_time("--duration", duration, &command->duration))
 		return -1;
 	return flags_tracers_finish(&command->tracers);

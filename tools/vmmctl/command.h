@@ -17,6 +17,8 @@ struct command {
 	bool keep;
 	uint64_t duration;
 	const char *on_full;
+	uint64_t rows;
+	bool wall_clock;
 };
 
 /* Fills a zeroed command, which the caller frees in any case. */

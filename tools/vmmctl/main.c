@@ -24,6 +24,7 @@ static const char help[] =
 	"    A list can be @FILE, with an item on each line and # for comments.\n"
 	"    --duration TIME      or until then\n"
 	"    --on-full wait|drop  hold a launched guest when we are slow, or lose events\n"
+	"    --rows N  --wall-clock  in text: the rows of a table; times of day\n"
 	"    --keep               leave the tracer in vmm, print its id and return\n"
 	"  tracers [ID]           the tracers and their counters, or one's table so far\n"
 	"  detach ID              end a tracer and print its table and summary\n"

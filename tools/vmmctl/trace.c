@@ -43,6 +43,10 @@ static int subscribe(const struct command *command, struct session *session)
 
 	if (command->on_full)
 		json_object_object_add(params, "on_full", json_object_new_string(command->on_full));
+	if (command->rows)
+		json_object_object_add(params, "rows", json_object_new_uint64(command->rows));
+	if (command->wall_clock)
+		json_object_object_add(params, "wall_clock", json_object_new_boolean(true));
 	return session_subscribe(session, params);
 }
 

@@ -20,7 +20,7 @@ static const struct method {
 	const char *name;
 	int (*serve)(struct invocation *call);
 	unsigned int traits;
-	const char *keys[4];
+	const char *keys[6];
 } methods[] = {
 	{ "status", method_status, GIVES_TEXT | ANY_TIME, { "format" } },
 	{ "functions.list",
@@ -32,7 +32,10 @@ static const struct method {
 	{ "tracer.list", method_tracer_list, GIVES_TEXT | GIVES_ARRAY, { "format" } },
 	{ "tracer.read", method_tracer_read, GIVES_TEXT | GIVES_ARRAY, { "format", "id" } },
 	{ "callsites.list", method_callsites_list, GIVES_TEXT | GIVES_ARRAY, { "format" } },
-	{ "events.subscribe", method_events_subscribe, 0, { "format", "tracers", "on_full" } },
+	{ "events.subscribe",
+	  method_events_subscribe,
+	  0,
+	  { "format", "tracers", "on_full", "rows", "wall_clock" } },
 	{ "events.header", method_events_header, 0, { NULL } },
 	{ "guest.ps", method_guest_ps, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },
 	{ "guest.lsmod", method_guest_lsmod, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },
