@@ -13,7 +13,7 @@ union address {
 
 int main(int count, char **words)
 {
-	union address to = { .six = { 0 } }, own;
+	union address to = { .six = { 0 } }, own = to;
 	socklen_t size = sizeof(own);
 
 	if (count == 4 && inet_pton(AF_INET, words[1], &to.four.sin_addr))
@@ -27,8 +27,9 @@ int main(int count, char **words)
 	int server = socket(to.any.sa_family, SOCK_STREAM, 0);
 	int client = socket(to.any.sa_family, SOCK_STREAM, 0);
 
-	if (bind(server, &to.any, sizeof(to)) || listen(server, 1) || setuid(atoi(words[3])) ||
-	    connect(client, &to.any, sizeof(to)) || getsockname(client, &own.any, &size))
+	if (server < 0 || client < 0 || bind(server, &to.any, sizeof(to)) || listen(server, 1) ||
+	    setuid(atoi(words[3])) || connect(client, &to.any, sizeof(to)) ||
+	    getsockname(client, &own.any, &size))
 		err(1, "%s", words[1]);
 	printf("%d\n", ntohs(own.four.sin_port));
 	return 0;
