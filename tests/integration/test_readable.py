@@ -191,3 +191,8 @@ def test_what_was_asked_for_comes_first_and_fits(guest, vmm):
     assert re.search(r'security_file_open\(…\) path\(file\)="/proc/uptime"', client.stdout)
     assert re.search(r'bprm_execve\(…\) bprm->filename="/bin/cat"', client.stdout)
     assert max(map(len, client.stdout.splitlines())) <= 100, client.stdout
+
+
+def test_rows_and_times_of_day_through_the_socket(guest, vmm):
+    check_text(guest, text_through(vmm, *TEXT_FLAGS))
+    assert "through the vmm" in check_text(guest, text_of_vmm(guest)).stderr
