@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+from . import schema
 from .process import RigError, wait_until
 from .vmm import of_type, parse_jsonl, run
 
@@ -16,6 +17,33 @@ def inspect(guest, flag, *arguments):
     if vmm.status != 0:
         raise RigError(vmm.report())
     return of_type(parse_jsonl(vmm.stdout), KINDS[flag])
+
+
+def lines_of(guest, *arguments):
+    """All the JSON objects that vmm prints, held against the schema."""
+    lines = parse_jsonl(text_of(guest, "--json", *arguments))
+    schema.check_lines(lines)
+    return lines
+
+
+def text_of(guest, *arguments):
+    vmm = run("--qmp", guest.qmp, *arguments)
+    if vmm.status != 0:
+        raise RigError(vmm.report())
+    return vmm.stdout
+
+
+def frames_of_top(lines):
+    """Each frame is a list of lines, from its `system` line on."""
+    starts = [at for at, line in enumerate(lines) if line["type"] == "system"]
+    return [lines[start:end] for start, end in zip(starts, [*starts[1:], None])]
+
+
+def files_said(guest, patterns):
+    """The bytes of many files by their paths, read by one process. Those that vanish are empty."""
+    data = guest.fetch(f"head -v -c 16384 {patterns} 2>/dev/null; true")
+    _, *parts = re.split(rb"\n?==> (\S+) <==\n", data)
+    return {path.decode(): contents for path, contents in zip(parts[::2], parts[1::2])}
 
 
 def modules_seen(guest):

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/client/screen.h"
 
 static int take_text(struct flags *flags, const char **text)
 {
@@ -29,6 +30,13 @@ static int take_rows(struct command *command, struct flags *flags)
 	return value ? flags_number("--rows", value, 1, UINT32_MAX, &command->rows) : -1;
 }
 
+static int take_interval(struct command *command, struct flags *flags)
+{
+	const char *value = flags_value(flags);
+
+	return value ? flags_time("--interval", value, &command->interval) : -1;
+}
+
 static int take_flag(struct command *command, struct flags *flags, const char **duration)
 {
 	const struct {
@@ -39,6 +47,8 @@ static int take_flag(struct command *command, struct flags *flags, const char **
 		{ "--socket", false, &command->socket },
 		{ "--duration", false, duration },
 		{ "--on-full", false, &command->on_full },
+		{ "--state", false, &command->state },
+		{ "--sort", false, &command->sort },
 		{ "--json", true, &command->json },
 		{ "--keep", true, &command->keep },
 		{ "--wall-clock", true, &command->wall_clock },
@@ -56,6 +66,8 @@ static int take_flag(struct command *command, struct flags *flags, const char **
 		return take_format(command, flags);
 	if (flags_is(flags, "--rows"))
 		return take_rows(command, flags);
+	if (flags_is(flags, "--interval"))
+		return take_interval(command, flags);
 	for (size_t i = 0; i < ARRAY_SIZE(known); i++) {
 		nearest_offer(&nearest, known[i].name);
 		if (!flags_is(flags, known[i].name))
@@ -68,9 +80,20 @@ static int take_flag(struct command *command, struct flags *flags, const char **
 	return flags_unknown(flags, &nearest);
 }
 
+bool command_is(const struct command *command, const char *name)
+{
+	return command->name && !strcmp(command->name, name);
+}
+
 static bool is_trace(const struct command *command)
 {
-	return command->name && !strcmp(command->name, "trace");
+	return command_is(command, "trace");
+}
+
+bool command_takes_view(const struct command *command)
+{
+	return command_is(command, "ps") || command_is(command, "stacks") ||
+	       command_is(command, "triage") || command_is(command, "top");
 }
 
 static int take_word(struct command *command, const struct flags *flags)
@@ -89,15 +112,42 @@ static int take_word(struct command *command, const struct flags *flags)
 	return flags_unknown(flags, NULL);
 }
 
+static int check_view(const struct command *command, bool has_duration)
+{
+	bool is_top = command_is(command, "top");
+	const struct {
+		bool is_misplaced;
+		const char *flag, *commands;
+	} flags[] = {
+		{ has_duration && !is_top && !is_trace(command), "--duration", "trace and top" },
+		{ command->sort && !is_top, "--sort", "top" },
+		{ command->interval && !is_top && !command_is(command, "triage"), "--interval",
+		  "top and triage" },
+		{ command->state && !command_is(command, "ps") && !command_is(command, "stacks"),
+		  "--state", "ps and stacks" },
+		{ command->rows && !is_trace(command) && !command_takes_view(command), "--rows",
+		  "trace, top, triage, ps and stacks" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
+		if (flags[i].is_misplaced)
+			return error_of(ERROR_USAGE, "%s takes no %s: that is for %s",
+					command->name, flags[i].flag, flags[i].commands);
+	return command->sort && screen_order_of("--sort", command->sort) < 0 ? -1 : 0;
+}
+
 static int check(struct command *command, const char *duration)
 {
 	bool lasts = duration || command->on_full || command->rows || command->wall_clock;
 
 	if (!command->name)
 		return error_of(ERROR_USAGE, "give a command, such as status; see --help");
-	if (!is_trace(command) && (command->tracers.list.count || command->keep || lasts))
+	if (!is_trace(command) && (command->tracers.list.count || command->keep ||
+				   command->on_full || command->wall_clock))
 		return error_of(ERROR_USAGE, "%s takes no tracer flags: those are for trace",
 				command->name);
+	if (check_view(command, duration))
+		return -1;
 	if (is_trace(command) && !command->tracers.list.count)
 		return error_of(ERROR_USAGE, "trace needs functions, as in: trace --trace 'vfs_*'");
 	if (command->keep && lasts)
@@ -145,6 +195,22 @@ struct json_object *command_params(const struct command *command)
 		json_object_object_add(params, "format",
 				       json_object_new_string(color ? "color" : "text"));
 	return params;
+}
+
+void command_add_view(const struct command *command, struct json_object *params)
+{
+	if (command->state)
+		json_object_object_add(params, "state", json_object_new_string(command->state));
+	if (command->sort)
+		json_object_object_add(params, "sort", json_object_new_string(command->sort));
+	if (command->rows)
+		json_object_object_add(params, "rows", json_object_new_uint64(command->rows));
+	if (command->interval)
+		json_object_object_add(
+			params, "interval",
+			json_object_new_double((double)command->interval / NS_PER_SECOND));
+	if (screen_columns())
+		json_object_object_add(params, "columns", json_object_new_uint64(screen_columns()));
 }
 
 static void print_line(struct json_object *object)

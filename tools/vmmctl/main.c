@@ -29,8 +29,12 @@ static const char help[] =
 	"  tracers [ID]           the tracers and their counters, or one's table so far\n"
 	"  detach ID              end a tracer and print its table and summary\n"
 	"  callsites              the patched functions, their tracers and paths\n"
+	"  triage                 one page on a slow, hung or dead guest\n"
+	"  top                    a live screen, or elsewhere a frame each interval\n"
+	"    --sort cpu|memory|time  --interval TIME  --duration TIME  --rows N\n"
 	"  ps  lsmod  dmesg       the guest's tasks, modules and kernel log\n"
 	"  stacks                 the kernel stack of each vCPU and task\n"
+	"    --state STATES       for ps and stacks: only tasks in these, as D or D,R\n"
 	"  read EXPR              a value in the guest kernel\n"
 	"  dump                   write out the flight recorder\n"
 	"  pause  resume          stop and start the guest\n"
@@ -58,6 +62,8 @@ static const struct form {
 	{ "tracers", "tracer.read", "id", false },
 	{ "detach", "tracer.detach", "id", false },
 	{ "callsites", "callsites.list", NULL, false },
+	{ "top", NULL, NULL, false },
+	{ "triage", "guest.triage", NULL, false },
 	{ "ps", "guest.ps", NULL, false },
 	{ "lsmod", "guest.lsmod", NULL, false },
 	{ "dmesg", "guest.dmesg", NULL, false },
@@ -129,6 +135,8 @@ static int ask(const struct command *command, const struct form *form,
 	struct json_object *params = form->silent ? NULL : command_params(command);
 	const char *operand = form->key ? command->operands.items[0] : NULL;
 
+	if (command_takes_view(command))
+		command_add_view(command, params);
 	if (operand && add_operand(params, form, operand)) {
 		json_object_put(params);
 		return -1;
@@ -161,9 +169,11 @@ static int obey(const struct command *command)
 
 	int result = connection_open(&connection, command->socket);
 
-	if (!result)
-		result = form->method ? ask(command, form, &connection) :
-					command_trace(command, &connection);
+	if (!result && form->method)
+		result = ask(command, form, &connection);
+	else if (!result)
+		result = (command_is(command, "top") ? command_top : command_trace)(command,
+										    &connection);
 	connection_close(&connection);
 	return result;
 }

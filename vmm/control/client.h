@@ -55,6 +55,9 @@ struct client {
 	/* The tracer that it is detaching, and where its table goes. */
 	const struct tracer_info *detaching;
 	struct event_sink table_sink;
+
+	struct sampler *sampler; /* for guest.top, which compares each sample with the one before */
+	uint64_t sampled_kernel; /* when its kernel was found */
 };
 
 static inline size_t client_backlog(const struct client *client)

@@ -6,6 +6,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/control/methods.h"
+#include "vmm/linux/sampler.h"
 
 /* Per step, so that one client cannot keep the others or the rings waiting. */
 #define TURNS 16
@@ -213,5 +214,6 @@ void conversation_destroy(struct conversation *conversation)
 	close(client->descriptor);
 	buffer_free(&conversation->framer.line);
 	free(client->claims.items);
+	sampler_close(client->sampler);
 	free(conversation);
 }

@@ -17,6 +17,7 @@ struct invocation {
 	enum style style;
 	struct buffer result; /* JSON, or text if that is the style; empty stands for {} */
 	struct listing *listing; /* that fills the result */
+	bool is_sampling;
 	uint64_t kernel_found_at; /* tells the listing's kernel from a later one */
 };
 

@@ -7,6 +7,7 @@
 #include "vmm/base/nearest.h"
 #include "vmm/control/methods_guest.h"
 #include "vmm/control/methods_tracer.h"
+#include "vmm/control/methods_view.h"
 
 enum {
 	GIVES_ARRAY = 1,
@@ -20,7 +21,7 @@ static const struct method {
 	const char *name;
 	int (*serve)(struct invocation *call);
 	unsigned int traits;
-	const char *keys[6];
+	const char *keys[7];
 } methods[] = {
 	{ "status", method_status, GIVES_TEXT | ANY_TIME, { "format" } },
 	{ "functions.list",
@@ -37,13 +38,24 @@ static const struct method {
 	  0,
 	  { "format", "tracers", "on_full", "rows", "wall_clock" } },
 	{ "events.header", method_events_header, 0, { NULL } },
-	{ "guest.ps", method_guest_ps, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },
+	{ "guest.ps",
+	  method_guest_ps,
+	  GIVES_TEXT | ONLY_READS | GIVES_ARRAY,
+	  { "format", "state", "rows", "columns" } },
+	{ "guest.top",
+	  method_guest_top,
+	  GIVES_TEXT | ONLY_READS | GIVES_ARRAY,
+	  { "format", "interval", "sort", "rows", "columns", "lines" } },
+	{ "guest.triage",
+	  method_guest_triage,
+	  GIVES_TEXT | ONLY_READS | GIVES_ARRAY,
+	  { "format", "interval", "rows", "columns" } },
 	{ "guest.lsmod", method_guest_lsmod, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },
 	{ "guest.dmesg", method_guest_dmesg, GIVES_TEXT | ONLY_READS | GIVES_ARRAY, { "format" } },
 	{ "guest.stacks",
 	  method_guest_stacks,
 	  GIVES_TEXT | ONLY_READS | GIVES_ARRAY,
-	  { "format" } },
+	  { "format", "state", "rows", "columns" } },
 	{ "guest.read", method_guest_read, GIVES_TEXT | ONLY_READS, { "format", "expr" } },
 	{ "flight.dump", method_flight_dump, GIVES_TEXT, { "format" } },
 	{ "vm.pause", method_vm_pause, 0, { NULL } },

@@ -4,7 +4,6 @@
 
 #include "vmm/base/error.h"
 #include "vmm/expr/expr.h"
-#include "vmm/output/listing.h"
 
 #define SCRATCH_SIZE (4UL * VALUE_MAX_OBJECT)
 
@@ -47,42 +46,6 @@ int method_status(struct invocation *call)
 		buffer_puts(&call->result, json ? "null" : "not found yet");
 	buffer_putc(&call->result, json ? '}' : '\n');
 	return 0;
-}
-
-static int list(struct invocation *call, enum listing_kind kind)
-{
-	const struct target *target = call->served->target;
-
-	if (!call->listing) {
-		struct kernel *kernel = invocation_kernel(call);
-
-		call->listing =
-			kernel ? listing_open(kernel, kind, call->style, &call->result) : NULL;
-		call->kernel_found_at = target->found_at;
-	} else if (!target->kernel || target->found_at != call->kernel_found_at) {
-		return error_of(ERROR_GUEST_GONE, "the guest has restarted or ended meanwhile");
-	}
-	return call->listing ? listing_step(call->listing) : -1;
-}
-
-int method_guest_ps(struct invocation *call)
-{
-	return list(call, LISTING_TASKS);
-}
-
-int method_guest_lsmod(struct invocation *call)
-{
-	return list(call, LISTING_MODULES);
-}
-
-int method_guest_dmesg(struct invocation *call)
-{
-	return list(call, LISTING_LOG);
-}
-
-int method_guest_stacks(struct invocation *call)
-{
-	return list(call, LISTING_STACKS);
 }
 
 static void add_type(struct invocation *call, const struct value *value)

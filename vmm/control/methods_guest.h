@@ -6,10 +6,6 @@
 #define PROTOCOL_VERSION 1
 
 int method_status(struct invocation *call);
-int method_guest_ps(struct invocation *call);
-int method_guest_lsmod(struct invocation *call);
-int method_guest_dmesg(struct invocation *call);
-int method_guest_stacks(struct invocation *call);
 int method_guest_read(struct invocation *call);
 int method_flight_dump(struct invocation *call);
 int method_vm_pause(struct invocation *call);

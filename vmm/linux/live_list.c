@@ -11,20 +11,48 @@
  */
 #define BIRTH_DISORDER_NS (2 * NS_PER_SECOND)
 
+#define VISIT_FIELDS 4
+
 static const struct field next_link = { 0, sizeof(gva_t) };
 static const struct field previous_link = { sizeof(gva_t), sizeof(gva_t) };
 
 /* A member as it was when the walk came to it. */
 struct live_visit {
 	gva_t node;
+	gva_t next;
 	gva_t previous;
 	uint64_t number;
 	uint64_t birth;
 	size_t collected; /* before it */
 };
 
+void reader_meet_slab(struct reader *reader, gva_t object)
+{
+	gva_t page = align_down(object, READER_PAGE);
+	struct kernel_mapping mapping;
+
+	if (reader->linear_end || kernel_translate(reader->kernel, page, &mapping))
+		return;
+	reader->linear_start = page;
+	reader->linear_end = page + READER_PAGE;
+	reader->linear_offset = page - mapping.address.value;
+}
+
+/* The linear map is one range, so all that lies between two of its pages belongs to it. */
+static void widen_linear(struct reader *reader, gva_t page, gpa_t physical)
+{
+	if (!reader->linear_end || page - physical.value != reader->linear_offset)
+		return;
+	reader->linear_start = MIN(reader->linear_start, page);
+	reader->linear_end = MAX(reader->linear_end, page + READER_PAGE);
+}
+
 int reader_read(struct reader *reader, gva_t address, void *to, size_t size)
 {
+	if (address >= reader->linear_start && address < reader->linear_end &&
+	    size <= reader->linear_end - address)
+		return machine_read(reader->kernel->space.machine,
+				    GPA(address - reader->linear_offset), to, size);
 	for (size_t done = 0, length; done < size; done += length) {
 		gva_t page = align_down(address + done, READER_PAGE);
 		size_t offset = address + done - page;
@@ -36,6 +64,7 @@ int reader_read(struct reader *reader, gva_t address, void *to, size_t size)
 				return -1;
 			known->address = page;
 			known->physical = mapping.address;
+			widen_linear(reader, page, mapping.address);
 		}
 		length = MIN(size - done, READER_PAGE - offset);
 		if (machine_read(reader->kernel->space.machine, gpa_add(known->physical, offset),
@@ -53,16 +82,53 @@ uint64_t reader_field(struct reader *reader, gva_t object, struct field field)
 	return reader_read(reader, object + field.offset, &value, size) ? 0 : value;
 }
 
+static void read_each(struct reader *reader, gva_t object, const struct field *fields,
+		      uint64_t *values)
+{
+	for (size_t i = 0; i < VISIT_FIELDS; i++)
+		values[i] = reader_field(reader, object, fields[i]);
+}
+
+/* In one read if they lie close enough, since each may cost a system call. */
+static void read_together(struct reader *reader, gva_t object, const struct field *fields,
+			  uint64_t *values)
+{
+	uint64_t start = UINT64_MAX, end = 0;
+	uint8_t copy[READER_PAGE];
+
+	for (size_t i = 0; i < VISIT_FIELDS; i++) {
+		if (!fields[i].size)
+			continue;
+		start = MIN(start, fields[i].offset);
+		end = MAX(end, (uint64_t)fields[i].offset + fields[i].size);
+	}
+	if (end - start > sizeof(copy) || reader_read(reader, object + start, copy, end - start)) {
+		read_each(reader, object, fields, values);
+		return;
+	}
+	for (size_t i = 0; i < VISIT_FIELDS; i++)
+		values[i] = fields[i].size ?
+				    number_at(copy + fields[i].offset - start, fields[i].size) :
+				    0;
+}
+
 static struct live_visit look_at(const struct live_walk *walk, gva_t node)
 {
-	gva_t member = node - walk->list.node;
-
-	return (struct live_visit){
-		.node = node,
-		.previous = reader_field(walk->reader, node, previous_link),
-		.number = reader_field(walk->reader, member, walk->list.number),
-		.birth = reader_field(walk->reader, member, walk->list.birth),
+	const struct live_list *list = &walk->list;
+	const struct field fields[VISIT_FIELDS] = {
+		{ list->node + next_link.offset, next_link.size },
+		{ list->node + previous_link.offset, previous_link.size },
+		list->number,
+		list->birth,
 	};
+	uint64_t values[VISIT_FIELDS];
+
+	read_together(walk->reader, node - list->node, fields, values);
+	return (struct live_visit){ .node = node,
+				    .next = values[0],
+				    .previous = values[1],
+				    .number = values[2],
+				    .birth = values[3] };
 }
 
 static bool is_same_member(const struct live_visit *a, const struct live_visit *b)
@@ -73,12 +139,13 @@ static bool is_same_member(const struct live_visit *a, const struct live_visit *
 /*
  * list_del_rcu() poisons the link back, and leaves the link forward. The link back need not be
  * right as long as it has not changed: the guest may have been stopped, or have crashed, in the
- * middle of a change.
+ * middle of a change. This also brings the visit's link forward up to date.
  */
-static bool is_still_listed(const struct live_walk *walk, const struct live_visit *visit)
+static bool is_still_listed(const struct live_walk *walk, struct live_visit *visit)
 {
 	struct live_visit now = look_at(walk, visit->node);
 
+	visit->next = now.next;
 	return is_same_member(&now, visit) &&
 	       (now.previous == visit->previous ||
 		reader_field(walk->reader, now.previous, next_link) == visit->node);
@@ -133,19 +200,17 @@ int live_walk_next(struct live_walk *walk, gva_t *member)
 
 	while (walk->moves++ <= 4 * list->limit) {
 		size_t count = walk->trail.count;
-		const struct live_visit *last = count ? &walk->trail.items[count - 1] : NULL;
-		gva_t from = last ? last->node : list->head;
-		gva_t node = reader_field(walk->reader, from, next_link);
+		struct live_visit *last = count ? &walk->trail.items[count - 1] : NULL;
+		gva_t node = last ? last->next : reader_field(walk->reader, list->head, next_link);
 		struct live_visit next =
 			node == list->head ? (struct live_visit){ 0 } : look_at(walk, node);
-		/* If the link has changed, `next` may have been read from freed memory. */
-		bool moved = reader_field(walk->reader, from, next_link) != node;
 
 		if (last && !is_still_listed(walk, last)) {
 			step_back(walk);
 			continue;
 		}
-		if (moved)
+		/* If the link has changed, `next` may have been read from freed memory. */
+		if ((last ? last->next : reader_field(walk->reader, list->head, next_link)) != node)
 			continue;
 		if (node == list->head || next.birth > walk->horizon)
 			return 0;

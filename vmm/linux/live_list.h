@@ -16,7 +16,13 @@ struct reader {
 		gva_t address;
 		gpa_t physical;
 	} pages[READER_PAGES];
+	/* Addresses that are known to be in the kernel's linear map, and need no tables. */
+	gva_t linear_start, linear_end;
+	uint64_t linear_offset;
 };
+
+/* Tells the reader of an object from a slab, from which it learns where the linear map lies. */
+void reader_meet_slab(struct reader *reader, gva_t object);
 
 int reader_read(struct reader *reader, gva_t address, void *to, size_t size);
 /* 0 if the field is missing or cannot be read. */

@@ -7,6 +7,7 @@
 #include "vmm/linux/identity.h"
 #include "vmm/linux/live_list.h"
 #include "vmm/linux/parts.h"
+#include "vmm/linux/runqueues.h"
 #include "vmm/linux/task_fields.h"
 #include "vmm/linux/vcpu.h"
 
@@ -32,6 +33,8 @@ enum survey_phase {
 struct stack_survey {
 	const struct kernel *kernel;
 	enum stacks_scope scope;
+	uint32_t states;
+	struct runqueues queues;
 	enum survey_phase phase;
 	struct reader reader;
 	struct stacks *out;
@@ -91,14 +94,6 @@ static bool has_rested(struct stack_survey *survey, const struct task *task, uin
 	       reader_field(&survey->reader, task->address, fields->start_time) == task->start_time;
 }
 
-/* A thread that calls execve takes over the id and the start time of its group's leader. */
-static bool is_same_task(const struct task *listed, const struct task *now)
-{
-	if (now->tid == listed->tid)
-		return now->start_time == listed->start_time;
-	return now->tid == listed->pid && now->pid == listed->pid;
-}
-
 /* Returns 1 if that settles the stack, 0 if the task has run, or -1. */
 static int unwind_at_rest(struct stack_survey *survey, struct stack *stack)
 {
@@ -109,10 +104,11 @@ static int unwind_at_rest(struct stack_survey *survey, struct stack *stack)
 	if (!frames)
 		return -1;
 	if (task_read_through(&survey->reader, stack->task.address, &task) ||
-	    !is_same_task(&stack->task, &task)) {
+	    !task_is_same(&stack->task, &task) || !task_is_in(&task, survey->states)) {
 		stack->task.address = 0;
 		return 1;
 	}
+	stack->task = task;
 	if (task.on_cpu)
 		return 0;
 
@@ -120,7 +116,7 @@ static int unwind_at_rest(struct stack_survey *survey, struct stack *stack)
 
 	if (!has_rested(survey, &task, switches))
 		return 0;
-	stack->task = task;
+	stack->blocked_ns = runqueues_time_off_cpu(&survey->queues, &task);
 	stack->depth = depth;
 	survey->out->frames.count += depth;
 	return 1;
@@ -211,7 +207,7 @@ static enum progress in_pause(struct stack_survey *survey, int (*work)(struct st
 static int unwind_vcpus(struct stack_survey *survey)
 {
 	for (unsigned int i = 0; i < survey->kernel->space.machine->cpus; i++) {
-		struct stack stack = { 0 };
+		struct stack stack = { .blocked_ns = -1 };
 
 		if (unwind_on_vcpu(survey, &survey->vcpus[i], &stack) ||
 		    vector_push(&survey->out->vcpus, stack))
@@ -225,7 +221,7 @@ static bool is_shown_by_vcpu(const struct stacks *stacks, const struct task *tas
 	for (size_t i = 0; i < stacks->vcpus.count; i++) {
 		const struct task *running = &stacks->vcpus.items[i].task;
 
-		if (running->address == task->address && is_same_task(running, task))
+		if (running->address == task->address && task_is_same(running, task))
 			return true;
 	}
 	return false;
@@ -243,13 +239,19 @@ static enum progress drop_ended_tasks(struct stacks *stacks)
 	return PROGRESS_DONE;
 }
 
+/* Only a task that is running or about to sleep can be on a vCPU. */
+static bool may_pause(const struct stack_survey *survey)
+{
+	return !survey->states || survey->states & task_state_bit('R');
+}
+
 static enum progress step_vcpus(struct stack_survey *survey)
 {
-	enum progress progress = in_pause(survey, unwind_vcpus);
+	enum progress progress = may_pause(survey) ? in_pause(survey, unwind_vcpus) : PROGRESS_DONE;
 
 	if (progress != PROGRESS_DONE || survey->scope == STACKS_OF_VCPUS)
 		return progress;
-	survey->walk = task_walk_open(survey->kernel, &survey->listed);
+	survey->walk = task_walk_open_brief(survey->kernel, &survey->listed);
 	survey->phase = SURVEY_LIST;
 	return survey->walk ? PROGRESS_MORE : PROGRESS_FAILED;
 }
@@ -264,13 +266,16 @@ static enum progress step_list(struct stack_survey *survey)
 	for (size_t i = 0; i < survey->listed.list.count; i++) {
 		const struct task *task = &survey->listed.list.items[i];
 
-		if (!is_shown_by_vcpu(out, task) &&
+		if (task_is_in(task, survey->states) && !is_shown_by_vcpu(out, task) &&
 		    (vector_push(&survey->unread, out->tasks.count) ||
-		     vector_push(&out->tasks, (struct stack){ .task = *task })))
+		     vector_push(&out->tasks, (struct stack){ .task = *task, .blocked_ns = -1 })))
 			return PROGRESS_FAILED;
 	}
 	free(survey->listed.list.items);
 	survey->listed = (struct tasks){ 0 };
+	/* Without the clocks there are still the stacks. */
+	if (!runqueues_find(survey->kernel, &survey->queues))
+		runqueues_read(&survey->reader, &survey->queues);
 	survey->phase = SURVEY_RESTING;
 	return PROGRESS_MORE;
 }
@@ -281,8 +286,12 @@ static enum progress end_round(struct stack_survey *survey)
 	survey->tried = survey->kept = 0;
 	if (!survey->unread.count)
 		return drop_ended_tasks(survey->out);
-	if (++survey->rounds == ROUNDS_BETWEEN_PAUSES)
-		survey->phase = SURVEY_RESTLESS;
+	if (++survey->rounds < ROUNDS_BETWEEN_PAUSES)
+		return PROGRESS_MORE;
+	if (!may_pause(survey))
+		return survey->rounds < MOST_LOOKS ? PROGRESS_WAITING :
+						     drop_ended_tasks(survey->out);
+	survey->phase = SURVEY_RESTLESS;
 	return PROGRESS_MORE;
 }
 
@@ -327,6 +336,11 @@ struct stack_survey *stack_survey_open(const struct kernel *kernel, enum stacks_
 	return survey;
 }
 
+void stack_survey_keep(struct stack_survey *survey, uint32_t states)
+{
+	survey->states = states;
+}
+
 enum progress stack_survey_step(struct stack_survey *survey)
 {
 	switch (survey->phase) {
@@ -348,6 +362,7 @@ void stack_survey_close(struct stack_survey *survey)
 	task_walk_close(survey->walk);
 	free(survey->listed.list.items);
 	free(survey->unread.items);
+	runqueues_free(&survey->queues);
 	free(survey);
 }
 

@@ -7,6 +7,7 @@ struct stack {
 	struct task task; /* its address is 0 for a vCPU that runs none */
 	size_t first_frame;
 	size_t depth;
+	int64_t blocked_ns; /* since it last ran; -1 if it can run, or there is no telling */
 	/* Of a vCPU: */
 	gva_t pc;
 	bool user;
@@ -32,6 +33,11 @@ enum stacks_scope {
  */
 struct stack_survey *stack_survey_open(const struct kernel *kernel, enum stacks_scope scope,
 				       struct stacks *out);
+/*
+ * Before the first step: leaves out the tasks that are in none of these states. Without R among
+ * them, that goes for all vCPUs, and nothing is paused.
+ */
+void stack_survey_keep(struct stack_survey *survey, uint32_t states);
 enum progress stack_survey_step(struct stack_survey *survey);
 /* At any point, and also after the kernel has been closed. Takes NULL. */
 void stack_survey_close(struct stack_survey *survey);

@@ -29,6 +29,7 @@ struct task_walk {
 		AT_PROCESS,
 		AT_THREAD
 	} next;
+	bool brief;
 	struct tasks *out;
 };
 
@@ -44,11 +45,9 @@ static char state_letter(uint64_t state, uint64_t exit_state)
 }
 
 /* A field of what the task points to. That may be freed as soon as the task points elsewhere. */
-static uint64_t field_behind(struct reader *reader, gva_t task, const void *copy,
-			     struct field pointer, struct field field)
+static uint64_t field_behind(struct reader *reader, gva_t task, gva_t object, struct field pointer,
+			     struct field field)
 {
-	gva_t object = field_get(copy, pointer);
-
 	for (int attempt = 1;; attempt++) {
 		uint64_t value = reader_field(reader, object, field);
 		gva_t now = reader_field(reader, task, pointer);
@@ -59,34 +58,72 @@ static uint64_t field_behind(struct reader *reader, gva_t task, const void *copy
 	}
 }
 
-int task_read_through(struct reader *reader, gva_t address, struct task *out)
+/* Both links of a list's only member lead to the head. */
+static bool is_only_member(const uint8_t *copy, struct field node)
+{
+	return node.size == 2 * sizeof(gva_t) &&
+	       !memcmp(copy + node.offset, copy + node.offset + sizeof(gva_t), sizeof(gva_t));
+}
+
+int task_glimpse(struct reader *reader, gva_t address, struct task *out)
 {
 	const struct task_fields *fields = reader->kernel->task;
 	uint8_t copy[TASK_MAX_SPAN];
 
 	if (reader_read(reader, address, copy, fields->span))
 		return error_context("cannot read the task at 0x%" PRIx64, address);
-
-	uint64_t flags = field_get(copy, fields->flags);
-
 	*out = (struct task){
 		.address = address,
 		.stack = field_get(copy, fields->stack),
+		.mm = field_get(copy, fields->mm),
+		.signal = field_get(copy, fields->signal),
+		.parent = field_get(copy, fields->parent),
+		.cred = field_get(copy, fields->cred),
+		.cgroups = field_get(copy, fields->cgroups),
+		.ids = field_get(copy, fields->ids),
 		.start_time = field_get(copy, fields->start_time),
+		.cpu_ns = field_get(copy, fields->runtime),
+		.ran_at = field_get(copy, fields->ran_at),
 		.pid = (int32_t)field_get(copy, fields->pid),
 		.tid = (int32_t)field_get(copy, fields->tid),
-		.ppid = (int32_t)field_behind(reader, address, copy, fields->parent, fields->pid),
-		.uid = field_behind(reader, address, copy, fields->cred, fields->uid),
+		.flags = field_get(copy, fields->flags),
 		.cpu = field_get(copy, fields->cpu),
 		.state = state_letter(field_get(copy, fields->state),
 				      field_get(copy, fields->exit_state)),
-		.kernel_thread = flags & FLAG_KERNEL_THREAD,
+		.kernel_thread = field_get(copy, fields->flags) & FLAG_KERNEL_THREAD,
 		.on_cpu = field_get(copy, fields->on_cpu),
+		.alone = is_only_member(copy, fields->thread_node),
+		.released = fields->handlers.size && !field_get(copy, fields->handlers),
 	};
 	memcpy(out->comm, copy + fields->comm.offset, TASK_COMM_SIZE);
-	if (out->kernel_thread)
-		kernel_thread_name(reader->kernel, address, flags, out->comm);
 	return 0;
+}
+
+void task_complete(struct reader *reader, struct task *task)
+{
+	const struct task_fields *fields = reader->kernel->task;
+
+	task->ppid = (int32_t)field_behind(reader, task->address, task->parent, fields->parent,
+					   fields->pid);
+	task->uid = field_behind(reader, task->address, task->cred, fields->cred, fields->uid);
+	if (task->kernel_thread)
+		kernel_thread_name(reader->kernel, task->address, task->flags, task->comm);
+}
+
+int task_read_through(struct reader *reader, gva_t address, struct task *out)
+{
+	if (task_glimpse(reader, address, out))
+		return -1;
+	task_complete(reader, out);
+	return 0;
+}
+
+/* A thread that calls execve takes over the id and the start time of its group's leader. */
+bool task_is_same(const struct task *earlier, const struct task *now)
+{
+	if (now->tid == earlier->tid)
+		return now->start_time == earlier->start_time;
+	return now->tid == earlier->pid && now->pid == earlier->pid;
 }
 
 int task_read(const struct kernel *kernel, gva_t address, struct task *out)
@@ -109,24 +146,37 @@ static void start_list(struct task_walk *walk, struct live_walk *of, gva_t head,
 	live_walk_start(of, &walk->reader, list);
 }
 
+static int add_task(struct task_walk *walk, struct task *task)
+{
+	if (walk->out->list.count == MAX_TASKS)
+		return error_set("the guest has more than %u tasks", MAX_TASKS);
+	if (!walk->brief)
+		task_complete(&walk->reader, task);
+	return vector_push(&walk->out->list, *task);
+}
+
 static int add_thread(struct task_walk *walk, gva_t address)
 {
 	struct task task;
 
-	if (walk->out->list.count == MAX_TASKS)
-		return error_set("the guest has more than %u tasks", MAX_TASKS);
-	return task_read_through(&walk->reader, address, &task) ?:
-								  vector_push(&walk->out->list, task);
+	return task_glimpse(&walk->reader, address, &task) ?: add_task(walk, &task);
 }
 
 /* A leader stays on the list, and keeps the head of its threads, until the last of them ends. */
-static void enter_process(struct task_walk *walk, gva_t leader)
+static int enter_process(struct task_walk *walk, gva_t address)
 {
 	const struct task_fields *fields = walk->reader.kernel->task;
-	gva_t signal = reader_field(&walk->reader, leader, fields->signal);
+	struct task leader;
 
-	start_list(walk, &walk->threads, signal + fields->thread_head.offset, fields->thread_node);
+	reader_meet_slab(&walk->reader, address);
+	if (task_glimpse(&walk->reader, address, &leader))
+		return live_walk_excuse(&walk->processes);
+	if (leader.alone)
+		return add_task(walk, &leader);
+	start_list(walk, &walk->threads, leader.signal + fields->thread_head.offset,
+		   fields->thread_node);
 	walk->next = AT_THREAD;
+	return 0;
 }
 
 static int step_in_process(struct task_walk *walk)
@@ -176,18 +226,26 @@ struct task_walk *task_walk_open(const struct kernel *kernel, struct tasks *out)
 	return walk;
 }
 
+struct task_walk *task_walk_open_brief(const struct kernel *kernel, struct tasks *out)
+{
+	struct task_walk *walk = task_walk_open(kernel, out);
+
+	if (walk)
+		walk->brief = true;
+	return walk;
+}
+
 enum progress task_walk_step(struct task_walk *walk)
 {
-	gva_t leader;
-	int found = 1;
+	gva_t leader = 0;
+	int found = walk->next == AT_PROCESS ? live_walk_next(&walk->processes, &leader) : 1;
 
-	if (walk->next == AT_PROCESS && (found = live_walk_next(&walk->processes, &leader)) > 0)
-		enter_process(walk, leader);
 	if (!found) {
 		tasks_sort(walk->out);
 		return PROGRESS_DONE;
 	}
-	if (found < 0 || step_in_process(walk))
+	if (found < 0 ||
+	    (walk->next == AT_PROCESS ? enter_process(walk, leader) : step_in_process(walk)))
 		return error_context("cannot list the guest's tasks");
 	return PROGRESS_MORE;
 }

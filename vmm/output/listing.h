@@ -1,10 +1,11 @@
-/* What --ps, --lsmod, --dmesg and --stacks print. Nothing here writes to the guest. */
+/* What --ps, --lsmod, --dmesg, --stacks and --triage print. Nothing here writes to the guest. */
 #pragma once
 
 #include "vmm/base/progress.h"
-#include "vmm/output/render.h"
+#include "vmm/output/view.h"
 
 enum listing_kind {
+	LISTING_TRIAGE,
 	LISTING_TASKS,
 	LISTING_MODULES,
 	LISTING_LOG,
@@ -18,6 +19,9 @@ enum listing_kind {
 /* Reads nothing yet. The steps append whole lines to `out`; in JSON each line is one object. */
 struct listing *listing_open(struct kernel *kernel, enum listing_kind kind, enum style style,
 			     struct buffer *out);
+
+/* Before the first step. */
+void listing_set_view(struct listing *listing, const struct view *view);
 
 /*
  * Works for about two milliseconds, and leaves the machine as it found it. Only stacks pause it,

@@ -8,29 +8,17 @@
 #include "vmm/output/file.h"
 #include "vmm/output/listing.h"
 
-static void describe_failure(struct buffer *out, enum style style, const char *message)
-{
-	if (style == STYLE_JSON) {
-		buffer_puts(out, "{\"type\":\"notice\",\"kind\":\"unreadable\"");
-		emit_member_string(out, "message", message);
-		buffer_puts(out, "}\n");
-	} else {
-		buffer_puts(out, "-- unreadable: ");
-		emit_name(out, ESCAPE_TEXT, message);
-		buffer_putc(out, '\n');
-	}
-}
-
 /* A broken guest is the usual case here, so one part that fails does not cost the other. */
 static void describe_guest(struct buffer *out, enum style style, struct kernel *kernel)
 {
 	static const enum listing_kind parts[] = { LISTING_LOG, LISTING_VCPU_STACKS };
+	struct sheet sheet = sheet_of(out, style, &(struct view){ 0 });
 
 	if (!kernel)
-		describe_failure(out, style, "no kernel was found in the guest");
+		sheet_unreadable(&sheet, "no kernel was found in the guest");
 	for (size_t i = 0; kernel && i < ARRAY_SIZE(parts); i++)
 		if (listing_print(kernel, parts[i], style, out))
-			describe_failure(out, style, error_text());
+			sheet_unreadable(&sheet, error_text());
 }
 
 static int write_to_file(const char *path, struct kernel *kernel, const char *reason)

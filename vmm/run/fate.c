@@ -68,7 +68,9 @@ bool fate_check(struct vigil *vigil, struct waiting *waiting)
 	machine_status(vigil->served->target->machine, &status);
 	if (status.state == MACHINE_ABSENT && !vigil->ending->reason && waiting_reopen(waiting))
 		ending_fail(vigil->ending);
-	if (status.state == MACHINE_ABSENT || (status.state == MACHINE_ALIVE && !status.migrating))
+	/* --top has nothing in the guest that a migration could take along. */
+	if (status.state == MACHINE_ABSENT ||
+	    (status.state == MACHINE_ALIVE && (!status.migrating || vigil->options->top)))
 		return vigil->ending->reason;
 	if (status.state != MACHINE_LOST && status.state != MACHINE_ALIVE)
 		vigil_settle(vigil);

@@ -8,6 +8,7 @@ int inspection_prepare(struct inspection *inspection)
 	const struct options *options = inspection->options;
 	struct output_file file;
 
+	inspection->view = options_view(options);
 	if (options_style(options, &inspection->style) ||
 	    file_open(&file, options_first_output(options)))
 		return -1;
@@ -43,6 +44,8 @@ static int list(struct inspection *inspection, struct kernel *kernel)
 			buffer_putc(&inspection->text, '\n');
 		inspection->listing = listing_open(kernel, inspection->kind, inspection->style,
 						   &inspection->text);
+		if (inspection->listing)
+			listing_set_view(inspection->listing, &inspection->view);
 	}
 
 	int progress = inspection->listing ? listing_step(inspection->listing) : -1;
@@ -59,9 +62,8 @@ int inspection_step(struct inspection *inspection, const struct served *served)
 {
 	const struct options *options = inspection->options;
 	const bool wanted[] = {
-		[LISTING_TASKS] = options->ps,
-		[LISTING_MODULES] = options->lsmod,
-		[LISTING_LOG] = options->dmesg,
+		[LISTING_TRIAGE] = options->triage, [LISTING_TASKS] = options->ps,
+		[LISTING_MODULES] = options->lsmod, [LISTING_LOG] = options->dmesg,
 		[LISTING_STACKS] = options->stacks,
 	};
 

@@ -1,4 +1,4 @@
-/* --list, --ps, --lsmod, --dmesg and --stacks. They are written once the guest has been let go. */
+/* --list, --triage, --ps and the like. They are written once the guest has been let go. */
 #pragma once
 
 #include "vmm/output/listing.h"
@@ -9,6 +9,7 @@
 struct inspection {
 	const struct options *options;
 	enum style style;
+	struct view view;
 	bool functions_done;
 	enum listing_kind kind;
 	struct listing *listing;

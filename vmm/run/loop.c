@@ -179,6 +179,11 @@ static uint64_t await_kernel(struct loop *loop)
 
 static uint64_t find(struct loop *loop)
 {
+	/* It waits for such a kernel by itself, without steering the boot. */
+	if (loop->options->top && (is_launched(loop) || loop->options->wait)) {
+		loop->phase = PHASE_SHOWING;
+		return 0;
+	}
 	if (loop->options->wait)
 		return await_kernel(loop);
 
@@ -187,7 +192,7 @@ static uint64_t find(struct loop *loop)
 	if (progress < 0)
 		fail_without_kernel(loop);
 	else if (!progress)
-		loop->phase = PHASE_BEGINNING;
+		loop->phase = loop->options->top ? PHASE_SHOWING : PHASE_BEGINNING;
 	return progress == PROGRESS_WAITING ? MACHINE_PERIOD_NS : 0;
 }
 
@@ -236,6 +241,18 @@ static uint64_t inspect(struct loop *loop)
 		loop->ending = loop->inspection.outcome;
 	}
 	return progress == PROGRESS_WAITING ? LISTING_WAIT_NS : 0;
+}
+
+static uint64_t show(struct loop *loop)
+{
+	if (fate_check(&loop->vigil, &loop->waiting))
+		return 0;
+	if (machine_of(loop)->pauses && machine_resume(machine_of(loop))) {
+		ending_fail(&loop->ending);
+		return 0;
+	}
+	vigil_check(&loop->vigil);
+	return top_step(&loop->top);
 }
 
 static uint64_t clean(struct loop *loop)
@@ -394,6 +411,7 @@ static void begin_stopping(struct loop *loop)
 	/* What the guest reported in the last moment must not pass for a good run. */
 	if (loop->armed_at && (ending->status == STATUS_DONE || ending->status == STATUS_TIMEOUT))
 		vigil_settle(&loop->vigil);
+	top_leave_screen(&loop->top);
 	if (loop->phase == PHASE_WATCHING)
 		report_watched(loop);
 	/* A launched guest's stacks are best taken before we make it do anything else. */
@@ -436,6 +454,7 @@ static const struct {
 	[PHASE_FINDING] = { find, SERVE_STATUS, "looking for the guest's kernel" },
 	[PHASE_BEGINNING] = { begin, SERVE_STATUS, "looking for the guest's kernel" },
 	[PHASE_INSPECTING] = { inspect, SERVE_READS, "reading the guest" },
+	[PHASE_SHOWING] = { show, SERVE_STATUS, NULL },
 	[PHASE_CLEANING] = { clean, SERVE_STATUS, "cleaning up" },
 	[PHASE_ARMING] = { attach_tracers, SERVE_READS, "arming the tracers" },
 	[PHASE_TRACING] = { trace, SERVE_ALL, NULL },

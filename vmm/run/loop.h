@@ -5,6 +5,7 @@
 #include "vmm/base/error.h"
 #include "vmm/run/chores.h"
 #include "vmm/run/inspect.h"
+#include "vmm/run/top.h"
 #include "vmm/run/vigil.h"
 #include "vmm/run/waiting.h"
 
@@ -12,6 +13,7 @@ enum phase {
 	PHASE_FINDING, /* the first kernel */
 	PHASE_BEGINNING, /* a launched guest runs to its gate */
 	PHASE_INSPECTING,
+	PHASE_SHOWING, /* --top */
 	PHASE_CLEANING,
 	PHASE_ARMING,
 	PHASE_TRACING,
@@ -31,6 +33,7 @@ struct loop {
 	struct chores chores;
 	struct waiting waiting;
 	struct inspection inspection;
+	struct top top;
 
 	struct holder holder; /* that has kept us from the guest */
 	bool goes_via_holder;

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "vmm/base/error.h"
+#include "vmm/client/screen.h"
+#include "vmm/output/file.h"
 #include "vmm/output/output.h"
 
 #define DEFAULT_CPUS 2
@@ -184,6 +186,17 @@ static int take_rows(struct options *options, const char *value)
 	return flags_number("--rows", value, 1, UINT32_MAX, &options->rows);
 }
 
+static int take_state(struct options *options, const char *value)
+{
+	return view_add_states(&options->view, "--state", value);
+}
+
+static int take_sort(struct options *options, const char *value)
+{
+	options->has_order = true;
+	return view_set_order(&options->view, "--sort", value);
+}
+
 static int take_output(struct options *options, const char *value)
 {
 	return vector_push(&options->outputs, (struct output_choice){ .path = value });
@@ -275,10 +288,14 @@ static const struct flag known_flags[] = {
 
 	{ "--guests", FOR_HOST, FLAG_SWITCH, AT(guests) },
 	{ "--list", REPEATS, FLAG_OTHER, .take = take_list },
+	{ "--top", 0, FLAG_SWITCH, AT(top) },
+	{ "--sort", 0, FLAG_OTHER, .take = take_sort },
+	{ "--triage", 0, FLAG_SWITCH, AT(triage) },
 	{ "--ps", 0, FLAG_SWITCH, AT(ps) },
 	{ "--lsmod", 0, FLAG_SWITCH, AT(lsmod) },
 	{ "--dmesg", 0, FLAG_SWITCH, AT(dmesg) },
 	{ "--stacks", 0, FLAG_SWITCH, AT(stacks) },
+	{ "--state", REPEATS, FLAG_OTHER, .take = take_state },
 	{ "--cleanup", 0, FLAG_SWITCH, AT(cleanup) },
 	{ "-h", 0, FLAG_SWITCH, AT(help) },
 	{ "--help", 0, FLAG_SWITCH, AT(help) },
@@ -461,10 +478,26 @@ void options_free(struct options *options)
 	spec_free(&options->list);
 }
 
+bool options_lists(const struct options *options)
+{
+	return options->list.functions.count || options->triage || options->ps || options->lsmod ||
+	       options->dmesg || options->stacks;
+}
+
 bool options_inspect(const struct options *options)
 {
-	return options->list.functions.count || options->ps || options->lsmod || options->dmesg ||
-	       options->stacks;
+	return options_lists(options) || options->top;
+}
+
+struct view options_view(const struct options *options)
+{
+	struct view view = options->view;
+
+	view.rows = options->rows;
+	view.interval = options->interval;
+	if (file_names_stdout(options_first_output(options)))
+		view.columns = screen_columns();
+	return view;
 }
 
 const char *options_first_output(const struct options *options)

@@ -3,7 +3,7 @@
 
 #include "vmm/base/flags.h"
 #include "vmm/machine/machine.h"
-#include "vmm/output/render.h"
+#include "vmm/output/view.h"
 
 /* In each of these enums, as in the options' numbers, 0 stands for "not given". */
 enum on_full {
@@ -61,10 +61,14 @@ struct options {
 	bool allow_writes;
 
 	struct spec list; /* its `functions` are the patterns of --list */
+	bool top;
+	bool triage;
 	bool ps;
 	bool lsmod;
 	bool dmesg;
 	bool stacks;
+	struct view view; /* --state and --sort; options_view() has the rest */
+	bool has_order;
 	bool cleanup;
 	bool guests;
 	bool help;
@@ -86,7 +90,13 @@ int options_check(const struct options *options);
 void options_free(struct options *options);
 
 /* Is one of the flags there that print something and leave? */
+bool options_lists(const struct options *options);
+
+/* The same, or --top: does the run only read the guest? */
 bool options_inspect(const struct options *options);
+
+/* Text for a terminal is as wide as that. */
+struct view options_view(const struct options *options);
 
 /* The path of the first -o, or NULL. */
 const char *options_first_output(const struct options *options);

@@ -50,7 +50,7 @@ static int check_guest(const struct options *options)
 	return 0;
 }
 
-/* A flag that only a run that goes on has a use for, or NULL. */
+/* A flag that only a run that traces or serves has a use for, or NULL. */
 static const char *lasting_flag(const struct options *options)
 {
 	const struct {
@@ -59,10 +59,10 @@ static const char *lasting_flag(const struct options *options)
 	} flags[] = {
 		{ "--trace", options->tracers.list.count },
 		{ "--socket", options->socket },
-		{ "--wait", options->wait },
-		{ "--duration", options->duration },
+		{ "--wait", options->wait && !options->top },
+		{ "--duration", options->duration && !options->top },
 		{ "--flight", options->flight },
-		{ "--interval", options->interval },
+		{ "--interval", options->interval && !options->top && !options->triage },
 		{ "--fail-on", options->fail_on },
 		{ "--fail-on-log", options->fail_on_log.count },
 	};
@@ -84,13 +84,24 @@ static int check_job(const struct options *options)
 	if (options->machine.dump && !options_inspect(options))
 		return error_of(
 			ERROR_USAGE,
-			"a --dump can only be read: give --triage, --ps, --stacks, --dmesg, --lsmod or --list");
+			"a --dump can only be read: give --triage, --top, --ps, --stacks, --dmesg, --lsmod or --list");
+	if (options->view.states && !options->stacks && !options->ps)
+		return error_of(ERROR_USAGE, "--state needs --stacks or --ps");
+	if (options->has_order && !options->top)
+		return error_of(ERROR_USAGE, "--sort needs --top");
 	if (!options_inspect(options))
 		return 0;
+	if (options->top && options_lists(options))
+		return error_of(ERROR_USAGE, "--top shows nothing else: run it by itself");
+	if (options->top && lasting)
+		return error_of(
+			ERROR_USAGE,
+			"--top cannot go with %s: run it in a second vmm, or as vmmctl top through a --socket",
+			lasting);
 	if (lasting)
 		return error_of(
 			ERROR_USAGE,
-			"--list, --ps, --lsmod, --dmesg and --stacks print and leave, so they cannot go with %s",
+			"--list, --triage, --ps, --lsmod, --dmesg and --stacks print and leave, so they cannot go with %s",
 			lasting);
 	if (options->outputs.count > 1)
 		return error_of(ERROR_USAGE, "a listing goes to one output: give -o once");

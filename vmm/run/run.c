@@ -28,6 +28,19 @@ static bool is_launched(const struct options *options)
 	return machine_config_launches(&options->machine);
 }
 
+/* Under --top a launched guest keeps its console, unless that would disturb the live screen. */
+static void share_terminal(struct run *run)
+{
+	struct machine_config *config = &run->config;
+
+	if (config->console_out != STDERR_FILENO)
+		return;
+	if (!run->loop.top.uses_screen)
+		config->console_in = STDIN_FILENO;
+	else if (isatty(STDERR_FILENO))
+		config->console_out = -1;
+}
+
 static int open_machine(struct run *run)
 {
 	const struct options *options = run->options;
@@ -38,6 +51,8 @@ static int open_machine(struct run *run)
 	*config = options->machine;
 	if (files_open_console(&run->files, options, config))
 		return -1;
+	if (options->top)
+		share_terminal(run);
 	if (socket)
 		buffer_printf(&run->introduction, HOLDER_SOCKET "%s", socket);
 	config->holder = socket ? buffer_text(&run->introduction) : NULL;
@@ -85,7 +100,8 @@ static int create_engine(struct loop *loop)
 	};
 
 	/* Reading a running guest needs only the target. */
-	if (!launched && options_inspect(options) && !options->list.functions.count)
+	if (options->top ||
+	    (!launched && options_inspect(options) && !options->list.functions.count))
 		return 0;
 	loop->served.engine = engine_create(&loop->target, &engine);
 	return loop->served.engine ? 0 : -1;
@@ -104,6 +120,7 @@ static void connect_parts(struct run *run)
 				    .flight = options->flight ? FLIGHT_RECORDING : FLIGHT_NONE };
 	loop->vigil =
 		(struct vigil){ options, &loop->served, &loop->feed, .ending = &loop->ending };
+	loop->top.vigil = &loop->vigil;
 	loop->chores =
 		(struct chores){ options, &loop->served, &loop->ending, .began_at = now_ns() };
 	loop->waiting =
@@ -116,8 +133,8 @@ static int prepare(struct run *run)
 	const struct options *options = run->options;
 	struct loop *loop = &run->loop;
 
-	if (vigil_prepare(&loop->vigil) ||
-	    (options_inspect(options) && inspection_prepare(&loop->inspection)) ||
+	if (vigil_prepare(&loop->vigil) || (options->top && top_prepare(&loop->top)) ||
+	    (options_lists(options) && inspection_prepare(&loop->inspection)) ||
 	    files_open_outputs(&run->files, options))
 		return -1;
 	loop->served.outputs = run->files.outputs;
@@ -158,6 +175,7 @@ static void finish(struct run *run)
 	log_progress(NULL);
 	if (!strcmp(loop->ending.reason, "done") && machine_check_misses(loop->target.machine))
 		ending_fail_late(&loop->ending);
+	top_finish(&loop->top);
 	if (run->files.outputs)
 		close_outputs(loop, run->files.outputs);
 	if (loop->served.engine)
@@ -201,7 +219,7 @@ int run_main(const struct options *options)
 		finish_via_holder(&run);
 	else
 		finish(&run);
-	if (options_inspect(options) &&
+	if (options_lists(options) &&
 	    (loop->inspection.text.size || !strcmp(loop->ending.reason, "done")) &&
 	    file_put(options_first_output(options), &loop->inspection.text))
 		ending_fail_late(&loop->ending);
