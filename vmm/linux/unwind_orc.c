@@ -12,6 +12,9 @@
 #define BASE_NUMBERS 16
 #define LARGEST_STUB_FRAME 1024
 #define MOST_THUNK_WORDS 2
+#define LARGEST_CRASH_FRAME 512
+#define CALL_OPCODE 0xe8
+#define CALL_SIZE 5
 #define KERNEL_CODE_SELECTOR 0x10
 
 enum base {
@@ -261,6 +264,26 @@ static struct rule rule_in_thunk(struct unwinder *unwinder, gva_t sp)
 	return rule;
 }
 
+/*
+ * A vmcore of a panic has its registers from __crash_kexec(), which the kernel gives no rules. Its
+ * frame ends at the address behind a call to it.
+ */
+static struct rule rule_in_crash(struct unwinder *unwinder, gva_t sp, gva_t function)
+{
+	struct rule rule = at_entry;
+
+	for (; rule.sp_offset <= LARGEST_CRASH_FRAME; rule.sp_offset += sizeof(gva_t)) {
+		gva_t word = stack_word(unwinder, sp + rule.sp_offset - sizeof(word));
+		uint8_t call[CALL_SIZE];
+
+		if (range_has(unwinder->kernel->space.text, word) &&
+		    !kernel_read(unwinder->kernel, word - CALL_SIZE, call, CALL_SIZE) &&
+		    call[0] == CALL_OPCODE && word + (int32_t)number_at(call + 1, 4) == function)
+			return rule;
+	}
+	return (struct rule){ .kind = KIND_UNDEFINED };
+}
+
 static struct rule rule_for(struct unwinder *unwinder, const struct frame *frame)
 {
 	const struct kernel *kernel = unwinder->kernel;
@@ -278,6 +301,9 @@ static struct rule rule_for(struct unwinder *unwinder, const struct frame *frame
 		return at_entry;
 	if (table_search(kernel, table_for(kernel, pc), pc, &raw))
 		rule = rule_decode(kernel->orc, raw);
+	if (rule.kind == KIND_UNDEFINED && symbol_at(kernel, pc, &symbol) &&
+	    !strcmp(symbol.name, "__crash_kexec"))
+		return rule_in_crash(unwinder, frame->sp, symbol.address);
 	/* Code that is made at run time, as BPF's is, has no rules and keeps a frame pointer. */
 	if (rule.kind == KIND_UNDEFINED && frame->fp - frame->sp < LARGEST_STUB_FRAME)
 		return by_frame_pointer;
