@@ -20,7 +20,7 @@ FIRST_FILES = """
 
 def pytest_configure(config):
     stack = contextlib.ExitStack()
-    stack.enter_context(restored.saved_boots())
+    stack.enter_context(restored.run_folder())
     config.add_cleanup(stack.close)
 
 

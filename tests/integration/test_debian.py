@@ -13,7 +13,7 @@ ENABLED = "cat /sys/kernel/tracing/enabled_functions"
 
 @pytest.fixture(scope="module")
 def guest():
-    with rig.debian_guest() as guest:
+    with rig.debian_guest(restored=True) as guest:
         yield guest
         guest.assert_clean_log()
 

@@ -65,7 +65,7 @@ def test_damage_is_told_and_tracing_goes_on(guest, scribble):
 
 
 def test_nmis_lose_no_call_in_silence():
-    with rig.PlainGuest(rig.Kernel("x86_64-trixie-backports")) as guest, \
+    with rig.RestoredGuest(rig.Kernel("x86_64-trixie-backports")) as guest, \
             guest.attach(*EXACT, socket=True) as vmm:
         # An NMI's message has the highest level, and would cut into the shell's output.
         guest.out("echo 0 >/proc/sys/kernel/printk")

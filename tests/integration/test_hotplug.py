@@ -119,8 +119,8 @@ def follow_vcpus(guest, monitor, vmm):
 @pytest.fixture(scope="module")
 def guest(kernel):
     """QEMU's emulator aborts when it has made more vCPUs than `maxcpus`, unplugged ones too."""
-    with rig.PlainGuest(kernel, machine="pc", memory=SLOTS, append="possible_cpus=4",
-                        qemu=["-smp", "2,maxcpus=4"]) as started:
+    with rig.RestoredGuest(kernel, machine="pc", memory=SLOTS, append="possible_cpus=4",
+                           qemu=["-smp", "2,maxcpus=4"]) as started:
         yield started
 
 

@@ -38,8 +38,8 @@ def panic(guest, cpu=0):
 @rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "arm64-trixie+16k", "arm64-trixie+clang"])
 def test_an_isolated_and_then_panicked_guest_is_read(kernel):
     """The widest CPU brings pointer authentication, 52-bit addresses and five-level paging."""
-    with rig.PlainGuest(kernel, cpu=WIDEST_CPU[kernel.arch], kpti=True,
-                        append="pti=on") as guest:
+    with rig.RestoredGuest(kernel, cpu=WIDEST_CPU[kernel.arch], kpti=True,
+                           append="pti=on") as guest:
         log = inspection.log_said(guest)
         modules = inspection.modules_said(guest)
         with inspection.pauses_of(guest) as pauses:
@@ -102,7 +102,7 @@ def test_a_stack_is_whole_at_each_instruction_of_a_thunk_and_of_interrupt_entry(
         debugger.step()
         return stack()
 
-    with rig.PlainGuest(kernel, cpus=1, cpu="EPYC") as guest, guest.attach(socket=True) as vmm:
+    with rig.RestoredGuest(kernel, cpus=1, cpu="EPYC") as guest, guest.attach(socket=True) as vmm:
         client = vmm.client()
         read, thunk, timer = addresses_of(
             guest, ("vfs_read", "__x86_indirect_thunk_rax", "asm_sysvec_apic_timer_interrupt"))
@@ -170,7 +170,7 @@ def test_other_kernels_in_memory_fool_nothing(kernel):
 @rig.on_kernels("x86_64-bookworm")
 def test_a_crash_kernel_is_preferred_to_the_crashed_one(kernel):
     """The first vCPU stays parked in the old kernel, which is still whole."""
-    with rig.PlainGuest(kernel, append="crashkernel=256M") as guest:
+    with rig.RestoredGuest(kernel, append="crashkernel=256M") as guest:
         guest.put("/tmp/vmlinuz", kernel.vmlinuz.read_bytes())
         guest.put("/tmp/initrd", kernel.initrd.read_bytes())
         guest.out("workload kexec on-panic /tmp/vmlinuz /tmp/initrd"

@@ -78,7 +78,7 @@ def stub_folder(machine):
 
 @rig.on_kernels("riscv64-trixie", long=rig.ONE_PER_CPU)
 def test_a_linux_guest_is_patched_and_followed_to_its_end(kernel):
-    with rig.PlainGuest(kernel, memory="5G") as guest:
+    with rig.RestoredGuest(kernel, memory="5G") as guest:
         machine = Machine(qmp=guest.qmp)
         described = machine.call("describe")
         assert described["arch"] == kernel.arch and not described["ram"][-1]["mapped"]

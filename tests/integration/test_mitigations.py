@@ -81,7 +81,7 @@ def case(kernel, cpu, append, claim, thunk, retpolines, marks=pytest.mark.long):
          "its_return_thunk", True),
     case("trixie", "EPYC", "mitigations=off", "Vulnerable", None, False)])
 def test_an_attached_guest(name, cpu, append, claim, thunk, retpolines):
-    with rig.PlainGuest(rig.Kernel(name), cpu=cpu, append=f"pti=off {append}", cpus=1) as guest:
+    with rig.RestoredGuest(rig.Kernel(name), cpu=cpu, append=f"pti=off {append}", cpus=1) as guest:
         for path in "ring", "hypercall":
             with guest.attach("--trace", PROBE, "--ret", "--via", path, *EXACT) as vmm:
                 workers = guest.workload("calls --count 100")

@@ -76,7 +76,7 @@ def test_background_workloads_stop_and_report(shared_guest):
 
 
 def test_a_damaged_guest_is_noticed(kernel):
-    with rig.PlainGuest(kernel) as guest:
+    with rig.RestoredGuest(kernel) as guest:
         guest.out("echo 'WARNING: CPU: 0 PID: 1 at nowhere' >/dev/kmsg")
         with pytest.raises(rig.RigError, match="at nowhere"):
             guest.assert_clean_log()

@@ -20,7 +20,7 @@ PROBE = "ksys_readahead"
 @pytest.fixture(scope="module")
 def guest(kernel):
     """The rig's own monitor only watches."""
-    with rig.PlainGuest(kernel, memory="256M", qemu=["-no-shutdown"]) as started:
+    with rig.RestoredGuest(kernel, memory="256M", qemu=["-no-shutdown"]) as started:
         yield started
 
 

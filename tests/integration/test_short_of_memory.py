@@ -53,7 +53,7 @@ def assert_traced_in_small_rings(guest):
 
 
 def test_five_mib_are_enough_for_a_function_and_too_little_for_all(kernel):
-    with rig.PlainGuest(kernel, memory="256M") as guest:
+    with rig.RestoredGuest(kernel, memory="256M") as guest:
         leave_available(guest, 5 << 10)
         assert_refused(guest, "--trace", PROBE, "--ring-size", "4M")
         assert_traced_in_small_rings(guest)

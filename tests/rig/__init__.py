@@ -6,8 +6,8 @@ from .guest import Guest, GuestLost, log_problems
 from .kernels import ALL, FLAVOURS, ONE_PER_CPU, Kernel, all_kernels, each_cpu, on_kernels
 from .kvm import KVM_HOST, KvmGuest, kvm_host
 from .process import BUILD, CHECKOUT, DEADLINE, Process, RigError, wait_until
-from .qemu import Monitor, PlainGuest, debian_guest
-from .restored import RestoredGuest
+from .qemu import Monitor, PlainGuest
+from .restored import RestoredGuest, debian_guest
 from .vmm import VMM, VMMCTL, LaunchedGuest, Vmm, of_type, parse_jsonl, read_jsonl, run
 
 __all__ = [

@@ -1,5 +1,6 @@
 """Stops an emulated guest at an exact instruction, through QEMU's gdbstub."""
 
+import contextlib
 import re
 import socket
 
@@ -19,6 +20,7 @@ class Debugger:
 
     def __init__(self, guest):
         self._path = str(guest.folder / "gdb")
+        self._vcpus = len(guest.monitor.call("query-cpus-fast"))
         guest.monitor.human(f"gdbserver unix:{self._path},server=on,wait=off")
         guest.monitor.call("stop")
 
@@ -28,16 +30,42 @@ class Debugger:
     def step(self):
         self._send("s")
 
+    def number_of(self, feature, register):
+        """From the description of a group of registers."""
+        text = ""
+        with self._connected() as ask:
+            while not (found := re.search(rf'"{register}"[^>]*regnum="(\d+)"', text)):
+                reply = ask(f"qXfer:features:read:{feature}:{len(text):x},400")
+                if len(reply) < 2 or reply[0] not in "ml":
+                    raise RigError(f"the gdbstub's {feature} has no {register}")
+                text += reply[1:]
+        return int(found[1])
+
+    def clear_register(self, number):
+        """Of 64 bits, in every vCPU. QEMU lets only a client that has read its description."""
+        self._send("qXfer:features:read:target.xml:0,400",
+                   *(packet for vcpu in range(self._vcpus)
+                     for packet in (f"Hg{vcpu + 1:x}", f"P{number:x}={0:016}")))
+
     def _send(self, *packets):
+        with self._connected() as ask:
+            for packet in packets:
+                ask(packet)
+
+    @contextlib.contextmanager
+    def _connected(self):
+        def ask(packet):
+            stub.sendall(f"${packet}#{sum(packet.encode()) % 256:02x}".encode())
+            reply = b""
+            while not (whole := re.search(rb"\$([^#]*)#\w\w", reply)):
+                reply += (data := stub.recv(4096))
+                if not data:
+                    raise RigError(f"the gdbstub hung up after {packet}")
+            stub.sendall(b"+")
+            return whole[1].decode()
+
         with socket.socket(socket.AF_UNIX) as stub:
             stub.settimeout(DEADLINE)
             stub.connect(self._path)
-            for packet in packets:
-                stub.sendall(f"${packet}#{sum(packet.encode()) % 256:02x}".encode())
-                reply = b""
-                while not re.search(rb"#\w\w", reply):
-                    reply += (data := stub.recv(4096))
-                    if not data:
-                        raise RigError(f"the gdbstub hung up after {packet}")
-                stub.sendall(b"+")
+            yield ask
             hang_up(stub)

@@ -15,12 +15,15 @@ FLAVOURS = [
     "arm64-trixie+16k", "arm64-trixie-backports+16k",
     *(f"{arch}-{suite}+{flavour}" for arch in ("arm64", "x86_64")
       for suite in ("bookworm", "trixie", "trixie-backports") for flavour in ("cloud", "rt"))]
+# They take a tenth of an emulated boot, for random numbers and keys that no test uses.
+SLOW_INITCALLS = "jent_mod_init,init_encrypted,crypto_algapi_init"
 
 
 class Kernel:
     """A kernel by its name for tools/guest-images: ARCH-SUITE[+FLAVOUR]."""
 
     used = {}  # by this process: the release of each name
+    disk = None  # it has no root but its initramfs
 
     def __init__(self, name):
         self.name = name
@@ -41,10 +44,11 @@ class Kernel:
         """Warnings reach the console. KPTI makes an emulated arm64 system call 7 times slower.
 
         The clock watchdog of x86-64 7.x can hang a boot, as docs/guests.md says. The ciphers'
-        self-tests take a fifth of one.
+        self-tests take a fifth of one. A guest that logs its initcalls runs them all.
         """
         for_cpu = {"arm64": f"kpti={int(kpti)} ", "x86_64": "tsc=nowatchdog "}.get(self.arch, "")
-        return f"loglevel=5 cryptomgr.notests {for_cpu}{append}".strip()
+        skip = "" if "initcall_debug" in append else f"initcall_blacklist={SLOW_INITCALLS} "
+        return f"loglevel=5 cryptomgr.notests {skip}{for_cpu}{append}".strip()
 
     def __repr__(self):
         return self.name

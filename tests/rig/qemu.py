@@ -3,7 +3,7 @@
 import re
 from types import SimpleNamespace
 
-from guest_images import initramfs, rootdisk
+from guest_images import rootdisk
 
 from .control import Connection
 from .emulators import choose_emulator
@@ -66,7 +66,7 @@ class PlainGuest(Guest):
         self.monitor = None
         self._attached = []
         drives = [word for number, disk in enumerate([*disks, self._transfer_file]) for word in (
-            "-drive", f"file={disk},format=raw,if=none,id=disk{number}",
+            "-drive", f"if=none,id=disk{number},format=raw,file={disk}",
             "-device", f"virtio-blk-pci,drive=disk{number}")]
         self.process = Process(
             program, "-nodefaults", "-display", "none", "-accel", accel,
@@ -133,11 +133,3 @@ class DebianSystem(SimpleNamespace):
 
     def __repr__(self):
         return "the Debian system"
-
-
-def debian_guest(**options):
-    """A PlainGuest with systemd, bpftrace and trace-cmd. What it writes to its root is dropped."""
-    system = DebianSystem()
-    guest = PlainGuest(system, disks=[f"{system.disk},snapshot=on"], **options)
-    guest.put("/usr/local/bin/workload", initramfs.workload(system.arch).read_bytes())
-    return guest
