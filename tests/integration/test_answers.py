@@ -32,8 +32,8 @@ def graph_of_the_guest(guest, function, command):
               "echo function_graph >current_tracer; "
               "for o in irqs cpu duration overhead; do echo 0 >options/funcgraph-$o; done")
     guest.out(f"echo 1 >tracing_on; workload {command}; echo 0 >tracing_on")
-    text = guest.out("cat per_cpu/cpu0/trace; echo nop >current_tracer; "
-                     "echo >set_graph_function; echo 1 >tracing_on; cd /")
+    text = guest.fetch("cat per_cpu/cpu0/trace").decode()
+    guest.out("echo nop >current_tracer; echo >set_graph_function; echo 1 >tracing_on; cd /")
     lines = re.findall(r"^( *)([\w.]+)\(.*\)(?:;| \{)", text, re.MULTILINE)
     # The trace may begin in the middle of a tree.
     lines = lines[[name for _, name in lines].index(function):]

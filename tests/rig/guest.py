@@ -167,12 +167,14 @@ class Guest:
 
     def assert_clean_log(self):
         """No warning, oops or stall: on the console and, while the guest runs, in its dmesg."""
-        log = self.console
-        if self.process.status is None:
-            # A whole log takes so long on a nested guest's console that it can starve the timer.
-            log += self.sh(f"dmesg | grep -E -B 2 -A 60 {shlex.quote(PROBLEM.pattern)}").output
-        problems = log_problems(log)
+        def look(flags):
+            """A whole log takes so long on a nested guest's console that it can starve a timer."""
+            search = f"dmesg | grep -E {flags} {shlex.quote(PROBLEM.pattern)}"
+            return self.console + (self.sh(search).output if self.process.status is None else "")
+
+        problems = log_problems(look(""))
         if problems:
+            log = look("-B 2 -A 60")
             raise RigError(f"the guest's log has {problems}:\n{log[log.find(problems[0]):][:6000]}")
 
     def power_off(self, timeout=DEADLINE):
