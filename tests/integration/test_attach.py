@@ -189,7 +189,7 @@ def test_the_guest_outlives_a_blow_at_any_moment(guest, blow, rounds):
 
 
 @rig.each_cpu
-@pytest.mark.parametrize("rounds", [6, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(200, marks=pytest.mark.long)])
 def test_attaching_again_takes_no_more_guest_memory(guest, rounds):
     def attach(number):
         with guest.attach("--trace", PROBE, "--if", f"offset == {number}", "--trace",

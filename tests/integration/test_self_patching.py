@@ -29,15 +29,16 @@ def test_a_launched_guest_survives_its_own_static_keys(kernel):
 @pytest.fixture(scope="module")
 def guest(kernel):
     """The second CPU starts late, because the boot has such patches too."""
-    with rig.PlainGuest(kernel, env={}, append="maxcpus=1") as guest:
+    with rig.RestoredGuest(kernel, env={}, append="maxcpus=1") as guest:
         guest.out(f"echo 1 >/sys/devices/system/cpu/cpu1/online && {{ {SCHEDULE}; }}")
         yield guest
         guest.assert_clean_log()
 
 
-def test_an_attached_guest_survives_our_tracepoints(guest):
+@pytest.mark.parametrize("rounds", [3, pytest.param(20, marks=pytest.mark.long)])
+def test_an_attached_guest_survives_our_tracepoints(guest, rounds):
     with guest.attach(*EXACT, socket=True) as vmm:
-        for _ in range(20):
+        for _ in range(rounds):
             with traced(vmm, *HOT, count=True) as tracer:
                 guest.out("true")
             assert tracer.summary["complete"] and len(tracer.of("count")) >= 5

@@ -31,15 +31,14 @@ def ftrace(tracer, functions, count):
 TRACERS = {
     "function": ftrace("function", "$number", f"grep -c ' {PROBE} ' trace"),
     "function_graph": ftrace("function_graph", "$number", f"grep -c ' {PROBE}(' trace"),
-    "all functions": ftrace(
-        "function", "", "echo 1 >options/raw; grep -cE \" ($sites) [0-9a-f]+$\" trace; "
-                        "echo 0 >options/raw"),
     "kprobes": GuestTracer(
         f"echo 'p:in {PROBE}' >kprobe_events && echo 'r:out {PROBE}' >>kprobe_events && "
         "echo 1 >events/kprobes/enable",
         "[ $(grep -c ' in: ' trace) = $(grep -c ' out: ' trace) ] && grep -c ' in: ' trace",
         KPROBES_OFF),
 }
+ALL_FUNCTIONS = ftrace("function", "", "echo 1 >options/raw; "
+                       "grep -cE \" ($sites) [0-9a-f]+$\" trace; echo 0 >options/raw")
 
 
 def kprobe_at(offset):
@@ -56,14 +55,15 @@ def has_sites_of_two_instructions(kernel):
     return kernel.arch == "riscv64" and "CONFIG_DYNAMIC_FTRACE_WITH_CALL_OPS" not in kernel.config
 
 
-# One kernel for each layout of a site.
-USUAL = [("arm64-bookworm", "attached"), ("arm64-trixie-backports", "launched"),
-         ("riscv64-trixie", "launched"), ("riscv64-trixie-backports", "attached"),
-         ("x86_64-trixie-backports", "attached")]
+EACH_CPU = [("arm64-trixie-backports", "launched"), ("riscv64-trixie", "launched"),
+            ("x86_64-trixie-backports", "attached")]
+EACH_LAYOUT = [*EACH_CPU, ("arm64-bookworm", "attached"), ("riscv64-trixie-backports", "attached")]
 
-pytestmark = pytest.mark.parametrize("kernel, way", [
-    pytest.param(name, way, marks=[] if (name, way) in USUAL else [pytest.mark.long])
-    for name in rig.ALL for way in ("attached", "launched")], indirect=True, scope="module")
+
+def on_guests(usual):
+    return pytest.mark.parametrize("kernel, way", [
+        pytest.param(name, way, marks=[] if (name, way) in usual else [pytest.mark.long])
+        for name in rig.ALL for way in ("attached", "launched")], indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module")
@@ -111,12 +111,7 @@ def assert_we_yield_to(guest, theirs):
     assert not ours.summary["complete"]
 
 
-@pytest.mark.parametrize("name", TRACERS)
-def test_both_sides_count_exactly_in_either_order(guest, kernel, name):
-    theirs = TRACERS[name]
-    if name == "kprobes" and has_sites_of_two_instructions(kernel):
-        theirs = kprobe_at(8)
-        assert_we_yield_to(guest, kprobe_at(4))
+def assert_both_count_in_either_order(guest, theirs):
     with traced(guest.vmm, PROBE, ret=True) as ours:
         guest.out(theirs.on)
         assert counted_by(guest, theirs) == BOTH_CPUS
@@ -131,6 +126,22 @@ def test_both_sides_count_exactly_in_either_order(guest, kernel, name):
     guest.assert_clean_log()
 
 
+@on_guests(EACH_LAYOUT)
+@pytest.mark.parametrize("name", TRACERS)
+def test_both_sides_count_exactly_in_either_order(guest, kernel, name):
+    theirs = TRACERS[name]
+    if name == "kprobes" and has_sites_of_two_instructions(kernel):
+        theirs = kprobe_at(8)
+        assert_we_yield_to(guest, kprobe_at(4))
+    assert_both_count_in_either_order(guest, theirs)
+
+
+@on_guests(EACH_CPU)
+def test_they_do_so_while_the_guest_traces_all_functions(guest):
+    assert_both_count_in_either_order(guest, ALL_FUNCTIONS)
+
+
+@on_guests(EACH_LAYOUT)
 def test_the_guests_ftrace_works_after_both_have_left(guest):
     theirs = TRACERS["function"]
     guest.out(theirs.on)

@@ -24,8 +24,14 @@ def summary_of(events, tracer=1):
     return summary
 
 
+@pytest.fixture(scope="module", params=[2000, pytest.param(CALLS_PER_CPU, marks=pytest.mark.long)])
+def hypercalls(request):
+    """For each CPU. Each needs a core for the vCPU and one for vmm, or waits for its turn."""
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def boot(kernel):
+def boot(kernel, hypercalls):
     """One boot for several tests. Each path has its own function, since a site has one path."""
     with rig.LaunchedGuest(kernel,
                            "--trace", "ksys_read", "--via", "ring",
@@ -33,9 +39,10 @@ def boot(kernel):
                            "--trace", "ksys_readahead", "--count",
                            "--trace", "do_one_initcall",
                            append="initcall_debug log_buf_len=4M", socket=True) as guest:
-        run = SimpleNamespace(kernel=kernel)
+        run = SimpleNamespace(kernel=kernel, calls={
+            RING: CALLS_PER_CPU, HYPERCALL: hypercalls, COUNT: CALLS_PER_CPU})
         run.workers = {
-            tracer: guest.workload(f"calls --call {call} --count {CALLS_PER_CPU} --comm known",
+            tracer: guest.workload(f"calls --call {call} --count {run.calls[tracer]} --comm known",
                                    timeout=4 * rig.DEADLINE)
             for tracer, call in ((RING, "read"), (HYPERCALL, "write"), (COUNT, "readahead"))}
         run.initcalls = guest.fetch("dmesg | grep '] calling .* @ 1$'").decode()
@@ -58,13 +65,13 @@ def test_the_output_is_framed_by_start_and_end(boot):
 @pytest.mark.parametrize("tracer, function", [(RING, "ksys_read"), (HYPERCALL, "ksys_write")],
                          ids=["ring", "hypercall"])
 def test_known_calls_give_exactly_their_events(boot, tracer, function):
-    entries = rig.of_type(boot.events, "entry", tracer=tracer)
+    entries, calls = rig.of_type(boot.events, "entry", tracer=tracer), boot.calls[tracer]
     assert [worker["cpu"] for worker in boot.workers[tracer]] == [0, 1]
-    assert sum(entry["comm"] == "known" for entry in entries) == 2 * CALLS_PER_CPU
+    assert sum(entry["comm"] == "known" for entry in entries) == 2 * calls
     for worker in boot.workers[tracer]:
-        assert worker["outcomes"] == {"EBADF": CALLS_PER_CPU}
+        assert worker["outcomes"] == {"EBADF": calls}
         own = [entry for entry in entries if entry["tid"] == worker["tid"]]
-        assert len(own) == CALLS_PER_CPU
+        assert len(own) == calls
         for sequence, entry in enumerate(own):
             # Here fd is an unsigned int, and the sequence number travels as a pointer.
             arguments = entry["args"]

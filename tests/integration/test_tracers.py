@@ -50,8 +50,9 @@ def outcomes(workers):
     return sum((Counter(worker["outcomes"]) for worker in workers), Counter())
 
 
-def test_tracers_that_stay_lose_nothing_while_another_comes_and_goes(shared_guest, vmm, kernel):
-    outer = syscall(kernel, "readahead")
+@pytest.mark.parametrize("visits", [50, pytest.param(200, marks=pytest.mark.long)])
+def test_tracers_that_stay_lose_nothing_while_another_comes_and_goes(shared_guest, vmm, visits):
+    outer = syscall(shared_guest.kernel, "readahead")
     visitors = itertools.cycle([
         {"functions": ["ksys_readahead", "ksys_write"], "count": True},
         {"functions": ["ksys_readahead", outer], "via": "hypercall", "count": True},
@@ -66,7 +67,7 @@ def test_tracers_that_stay_lose_nothing_while_another_comes_and_goes(shared_gues
         load = shared_guest.start_workload("calls --endless --comm load")
         with vmm.client() as visitor:
             seen = [visitor.call("tracer.detach", id=visitor.call("tracer.attach", spec)["id"])
-                    for spec in itertools.islice(visitors, 200)]
+                    for spec in itertools.islice(visitors, visits)]
         workers = load.stop()
     total = sum(worker["calls"] for worker in workers)
     assert sum(summary["hits"] > 0 for summary in seen) > 20
