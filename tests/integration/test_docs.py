@@ -32,13 +32,14 @@ def recipe(shared_guest, start):
         vmm.err.expect("^vmm: tracing")
         shared_guest.out(commands)
         assert vmm.stop() == 0
+        assert max(map(len, vmm.stdout.splitlines()), default=0) <= 100, vmm.stdout
         return vmm.stdout
     return run
 
 
 def test_a_drivers_probe(recipe):
     text = recipe("What did this driver", "modprobe virtio_pci && modprobe virtio_blk")
-    assert re.search(r"virtblk_probe\(vdev=0x.*\{\n.* init_vq\(vblk=0x.*= 0\n", text)
+    assert re.search(r"virtblk_probe\(.*\{\n.* init_vq\(.*= 0\n", text)
     assert re.search(r"\} virtblk_probe = 0", text)
 
 
@@ -46,7 +47,7 @@ def test_where_an_error_comes_from(shared_guest, recipe):
     shared_guest.out("modprobe brd && modprobe ext4")
     text = recipe("Where does", "mount -t tmpfs none /mnt; umount /mnt; "
                                 "! mount -t ext4 /dev/ram0 /mnt")
-    failed = re.findall(r"(\w+)(?:\(.*\) \[ext4\])? = -22 \(EINVAL\)", text)
+    failed = re.findall(r"(\w+)(?:\(.*\)(?: \[ext4\])?)? = -22 \(EINVAL\)", text)
     assert failed[0] == "ext4_fill_super" and failed[-1] == "__arm64_sys_mount"
     assert text.count("__arm64_sys_mount(") == 1
 
@@ -76,6 +77,7 @@ def test_an_allocation_fails_once(shared_guest, start):
     assert "Cannot allocate memory" in shared_guest.sh("/bin/cat /proc/version").output
     assert "Linux version" in shared_guest.out("/bin/cat /proc/version")
     assert vmm.wait() == 0
+    assert max(map(len, vmm.stdout.splitlines())) <= 100, vmm.stdout
     shared_guest.assert_clean_log()
 
 
