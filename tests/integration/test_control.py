@@ -83,6 +83,8 @@ def test_every_method_keeps_to_the_schema(shared_guest, vmm):
     assert "dummy" in [module["name"] for module in client.call("guest.lsmod")]
     assert any(status["kernel"] in line["message"] for line in client.call("guest.dmesg"))
     assert any("do_wait" in task["stack"] for task in client.call("guest.stacks"))
+    for method in "guest.top", "guest.triage":
+        assert client.call(method, interval=0.01, rows=1)[0]["kernel"] == status["kernel"]
     assert client.call("guest.read", expr="*(int *)&max_threads") == {
         "type": "int", "value": int(shared_guest.out("cat /proc/sys/kernel/threads-max"))}
 
