@@ -4,7 +4,10 @@
 #include "vmm/base/log.h"
 #include "vmm/linux/context.h"
 #include "vmm/linux/dumped_cpus.h"
+#include "vmm/linux/parts.h"
 #include "vmm/linux/root_search.h"
+
+#define MOST_ROOTS 64
 
 /* How well a kernel fits the vCPUs. */
 enum fit {
@@ -36,6 +39,14 @@ static struct kernel *explained(const struct machine *machine, struct kernel *ke
 	return kernel;
 }
 
+/* The tables that it has booted with lie in its image too, and may have another depth. */
+static bool is_own_root(const struct kernel *kernel, const struct root_found *root)
+{
+	struct page_tables own;
+
+	return !space_own_tables(&kernel->space, &own) && own.root.value == root->tables.root.value;
+}
+
 static enum fit fit_of(const struct kernel *kernel, bool hinted)
 {
 	struct dumped_votes votes;
@@ -64,10 +75,11 @@ static void consider(struct choice *choice, struct machine *machine, const struc
 	if (!kernel && !choice->failure.text && error_kind() != ERROR_NOT_FOUND)
 		choice->failure = error_save();
 
-	enum fit fit = kernel ? fit_of(kernel, root->hinted) : FIT_NO_KERNEL;
+	enum fit fit =
+		kernel && is_own_root(kernel, root) ? fit_of(kernel, root->hinted) : FIT_NO_KERNEL;
 
 	if (fit <= choice->fit) {
-		choice->has_rival |= kernel && fit == choice->fit;
+		choice->has_rival |= fit != FIT_NO_KERNEL && fit == choice->fit;
 		kernel_close(kernel);
 		return;
 	}
@@ -101,7 +113,8 @@ static struct kernel *search_memory(struct machine *machine, const char *btf_pat
 	struct root_found root;
 
 	root_search_start(&search, machine, machine->dump->root_hint);
-	while (choice.fit != FIT_CERTAIN && root_search_next(&search, &root))
+	for (int i = 0;
+	     i < MOST_ROOTS && choice.fit != FIT_CERTAIN && root_search_next(&search, &root); i++)
 		consider(&choice, machine, &root, btf_path);
 
 	bool failed = choice_check(&choice, machine->dump) ||
@@ -124,7 +137,7 @@ struct kernel *dumped_kernel_open(struct machine *machine, const char *btf_path)
 
 	if (!kernel && (!dump->has_system_registers || error_kind() == ERROR_NOT_FOUND))
 		kernel = search_memory(machine, btf_path);
-	/* Parts of the image are freed at boot, and may have been filtered out. */
-	dump->misses.filtered = 0;
+	/* The search has followed stale tables, and read parts of the image that were freed. */
+	dump->misses.absent = 0;
 	return kernel;
 }

@@ -65,12 +65,16 @@ bool vcpu_maps_image(const struct kernel *kernel, const struct vcpu_registers *r
 {
 	struct page_tables candidates[PAGING_MAX_CANDIDATES];
 	size_t count = kernel_arch(kernel)->paging->candidates(registers, candidates);
+	struct machine_dump *dump = kernel_machine(kernel)->dump;
+	uint64_t absent = dump ? dump->misses.absent : 0;
+	bool maps = false;
 
-	for (size_t i = 0; i < count; i++) {
-		if (tables_map_image(&kernel->space, &candidates[i], kernel->space.text.start))
-			return true;
-	}
-	return false;
+	for (size_t i = 0; i < count && !maps; i++)
+		maps = tables_map_image(&kernel->space, &candidates[i], kernel->space.text.start);
+	/* A nested guest's tables lead anywhere, which is no fault of the dump's. */
+	if (dump)
+		dump->misses.absent = absent;
+	return maps;
 }
 
 /* An x86-64 kernel that has booted since has put its own tables where this one's were. */

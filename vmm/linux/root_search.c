@@ -149,27 +149,13 @@ static bool try_shape(struct root_search *search, gpa_t page, const struct page_
 	       is_unused(search->machine, page, shape->root.value);
 }
 
-/* The tables that a kernel has booted with may map themselves too. */
-static bool is_new_image(struct root_search *search, const struct root_found *found)
-{
-	struct page_mapping mapping;
-
-	tables_walk(search->machine, &found->tables, found->code, &mapping);
-	for (size_t i = 0; i < search->count; i++) {
-		if (search->images[i].value == mapping.address.value)
-			return false;
-	}
-	search->images[search->count++] = mapping.address;
-	return true;
-}
-
 static bool try_page(struct root_search *search, gpa_t page, struct root_found *out)
 {
 	const struct arch_paging *paging = search->machine->arch->paging;
 
 	for (size_t i = 0; i < paging->shape_count; i++) {
 		if (try_shape(search, page, &paging->shapes[i], out))
-			return is_new_image(search, out);
+			return true;
 	}
 	return false;
 }
@@ -184,14 +170,13 @@ void root_search_start(struct root_search *search, struct machine *machine, gpa_
 bool root_search_next(struct root_search *search, struct root_found *out)
 {
 	const struct machine *machine = search->machine;
-	gpa_t hint = search->hint;
 
-	search->hint = GPA(0);
-	out->hinted = hint.value && try_page(search, hint, out);
+	out->hinted =
+		!search->has_begun && search->hint.value && try_page(search, search->hint, out);
+	search->has_begun = true;
 	if (out->hinted)
 		return true;
-	while (search->range < machine->ram_count && search->budget &&
-	       search->count < ROOT_SEARCH_MOST_KERNELS) {
+	while (search->range < machine->ram_count && search->budget) {
 		const struct machine_ram *ram = &machine->ram[search->range];
 		gpa_t page = gpa_add(ram->start, search->offset);
 
@@ -200,7 +185,7 @@ bool root_search_next(struct root_search *search, struct root_found *out)
 			search->range++;
 			search->offset = 0;
 		}
-		if (try_page(search, page, out))
+		if (page.value != search->hint.value && try_page(search, page, out))
 			return true;
 	}
 	return false;

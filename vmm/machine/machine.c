@@ -18,15 +18,16 @@ int machine_check_misses(const struct machine *machine)
 		return 0;
 
 	const struct dump_misses *misses = &machine->dump->misses;
+	bool filtered = machine->dump->filtered;
 
-	if (misses->filtered)
+	if (misses->absent && filtered)
 		log_line(
 			"some of what was asked for was filtered out of the dump, as user memory with its command lines often is");
-	if (!misses->lost)
+	if (!misses->lost && (!misses->absent || filtered))
 		return 0;
 	return error_set(
-		"the answer is incomplete: it needs memory that the dump lacks, first at guest-physical 0x%" PRIx64,
-		misses->first_lost.value);
+		"the answer is incomplete: it needs memory that the dump lacks, as at guest-physical 0x%" PRIx64,
+		misses->last.value);
 }
 
 void *machine_map(struct machine *machine, gpa_t address, size_t size)

@@ -126,9 +126,9 @@ struct machine_doorbell {
 
 /* Reads that a dump could not serve. */
 struct dump_misses {
-	uint64_t filtered; /* it leaves the memory out on purpose */
-	uint64_t lost; /* it is truncated, damaged or partial */
-	gpa_t first_lost;
+	uint64_t absent; /* the memory was left out, or is not RAM */
+	uint64_t lost; /* the file is truncated or damaged */
+	gpa_t last;
 };
 
 /* What a dump says of itself. Whoever finds its kernel completes the registers. */
@@ -139,6 +139,7 @@ struct machine_dump {
 	bool has_tids;
 	gpa_t root_hint; /* where some kernel of the guest has said that its top table is, or 0 */
 	bool truncated;
+	bool filtered; /* it leaves out memory that the kernel does not need, on purpose */
 	struct dump_misses misses;
 };
 

@@ -27,10 +27,10 @@ static void *dump_map(struct machine *machine, gpa_t address, size_t size)
 	return NULL;
 }
 
-static int note_lost(struct dump *dump, gpa_t address, const char *reason)
+static int miss(struct machine_dump *dump, uint64_t *count, gpa_t address, const char *reason)
 {
-	if (!dump->shared.misses.lost++)
-		dump->shared.misses.first_lost = address;
+	++*count;
+	dump->misses.last = address;
 	return error_set("guest-physical 0x%" PRIx64 " is not in the dump: %s", address.value,
 			 reason);
 }
@@ -38,19 +38,18 @@ static int note_lost(struct dump *dump, gpa_t address, const char *reason)
 static int dump_read(struct machine *machine, gpa_t address, void *to, size_t size)
 {
 	struct dump *dump = dump_of(machine);
+	struct machine_dump *shared = &dump->shared;
 
 	if (dump_layout_has(&dump->layout, address, size)) {
 		if (kdump_read(dump->library, KDUMP_MACHPHYSADDR, address.value, to, &size))
-			return note_lost(dump, address, kdump_get_err(dump->library));
+			return miss(shared, &shared->misses.lost, address,
+				    kdump_get_err(dump->library));
 		return 0;
 	}
-	if (dump->layout.truncated)
-		return note_lost(dump, address, "the file is truncated");
-	if (!dump->layout.filtered)
-		return note_lost(dump, address, "it was left out, or is not RAM");
-	dump->shared.misses.filtered++;
-	return error_set("guest-physical 0x%" PRIx64 " was filtered out of the dump",
-			 address.value);
+	if (shared->truncated)
+		return miss(shared, &shared->misses.lost, address, "the file is truncated");
+	return miss(shared, &shared->misses.absent, address,
+		    shared->filtered ? "it was filtered out" : "it was left out, or is not RAM");
 }
 
 static int dump_refuse(void)
@@ -100,30 +99,46 @@ static void dump_destroy(struct machine *machine)
 	free(dump);
 }
 
-static int dump_load(struct dump *dump, const char *path)
+static int read_headers(struct dump *dump)
 {
 	struct dump_layout *layout = &dump->layout;
 
-	if (dump_source_open(&dump->source, path))
+	if (dump->source.format == DUMP_ELF ? dump_layout_of_elf(layout, &dump->source) :
+					      dump_layout_of_kdump(layout, &dump->source))
 		return -1;
+	dump->machine.arch = layout->arch;
+	return dump_notes_read(&dump->machine, &layout->notes);
+}
+
+static int open_library(struct dump *dump)
+{
 	dump->library = kdump_new();
 	if (!dump->library)
 		return error_set("out of memory");
-	if (dump->source.format == DUMP_ELF ?
-		    dump_layout_of_elf(layout, &dump->source, dump->library) :
-		    dump_layout_of_kdump(layout, &dump->source, dump->library))
+	/* It would take the page size from the guest's own note, or have none. */
+	if (kdump_open_fd(dump->library, dump->source.fd) ||
+	    kdump_set_number_attr(dump->library, KDUMP_ATTR_PAGE_SIZE, dump->layout.page_size))
+		return error_set("libkdumpfile refuses it: %s", kdump_get_err(dump->library));
+	if (dump->source.format == DUMP_ELF)
+		return 0;
+	return dump_layout_add_pages(&dump->layout, &dump->source, dump->library);
+}
+
+static int dump_load(struct dump *dump, const char *path)
+{
+	const struct dump_layout *layout = &dump->layout;
+
+	if (dump_source_open(&dump->source, path) || read_headers(dump) || open_library(dump))
 		return -1;
-	layout->truncated |= dump->source.ended_early;
-	dump->shared.truncated = layout->truncated;
-	dump->machine.arch = layout->arch;
+	dump->shared.truncated = layout->truncated || dump->source.ended_early;
+	dump->shared.filtered = layout->filtered;
 	dump->machine.ram = layout->ram.items;
 	dump->machine.ram_count = layout->ram.count;
-	if (dump_notes_read(&dump->machine, &layout->notes))
-		return -1;
-	if (!layout->ram.count)
-		return error_set("it %s", layout->truncated ? "is truncated before its first page" :
-							      "holds no memory");
-	return 0;
+	if (layout->ram.count)
+		return 0;
+	if (dump->shared.truncated)
+		return error_set("it is truncated before its first page");
+	return error_set("it holds no memory");
 }
 
 struct machine *dump_open(const char *path)
@@ -152,7 +167,7 @@ struct machine *dump_open(const char *path)
 	if (dump->layout.lost_bytes)
 		log_line("the dump '%s' is truncated: it lacks %llu MiB of the guest's memory",
 			 path, (dump->layout.lost_bytes + MIB - 1) / MIB);
-	else if (dump->layout.truncated)
+	else if (dump->shared.truncated)
 		log_line("the dump '%s' is truncated", path);
 	return &dump->machine;
 }

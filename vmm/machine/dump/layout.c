@@ -5,21 +5,6 @@
 
 #define NOTES_LIMIT (64 * MIB)
 
-int dump_library_fail(kdump_ctx_t *library)
-{
-	return error_set("it is damaged, or of a kind that libkdumpfile does not know: %s",
-			 kdump_get_err(library));
-}
-
-/* The library would take the page size from the guest, or have none. */
-int dump_library_open(kdump_ctx_t *library, const struct dump_source *source, uint32_t page_size)
-{
-	if (kdump_open_fd(library, source->fd) ||
-	    kdump_set_number_attr(library, KDUMP_ATTR_PAGE_SIZE, page_size))
-		return dump_library_fail(library);
-	return 0;
-}
-
 int dump_layout_add_notes(struct dump_layout *layout, const struct dump_source *source,
 			  uint64_t offset, uint64_t size)
 {

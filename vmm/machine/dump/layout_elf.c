@@ -120,8 +120,7 @@ static int read_segments(struct dump_layout *layout, const struct dump_source *s
 	return 0;
 }
 
-int dump_layout_of_elf(struct dump_layout *layout, const struct dump_source *source,
-		       kdump_ctx_t *library)
+int dump_layout_of_elf(struct dump_layout *layout, const struct dump_source *source)
 {
 	Elf64_Ehdr header;
 	uint32_t count;
@@ -132,5 +131,5 @@ int dump_layout_of_elf(struct dump_layout *layout, const struct dump_source *sou
 		return -1;
 	layout->page_size = DUMP_SMALLEST_PAGE;
 	layout->truncated |= header.e_flags & FLAG_INCOMPLETE && layout->arch != &arch_riscv64;
-	return dump_library_open(library, source, layout->page_size);
+	return 0;
 }

@@ -122,20 +122,24 @@ static int read_subheader(struct dump_layout *layout, const struct dump_source *
 	return dump_layout_add_notes(layout, source, header.notes_offset, header.notes_size);
 }
 
-int dump_layout_of_kdump(struct dump_layout *layout, const struct dump_source *source,
-			 kdump_ctx_t *library)
+int dump_layout_of_kdump(struct dump_layout *layout, const struct dump_source *source)
 {
-	struct page_cursor cursor = { .source = source };
 	struct kdump_header header;
-	kdump_attr_t listed;
 
 	if (dump_source_read(source, 0, &header, sizeof(header)) || check_header(layout, &header))
 		return -1;
-	cursor.offset = (1ULL + header.subheader_blocks + header.bitmap_blocks) * header.block_size;
-	if (dump_source_need(source, 0, cursor.offset) || read_subheader(layout, source) ||
-	    dump_library_open(library, source, layout->page_size))
-		return -1;
+	layout->page_table =
+		(1ULL + header.subheader_blocks + header.bitmap_blocks) * header.block_size;
+	return dump_source_need(source, 0, layout->page_table) ?: read_subheader(layout, source);
+}
+
+int dump_layout_add_pages(struct dump_layout *layout, const struct dump_source *source,
+			  kdump_ctx_t *library)
+{
+	struct page_cursor cursor = { source, .offset = layout->page_table };
+	kdump_attr_t listed;
+
 	if (kdump_get_attr(library, KDUMP_ATTR_FILE_PAGEMAP, &listed))
-		return dump_library_fail(library);
+		return error_set("its bitmap of pages is damaged: %s", kdump_get_err(library));
 	return read_pages(layout, &cursor, listed.val.bitmap);
 }
