@@ -183,6 +183,26 @@ def test_a_missing_page_is_named_if_it_is_needed(taken, folder):
     assert (missing - address) & -4096 in holes
 
 
+@one_kernel
+def test_vcpus_that_are_outside_the_kernel_are_told(taken, folder):
+    """One vCPU calls a null pointer, and then both are as after a reset."""
+    [(_, notes, _, size)] = [row for row in dumps.segments(taken.elf) if row[0] == PT_NOTE]
+    copy = folder / "copy"
+    shell('cp --sparse=always "$1" "$2"', taken.elf, copy)
+    second = next(index for index, stack in enumerate(vcpus_in(taken.live)) if not stack["user"])
+    registers = [notes + vcpu * size // 2 + 20 + 112 for vcpu in range(2)]
+    patched(copy, registers[second] + 8 * 32, bytes(8))
+    strayed = vcpus_in(listings_of(copy, "--stacks"))[second]
+    live = vcpus_in(taken.live)[second]
+    assert (int(strayed["pc"], 16), strayed["tid"]) == (0, live["tid"])
+    assert strayed["stack"][-2:] == live["stack"][-2:]
+    for offset in registers:
+        patched(copy, offset, bytes(8 * 33) + b"\5")
+    vmm = rig.run("--dump", copy, "--lsmod", "--json")
+    assert (vmm.status, rig.parse_jsonl(vmm.stdout)) == (0, rig.of_type(taken.live, "module"))
+    assert "may be from an earlier boot" in vmm.stderr
+
+
 def elf_core(machine, notes=b""):
     """With one page of memory."""
     header = struct.pack("<4s3B9xHHI8xQ8x4x3H6x", b"\x7fELF", 2, 1, 1, 4, machine, 1, 64, 64, 56, 2)
@@ -260,6 +280,22 @@ def test_shallower_page_tables_are_found(kernel, folder, append):
 
 
 @pytest.mark.long
+@rig.on_kernels("arm64-trixie", "riscv64-trixie")
+def test_a_guest_that_has_given_qemu_its_vmcoreinfo_is_dumped(kernel, folder):
+    """That note's page size is not the 64 KiB of QEMU's compressed arm64 dumps."""
+    shell('dpkg-deb --fsys-tarfile "$1" | tar -xO --wildcards "*/qemu_fw_cfg.ko.xz" | xz -d >"$2"',
+          next(kernel.folder.glob("packages/*.deb")), folder / "module")
+    with rig.PlainGuest(kernel, memory="512M", qemu=["-device", "vmcoreinfo"]) as guest:
+        guest.put("/tmp/module", (folder / "module").read_bytes())
+        guest.out("insmod /tmp/module")
+        guest.monitor.call("stop")
+        assert_dump_is_like_guest(guest, folder / "dump", format="kdump-zlib")
+        with open(dump(guest, folder / "dump"), "rb") as file:
+            assert b"SYMBOL(swapper_pg_dir)" in file.read(16384)
+        assert_dump_is_like_guest(guest, folder / "dump")
+
+
+@pytest.mark.long
 @rig.on_kernels("x86_64-trixie", "arm64-trixie")
 def test_virsh_dumps_are_read(kernel, folder):
     with LibvirtGuest(kernel) as guest:
@@ -316,10 +352,12 @@ def assert_is_the_crashed_kernel(events, crashed):
     logged = inspection.frames_in(crashed.console)
     logged = logged[[name.split(".")[0] for name, _ in logged].index("__handle_sysrq"):]
     assert inspection.frames_of(panicking)[-len(logged):] == logged
+    assert panicking["stack"][0] == "__crash_kexec" and "panic" in panicking["stack"]
 
 
-with_kdump = rig.on_kernels("x86_64-bookworm", "x86_64-trixie-backports", "arm64-bookworm",
-                            "arm64-trixie")
+# kexec-tools gives Debian 12's arm64 kernel a /proc/vmcore that faults, and lacks RISC-V.
+with_kdump = rig.on_kernels("x86_64-bookworm", "x86_64-trixie", "x86_64-trixie-backports",
+                            "arm64-trixie", "arm64-trixie-backports")
 
 
 @pytest.mark.long

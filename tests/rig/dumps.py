@@ -37,18 +37,18 @@ def segments(path):
     return list(struct.iter_unpack("<I4xQ8xQQ16x", table))
 
 
-def kexec_tools(suite):
+def kexec_tools():
     """kexec and its libraries: Debian's arm64 kernels lack the call that the workload uses."""
-    folder = cache.root() / f"kexec-tools-arm64-{suite}"
+    folder = cache.root() / "kexec-tools-arm64"
     with cache.locked(folder):
         if not folder.exists():
-            source = archive.Archive("arm64", suite)
+            source = archive.Archive("arm64", "trixie")
             with cache.staged(folder) as new, cache.scratch(new / "packages") as packages:
                 archive.unpack(source.download(source.closure(["kexec-tools"]), packages), new)
-    files = [next(folder.glob("**/sbin/kexec"))]
+    files = [folder / "usr/sbin/kexec"]
     for file in files:
         names = re.findall(r"NEEDED.*\[(.*)\]", cache.run("readelf", "--dynamic", file))
-        files += {next(folder.glob(f"**/aarch64-linux-gnu/{name}")) for name in names} - set(files)
+        files += {folder / "usr/lib/aarch64-linux-gnu" / name for name in names} - set(files)
     return files
 
 
@@ -61,7 +61,7 @@ def load_crash_kernel(guest):
     if kernel.arch == "x86_64":
         guest.out(f"workload kexec on-panic /tmp/vmlinuz /tmp/initrd 'console=ttyS0 {line}'")
         return
-    for file in kexec_tools(kernel.suite):
+    for file in kexec_tools():
         guest.put(f"/tmp/{file.name}", file.read_bytes())
     guest.out("/tmp/ld-linux-aarch64.so.1 --library-path /tmp /tmp/kexec -c -p /tmp/vmlinuz"
               f" --initrd /tmp/initrd --append 'console=ttyAMA0 {line}'")

@@ -121,14 +121,15 @@ static struct match match_find(const struct cpus *cpus, unsigned int vcpu)
 		return match_in_user_mode(cpus, vcpu);
 
 	struct cpu *cpu = cpu_by_stack(cpus, registers->sp);
+	bool is_ours = cpus->dump->has_tids ||
+		       (!kernel_translate(cpus->kernel, registers->pc, &code) && code.executable);
 
-	if (cpu)
-		return (struct match){ cpu, true };
+	/* Every boot puts its first stacks at the same addresses, so the stack alone proves
+	 * nothing. */
+	if (!is_ours)
+		return (struct match){ address_is_kernel(registers->pc) ? NULL : cpu, false };
 	/* There are more stacks, as for an overflow or an NMI. */
-	if (cpus->dump->has_tids ||
-	    (!kernel_translate(cpus->kernel, registers->pc, &code) && code.executable))
-		cpu = cpu_by_number(cpus, vcpu);
-	return (struct match){ cpu, false };
+	return (struct match){ cpu ?: cpu_by_number(cpus, vcpu), cpu != NULL };
 }
 
 int dumped_cpus_vote(const struct kernel *kernel, struct dumped_votes *out)

@@ -45,8 +45,9 @@ static int explain_foreign(const struct head *head)
 {
 	static const char *const known[][2] = {
 		{ "LibvirtQemud",
-		  "a saved domain, and not a dump of memory: give virsh dump --memory-only" },
-		{ "QEVM", "a migration stream, and not a dump of memory: use dump-guest-memory" },
+		  "a saved domain, and not a dump of memory: use virsh dump --memory-only" },
+		{ "QEVM",
+		  "a migration stream, and not a dump of memory: use dump-guest-memory, or give virsh dump --memory-only" },
 		{ "QFI\xfb", "a qcow2 disk image, and not a dump of memory" },
 		{ "PAGEDU", "a dump of Windows, and only Linux can be read" },
 	};
