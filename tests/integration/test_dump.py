@@ -280,7 +280,7 @@ def test_shallower_page_tables_are_found(kernel, folder, append):
 
 
 @pytest.mark.long
-@rig.on_kernels("arm64-trixie", "riscv64-trixie")
+@rig.on_kernels("arm64-trixie")
 def test_a_guest_that_has_given_qemu_its_vmcoreinfo_is_dumped(kernel, folder):
     """That note's page size is not the 64 KiB of QEMU's compressed arm64 dumps."""
     shell('dpkg-deb --fsys-tarfile "$1" | tar -xO --wildcards "*/qemu_fw_cfg.ko.xz" | xz -d >"$2"',

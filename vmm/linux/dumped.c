@@ -18,12 +18,19 @@ enum fit {
 	FIT_CERTAIN,
 };
 
-struct choice {
+struct candidate {
 	struct kernel *kernel;
+	gpa_t image;
 	enum fit fit;
+	struct dump_misses misses; /* while it was opened */
+};
+
+struct choice {
+	struct candidate best;
 	bool has_rival;
-	struct dump_misses misses; /* while that kernel was opened */
-	struct saved_error failure; /* of the first one that could not be */
+	/* Of the first image that none of its roots has opened. */
+	struct saved_error failure;
+	gpa_t failed_image;
 };
 
 static int fail_as_truncated(void)
@@ -61,48 +68,63 @@ static enum fit fit_of(const struct kernel *kernel, bool hinted)
 	return votes.likely + votes.foreign && kernel_has_ended(kernel) ? FIT_ENDED : FIT_CERTAIN;
 }
 
-static void consider(struct choice *choice, struct machine *machine, const struct root_found *root,
-		     const char *btf_path)
+static struct candidate candidate_open(struct machine *machine, const struct root_found *root,
+				       const char *btf_path)
 {
 	struct vcpu_registers lead = { .pc = root->code };
+	struct candidate out = { .image = root->image };
 
 	machine->arch->paging->activate(&root->tables, &lead);
 	machine->dump->misses = (struct dump_misses){ 0 };
+	out.kernel = explained(machine, kernel_open_through(machine, &lead, btf_path));
+	out.misses = machine->dump->misses;
+	if (out.kernel && is_own_root(out.kernel, root))
+		out.fit = fit_of(out.kernel, root->hinted);
+	return out;
+}
 
-	struct kernel *kernel = explained(machine, kernel_open_through(machine, &lead, btf_path));
-	struct dump_misses misses = machine->dump->misses;
+static void note_failure(struct choice *choice, gpa_t image)
+{
+	if (error_kind() == ERROR_NOT_FOUND || choice->failure.text ||
+	    image.value == choice->best.image.value)
+		return;
+	choice->failure = error_save();
+	choice->failed_image = image;
+}
 
-	if (!kernel && !choice->failure.text && error_kind() != ERROR_NOT_FOUND)
-		choice->failure = error_save();
-
-	enum fit fit =
-		kernel && is_own_root(kernel, root) ? fit_of(kernel, root->hinted) : FIT_NO_KERNEL;
-
-	if (fit <= choice->fit) {
-		choice->has_rival |= fit != FIT_NO_KERNEL && fit == choice->fit;
-		kernel_close(kernel);
+static void consider(struct choice *choice, struct candidate candidate)
+{
+	if (!candidate.kernel)
+		note_failure(choice, candidate.image);
+	if (candidate.fit <= choice->best.fit) {
+		choice->has_rival |=
+			candidate.fit != FIT_NO_KERNEL && candidate.fit == choice->best.fit;
+		kernel_close(candidate.kernel);
 		return;
 	}
-	kernel_close(choice->kernel);
-	*choice = (struct choice){ kernel, fit, .misses = misses, .failure = choice->failure };
+	if (candidate.image.value == choice->failed_image.value)
+		error_discard(&choice->failure);
+	kernel_close(choice->best.kernel);
+	choice->best = candidate;
+	choice->has_rival = false;
 }
 
 static int choice_check(const struct choice *choice, const struct machine_dump *dump)
 {
 	/* The kernel that could not be read may be the one that ran. */
-	if (choice->failure.text && choice->fit < FIT_ENDED)
+	if (choice->failure.text && choice->best.fit < FIT_ENDED)
 		return error_restore(&choice->failure);
-	if (dump->truncated && choice->fit < FIT_CODE)
+	if (dump->truncated && choice->best.fit < FIT_CODE)
 		return fail_as_truncated();
-	if (!choice->kernel)
+	if (!choice->best.kernel)
 		return error_set(
 			"the dump has no Linux kernel: its guest was still in its firmware or boot loader, is not a 64-bit Linux, or that memory is missing");
 	if (choice->has_rival)
 		return error_set(
 			"the dump has several Linux kernels, and its registers do not tell which one ran last");
-	if (choice->fit == FIT_UNUSED)
+	if (choice->best.fit == FIT_UNUSED)
 		log_line("no vCPU was running the dump's Linux %s: it may be from an earlier boot",
-			 kernel_release(choice->kernel));
+			 kernel_release(choice->best.kernel));
 	return 0;
 }
 
@@ -114,17 +136,19 @@ static struct kernel *search_memory(struct machine *machine, const char *btf_pat
 
 	root_search_start(&search, machine, machine->dump->root_hint);
 	for (int i = 0;
-	     i < MOST_ROOTS && choice.fit != FIT_CERTAIN && root_search_next(&search, &root); i++)
-		consider(&choice, machine, &root, btf_path);
+	     i < MOST_ROOTS && choice.best.fit != FIT_CERTAIN && root_search_next(&search, &root);
+	     i++)
+		consider(&choice, candidate_open(machine, &root, btf_path));
 
-	bool failed = choice_check(&choice, machine->dump) ||
-		      (!machine->dump->has_system_registers && dumped_cpus_complete(choice.kernel));
+	bool failed =
+		choice_check(&choice, machine->dump) ||
+		(!machine->dump->has_system_registers && dumped_cpus_complete(choice.best.kernel));
 
 	error_discard(&choice.failure);
-	machine->dump->misses = choice.misses;
+	machine->dump->misses = choice.best.misses;
 	if (!failed)
-		return choice.kernel;
-	kernel_close(choice.kernel);
+		return choice.best.kernel;
+	kernel_close(choice.best.kernel);
 	return NULL;
 }
 

@@ -7,7 +7,7 @@
 #define CODE_STEP (64U << 10)
 #define LARGEST_HOLE (32 * MIB)
 #define ENTRY_BATCH 512
-#define LEAST_BUDGET (1U << 20)
+#define LEAST_BUDGET (1U << 17)
 #define BUDGET_PER_PAGE 32
 
 enum outcome {
@@ -53,8 +53,10 @@ static enum outcome find_code(struct trial *trial, gva_t address)
 		if (mapping.address.value != at - offset)
 			break;
 		mapped = at;
-		if (mapping.executable)
+		if (mapping.executable) {
 			out->code = at;
+			out->image = mapping.address;
+		}
 	}
 	return out->code ? OUTCOME_FOUND : OUTCOME_NOT_HERE;
 }
@@ -79,6 +81,8 @@ static enum outcome search_entry(struct trial *trial, uint64_t raw, gva_t start,
 	struct page_entry entry = paging->decode(tables, raw, shift);
 	unsigned int stride = tables->page_shift - 3;
 
+	if (entry.kind == PAGE_ENTRY_LEAF && paging->leaf_bits && !(raw & paging->leaf_bits))
+		return OUTCOME_NO_TABLES;
 	if (entry.kind == PAGE_ENTRY_LEAF)
 		return search_leaf(trial, entry.address, start, shift);
 	if (shift == tables->page_shift)

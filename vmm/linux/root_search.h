@@ -10,6 +10,7 @@
 struct root_found {
 	struct page_tables tables;
 	gva_t code; /* at or near the start of the image's text */
+	gpa_t image; /* where that lies */
 	bool hinted;
 };
 
