@@ -37,11 +37,11 @@ static void make_elf(void)
 		Elf64_Shdr sections[2];
 		char names[16];
 	} head = {
-		{ "\177ELF\2\1\1", ET_CORE, EM_AARCH64, .e_phoff = 64, .e_shoff = 176,
+		{ "\177ELF\2\1\1", ET_CORE, EM_AARCH64, EV_CURRENT, .e_phoff = 64, .e_shoff = 176,
 		  .e_phentsize = 56, 2, 64, 2, 1 },
 		{ { PT_NOTE, .p_offset = 320, .p_filesz = NOTES_SIZE },
 		  { PT_LOAD, .p_offset = PAGE, .p_paddr = PAGE, 2ULL * PAGE, 2ULL * PAGE } },
-		{ { 0 }, { 1, SHT_STRTAB, .sh_offset = 304, 16 } },
+		{ { 0 }, { 1, SHT_STRTAB, .sh_offset = 304, 11 } },
 		"\0.shstrtab",
 	};
 

@@ -211,8 +211,9 @@ def elf_core(machine, notes=b""):
     return header + table + notes + bytes(4096)
 
 
-def note(kind, data):
-    return struct.pack("<3I8s", 5, len(data), kind, b"CORE") + data
+def note(kind, data, name=b"CORE"):
+    header = struct.pack("<3I", len(name) + 1, len(data), kind)
+    return header + name + bytes(4 - len(name) % 4) + data
 
 
 @pytest.mark.parametrize("words, data", [
@@ -226,6 +227,8 @@ def note(kind, data):
     ("core file of a process", elf_core(62, note(1, bytes(336)) + note(6, bytes(16)))),
     ("registers are not those", elf_core(183, note(1, bytes(148)))),
     ("notes are damaged", elf_core(183, note(1, bytes(392))[:-4])),
+    ("gdb's core of a process", elf_core(62)[:60] + b"\x09" + elf_core(62)[61:]),
+    ("no valid page size", elf_core(62, note(0, b"PAGESIZE=0\n\0", b"VMCOREINFO"))),
     ("more than 1024 CPUs", elf_core(183, note(1, bytes(392)) * 1025)),
     ("has no Linux kernel", elf_core(243, note(1, bytes(376)))),
     ("no valid place", b"makedumpfile".ljust(4096, b"\0") + struct.pack(">qq", -2, 1) + b"x"),

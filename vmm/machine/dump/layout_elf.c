@@ -7,7 +7,7 @@
 
 #define PHYSICAL_LIMIT (1ULL << 56)
 #define MOST_SEGMENTS (1U << 24)
-#define MOST_SECTIONS 2 /* QEMU's: the null section and the names */
+#define MOST_SECTIONS 2
 #define FLAG_INCOMPLETE 1 /* makedumpfile found the disk full; RISC-V has another use for it */
 
 static int by_start(const void *a, const void *b)
@@ -53,26 +53,56 @@ static int check_header(struct dump_layout *layout, const Elf64_Ehdr *header)
 	if (!layout->arch || header->e_ident[EI_CLASS] != ELFCLASS64 ||
 	    header->e_ident[EI_DATA] != ELFDATA2LSB)
 		return error_set("its CPU is none of arm64, riscv64 and x86-64");
-	if (!header->e_phnum)
-		return error_set("it has no segments, as in a dump by Xen, which cannot be read");
-	if (header->e_phentsize != sizeof(Elf64_Phdr) || header->e_shnum > MOST_SECTIONS ||
-	    (header->e_shoff && (!header->e_shnum || header->e_shentsize != sizeof(Elf64_Shdr))))
+	if (header->e_phnum && header->e_phentsize != sizeof(Elf64_Phdr))
 		return error_set("its ELF header is damaged");
 	return 0;
 }
 
-/* A count that is too large for the header is in the first section. */
+static int fail_for_sections(void)
+{
+	return error_set(
+		"its sections are not those of a guest's dump: it is gdb's core of a process, a dump by Xen, or damaged");
+}
+
+/*
+ * QEMU writes the null section, and one that holds only its own name. libkdumpfile trusts the size
+ * of any, and by its name may hand it to code that the CPU does not have.
+ */
+static int read_sections(const struct dump_source *source, const Elf64_Ehdr *header,
+			 Elf64_Shdr sections[MOST_SECTIONS])
+{
+	static const char expected[] = "\0.shstrtab";
+	char names[sizeof(expected)];
+
+	if (!header->e_shoff && !header->e_shnum && !header->e_shstrndx)
+		return 0;
+	if (!header->e_shnum || header->e_shnum > MOST_SECTIONS ||
+	    header->e_shstrndx != header->e_shnum - 1 || header->e_shentsize != sizeof(*sections))
+		return fail_for_sections();
+	if (dump_source_read(source, header->e_shoff, sections,
+			     header->e_shnum * sizeof(*sections)))
+		return -1;
+	if (!header->e_shstrndx)
+		return 0;
+	if (sections[1].sh_size != sizeof(names) || (int64_t)sections[1].sh_offset < 0)
+		return fail_for_sections();
+	/* The names come last, so a truncated file has lost them. The library then reads zeros. */
+	if (!dump_source_read(source, sections[1].sh_offset, names, sizeof(names)) &&
+	    memcmp(names, expected, sizeof(names)) != 0)
+		return fail_for_sections();
+	return 0;
+}
+
 static int count_segments(const struct dump_source *source, const Elf64_Ehdr *header,
 			  uint32_t *count)
 {
-	Elf64_Shdr first = { .sh_info = header->e_phnum };
+	Elf64_Shdr sections[MOST_SECTIONS] = { 0 };
 
-	if (header->e_phnum == PN_XNUM &&
-	    dump_source_read(source, header->e_shoff, &first, sizeof(first)))
+	if (read_sections(source, header, sections))
 		return -1;
-	*count = first.sh_info;
-	if (*count > MOST_SEGMENTS)
-		return error_set("it is damaged: it claims over %u segments", MOST_SEGMENTS);
+	*count = header->e_phnum == PN_XNUM ? sections[0].sh_info : header->e_phnum;
+	if (!*count || *count > MOST_SEGMENTS)
+		return error_set("it is damaged: it claims no segments, or over %u", MOST_SEGMENTS);
 	return dump_source_need(source, header->e_phoff, *count * sizeof(Elf64_Phdr));
 }
 

@@ -113,6 +113,7 @@ static int read_subheader(struct dump_layout *layout, const struct dump_source *
 	struct kdump_subheader header;
 
 	if (dump_source_read(source, layout->page_size, &header, sizeof(header)) ||
+	    dump_source_need(source, header.vmcoreinfo_offset, header.vmcoreinfo_size) ||
 	    dump_source_need(source, header.erased_offset, header.erased_size))
 		return -1;
 	if (header.split)

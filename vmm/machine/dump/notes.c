@@ -155,6 +155,24 @@ static gpa_t root_in_vmcoreinfo(const struct arch *arch, const struct note *note
 	return GPA(root - arch->paging->image_window + value_of(text, "\nNUMBER(phys_base)=", 0));
 }
 
+/* libkdumpfile sizes its cache by each such line, whatever number the guest has put there. */
+static bool has_sound_page_size(const struct note *note)
+{
+	static const char key[] = "PAGESIZE";
+	const char *at = note->bytes, *end = at + note->size;
+
+	while ((at = memmem(at, end - at, key, strlen(key)))) {
+		char value[8] = { 0 };
+
+		at += strlen(key);
+		memcpy(value, at, MIN((size_t)(end - at), sizeof(value) - 1));
+		if (strncmp(value, "=4096\n", 6) != 0 && strcmp(value, "=16384\n") != 0 &&
+		    strcmp(value, "=65536\n") != 0)
+			return false;
+	}
+	return true;
+}
+
 static bool note_is(const struct note *note, const char *name, uint32_t type)
 {
 	return note->type == type && note->name_size == strlen(name) + 1 &&
@@ -188,6 +206,9 @@ int dump_notes_read(struct machine *machine, const struct buffer *notes)
 	int found;
 
 	for (size_t at = 0; (found = note_next(notes, &at, &note)) > 0;) {
+		if (memmem(note.name, note.name_size, "VMCOREINFO", strlen("VMCOREINFO")) &&
+		    !has_sound_page_size(&note))
+			return error_set("its notes are damaged: they give no valid page size");
 		if (note_is(&note, "CORE", NT_AUXV))
 			return error_set("it is the core file of a process, and not of a machine");
 		if (note_is(&note, "CORE", NT_PRSTATUS) && take_status(machine, &note))
