@@ -99,6 +99,7 @@ def taken(kernel, tmp_path_factory):
         modules = [row[0] for row in inspection.modules_said(guest)]
         stop_in_user_mode(guest, 1)
         taken = SimpleNamespace(
+            triage=rig.run("--qmp", guest.qmp, "--triage").stdout,
             live=listings("--qmp", guest.qmp), sleeper=sleeper, asleep=asleep, modules=modules,
             elf=dump(guest, folder / "elf"), flat=dump(guest, folder / "flat", format="kdump-zlib"),
             kdump=folder / "kdump")
@@ -117,6 +118,17 @@ def test_a_dump_gives_the_listings_of_the_paused_guest(taken, form):
     assert inspection.frames_of(stack)[-len(taken.asleep):] == taken.asleep
     [busy] = [stack for stack in vcpus_in(events) if stack.get("user")]
     assert (busy["comm"], busy["cpu"]) == ("sh", 0)
+
+
+@rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
+def test_a_dump_gives_the_triage_of_the_paused_guest(taken):
+    def lines(page):
+        """Only these tell a dump from a guest that its owner has paused."""
+        return [re.sub(r"^(Guest +\w+|Found .*)", "", line) for line in page.splitlines()]
+
+    vmm = rig.run("--dump", taken.elf, "--triage")
+    assert (vmm.status, vmm.stderr) == (0, "") and "sleep 10000" in vmm.stdout
+    assert lines(vmm.stdout) == lines(taken.triage)
 
 
 @one_kernel
@@ -391,8 +403,7 @@ def test_a_vmcore_is_read_after_makedumpfile(crashed, folder, flags):
     assert vmm.status == 0, vmm.stderr
     events, whole = rig.parse_jsonl(vmm.stdout), listings("--dump", crashed.vmcore)
     assert_is_the_crashed_kernel(events, crashed)
-    if events != whole:
-        assert "-d 31" in flags and "filtered out" in vmm.stderr
-        lacking = [{**full, "cmdline": None} != {**event, "cmdline": None}
-                   for event, full in zip(events, whole, strict=True)]
-        assert not any(lacking)
+    assert ("filtered out" in vmm.stderr) == ("-d 31" in flags) == (events != whole)
+    for event, full in zip(events, whole, strict=True):
+        assert event in (full, {key: full[key] for key in full if key != "cmdline"})
+    assert rig.run("--dump", folder / "dump", "--triage").status == 0

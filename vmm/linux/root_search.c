@@ -32,7 +32,10 @@ struct table {
 
 static bool spend(struct root_search *search)
 {
-	return search->budget && search->budget--;
+	if (!search->budget)
+		return false;
+	search->budget--;
+	return true;
 }
 
 /* The root is mapped at `address`. In the image, and not in the linear map, code comes before. */

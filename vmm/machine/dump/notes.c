@@ -143,10 +143,9 @@ static gpa_t root_in_vmcoreinfo(const struct arch *arch, const struct note *note
 		[ARCH_ARM64] = "\nNUMBER(kimage_voffset)=",
 		[ARCH_RISCV64] = "\nNUMBER(va_kernel_pa_offset)=",
 	};
-	AUTO_FREE char *text = strndup(note->bytes, MIN(note->size, VMCOREINFO_LIMIT));
+	char text[VMCOREINFO_LIMIT + 1] = { 0 };
 
-	if (!text)
-		return GPA(0);
+	memcpy(text, note->bytes, MIN(note->size, VMCOREINFO_LIMIT));
 
 	gva_t root = value_of(text, "\nSYMBOL(swapper_pg_dir)=", 16);
 
