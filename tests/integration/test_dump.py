@@ -403,7 +403,9 @@ def test_a_vmcore_is_read_after_makedumpfile(crashed, folder, flags):
     assert vmm.status == 0, vmm.stderr
     events, whole = rig.parse_jsonl(vmm.stdout), listings("--dump", crashed.vmcore)
     assert_is_the_crashed_kernel(events, crashed)
-    assert ("filtered out" in vmm.stderr) == ("-d 31" in flags) == (events != whole)
+    assert ("filtered out" in vmm.stderr) == (events != whole)
+    # An ELF file leaves out only long runs of pages.
+    assert "-E" in flags or (events != whole) == ("-d 31" in flags)
     for event, full in zip(events, whole, strict=True):
-        assert event in (full, {key: full[key] for key in full if key != "cmdline"})
+        assert event in (full, {**full, "cmdline": None})
     assert rig.run("--dump", folder / "dump", "--triage").status == 0
