@@ -55,19 +55,37 @@ def check_transport(guest, first, devices):
     guest.assert_clean_log()
 
 
-@rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "x86_64-bookworm+cloud"])
-class TestOneGuest:
-    """The tests run in this order, and the last one ends the guest."""
+def on_hosts(*usual, long):
+    """Pairs of a kernel and its host's CPUs. The `long` kernels get two.
+
+    On a busy machine, two emulated CPUs spend half of their time awaiting each other.
+    """
+    slow = [pytest.param(name, 2, marks=pytest.mark.long)
+            for name in long if (name, 2) not in usual]
+    return pytest.mark.parametrize("kernel, host_cpus", [*usual, *slow], indirect=True,
+                                   scope="module")
+
+
+@pytest.fixture(scope="module")
+def host_cpus(request):
+    return request.param
+
+
+class OneGuest:
+    """The tests run in this order. A subclass adds the last, which ends the guest."""
+
+    FLAGS = ()
 
     @pytest.fixture(scope="class")
-    def folder(self, kernel, tmp_path_factory):
+    def folder(self, kernel, host_cpus, tmp_path_factory):
         return tmp_path_factory.mktemp("kvm")
 
     @pytest.fixture(scope="class")
-    def guest(self, kernel, folder):
+    def guest(self, kernel, host_cpus, folder):
         (folder / "fixed.img").write_bytes(READ_ONLY)
         with rig.KvmGuest(kernel, "--net", "tap=tap0", "--allow-writes", "--ring-size", "4M",
-                          "--trace", "do_one_initcall", "--count", append=MOUNT_ROOT, socket=True,
+                          "--trace", "do_one_initcall", "--count", *self.FLAGS,
+                          append=MOUNT_ROOT, socket=True, host_options=["--cpus", host_cpus],
                           disks=[root_disk(kernel, folder), f"{folder}/fixed.img,ro"]) as guest:
             guest.wait_for_shell()
             yield guest
@@ -146,6 +164,10 @@ class TestOneGuest:
         assert 0 < uptime() - before < time.monotonic() - start - 3.5
         guest.assert_clean_log()
 
+
+@on_hosts(("arm64-trixie", 2), ("riscv64-trixie-backports", 1),
+          long=[*rig.ALL, "x86_64-bookworm+cloud"])
+class TestOneGuest(OneGuest):
     def test_a_panic_is_reported_and_synced_data_stays(self, guest, folder):
         guest.out("seq 20000 >/kept && sync && mount -o remount,ro /")
         guest.send("echo c >/proc/sysrq-trigger")
@@ -158,28 +180,30 @@ class TestOneGuest:
         assert kept.split() == [b"%d" % number for number in range(1, 20001)]
 
 
-def test_an_old_arm64_host_with_a_gicv2_and_much_ram():
+@on_hosts(("x86_64-trixie", 1), long=["x86_64-trixie"])
+class TestOneGuestWithRamAbove4Gib(OneGuest):
+    FLAGS = "--memory", "3200M", "--on-reboot", "continue"
+
+    def test_it_reboots_and_powers_off(self, guest):
+        assert "100000000-107ffffff : System RAM" in guest.out("cat /proc/iomem")
+        tracer = guest.vmmctl("trace", "--keep", "--trace", "ksys_readahead")[0]["id"]
+        guest.workload("calls --count 10")
+        guest.wait_for_shell(guest.send("reboot -f"))
+        check_transport(guest, "virtio_pci", 5)
+        guest.workload("calls --count 10")
+        assert len(rig.of_type(guest.finish(), "entry", tracer=tracer)) == 40
+
+
+@on_hosts(("arm64-bookworm", 1), long=["arm64-bookworm"])
+def test_an_old_arm64_host_with_a_gicv2_and_much_ram(kernel, host_cpus):
     """Linux 6.1 has no SMCCC filter, so the doorbell is a store."""
-    host = ["--kernel", "arm64-bookworm", "--gic", "2", "--cpu", "cortex-a72"]
-    with rig.KvmGuest(rig.Kernel("arm64-bookworm"), "--memory", "4352M", host_options=host,
-                      socket=True) as guest:
+    host = ["--kernel", kernel.name, "--gic", "2", "--cpu", "cortex-a72", "--cpus", host_cpus]
+    with rig.KvmGuest(kernel, "--memory", "4352M", host_options=host, socket=True) as guest:
         assert "GIC-0" in guest.out("cat /proc/interrupts")
         assert int(guest.out("grep MemTotal /proc/meminfo").split()[1]) > 4 << 20
         check_exact_count(guest, "hypercall", 500, "store")
         check_transport(guest, "virtio_mmio", 2)
         guest.finish()
-
-
-def test_x86_reboots_and_powers_off_with_ram_above_4_gib():
-    with rig.KvmGuest(rig.Kernel("x86_64-trixie"), "--memory", "3200M", "--on-reboot", "continue",
-                      "--trace", "ksys_readahead") as guest:
-        assert "100000000-107ffffff : System RAM" in guest.out("cat /proc/iomem")
-        check_transport(guest, "virtio_pci", 2)
-        guest.workload("calls --count 10")
-        guest.wait_for_shell(guest.send("reboot -f"))
-        check_transport(guest, "virtio_pci", 2)
-        guest.workload("calls --count 10")
-        assert len(rig.of_type(guest.finish(), "entry")) == 40
 
 
 @rig.on_kernels(long=["riscv64-trixie", "x86_64-trixie"])

@@ -10,7 +10,7 @@ from rig.kvm import KvmPlainGuest, assert_every_call, host_events, tracing, with
 from rig.tracing import EXACT, addresses_of, code_of
 
 # On riscv64 under this QEMU, Linux 6.12 kills each program that reads the time.
-on_each_host = rig.on_kernels("arm64-trixie", "x86_64-trixie", long=["riscv64-trixie-backports"])
+EACH_HOST = ["arm64-trixie", "x86_64-trixie", "riscv64-trixie-backports"]
 
 PATHS = [("ring", 2000), ("hypercall", 50)]
 # An emulated host's TSC is reliable, which lets a guest choose it as real ones do.
@@ -105,9 +105,11 @@ def check_patched_pages_leave_stage_2(guest):
     assert drops[0] >= 4
 
 
-@on_each_host
-def test_attaching_to_a_guest_with_default_ram(kernel):
-    with KvmPlainGuest(kernel, append=APPEND) as guest:
+@rig.on_kernels("arm64-trixie", "x86_64-trixie", long=EACH_HOST)
+@pytest.mark.parametrize("host_cpus", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_attaching_to_a_guest_with_default_ram(kernel, host_cpus):
+    """On a busy machine, an emulated host's CPUs spend half of their time awaiting each other."""
+    with KvmPlainGuest(kernel, append=APPEND, host_options=["--cpus", host_cpus]) as guest:
         assert guest.monitor.call("query-kvm")["enabled"]
         before = watched_code(guest)
         with guest.attached(*EXACT):
@@ -124,7 +126,7 @@ def test_attaching_to_a_guest_with_default_ram(kernel):
         guest.assert_clean_log()
 
 
-@on_each_host
+@rig.on_kernels("x86_64-trixie", long=EACH_HOST)
 def test_launching(kernel):
     """An x86-64 boot takes hundreds of slices, in each of which a host's CPUs await each other.
 

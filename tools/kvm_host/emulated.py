@@ -20,8 +20,11 @@ MACHINES = {
     "arm64": ("aarch64", "virt,virtualization=on,gic-version={gic}", "neoverse-n1",
               "console=ttyAMA0 kpti=0"),
     "riscv64": ("riscv64", "virt", "rv64,h=true", "console=ttyS0"),
-    "x86_64": ("x86_64", "q35,sata=off", "EPYC", "console=ttyS0"),
+    # Without lpj, each CPU spins for half a second to time its delay loop.
+    "x86_64": ("x86_64", "q35,sata=off", "EPYC", "console=ttyS0 lpj=10000000"),
 }
+# A host that lasts for one command needs no hardening.
+QUICK_BOOT = "mitigations=off rodata=off init_on_alloc=0 cryptomgr.notests"
 POLL_SECONDS = 0.02
 
 
@@ -50,7 +53,7 @@ def qemu_command(options: argparse.Namespace, job: Path, port: int) -> List[str]
         *(["-icount", "shift=0"] if options.icount else ["-smp", str(cpus)]),
         "-m", options.memory,
         "-kernel", str(initrd.with_name("vmlinuz")), "-initrd", str(initrd),
-        "-append", f"{console} loglevel=5 panic=-1 mitigations=off cryptomgr.notests",
+        "-append", f"{console} loglevel=5 panic=-1 {QUICK_BOOT}",
         "-chardev", f"file,id=console,path={escaped(job)}/console", "-serial", "chardev:console",
         "-chardev", f"socket,id=input,fd={port}", "-device", "virtio-serial-pci,max_ports=2",
         "-device", "virtserialport,chardev=input,nr=1",
