@@ -6,15 +6,17 @@ import os
 import pytest
 
 import rig
-from rig import process, restored
+from rig import cores, process, restored
 
-# An emulated host keeps two cores busy, so files that mostly wait run beside it. The other slow
-# files follow, and the quick ones come last, so that no worker is left alone with a slow one.
+# These mostly wait, and so run beside the files that have the cores.
+WAITING_FILES = "wait leases machine_attach shared_socket libvirt via_holder reports".split()
+# The slow files come first, so that no worker is left alone with one at the end. Files that wait
+# are kept apart, and so are the two with emulated hosts, which suffer most from each other.
 FIRST_FILES = """
-    kvm wait leases machine_attach endings reports shared_socket snapshots
-    qemu_kvm hostile machine killed libvirt via_holder hotplug accounting hung
-    trace inspect_states attach sharing answers self_patching debian boot_disk tracers inspect
-    install everything backtraces nested stacks exec user_memory threads values
+    kvm install wait boot_disk self_patching leases answers hung machine_attach trace everything
+    shared_socket qemu_kvm endings reports sharing attach libvirt inspect_states inspect via_holder
+    machine tracers exec backtraces stacks killed hostile accounting user_memory debian threads
+    nested snapshots hotplug values
 """.split()
 
 
@@ -28,6 +30,14 @@ def pytest_collection_modifyitems(items):
     """Files go to the workers in this order."""
     rank = {f"test_{name}": number for number, name in enumerate(FIRST_FILES)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def turn_on_a_core(request):
+    """Guests that share a core spin for each other, which costs more than waiting for a turn."""
+    waits = request.path.stem.removeprefix("test_") in WAITING_FILES
+    with contextlib.nullcontext() if waits else cores.turn():
+        yield
 
 
 @pytest.fixture(scope="module")
