@@ -14,7 +14,8 @@ from rig.inspection import files_said, frames_of_top, lines_of, text_of
 from rig.programs import put_program
 
 pytestmark = rig.on_kernels("arm64-bookworm", "riscv64-trixie", "x86_64-trixie-backports",
-                            long=[*rig.ALL, *rig.FLAVOURS])
+                            long=[*rig.ALL, "x86_64-bullseye", "arm64-trixie+16k",
+                                  "x86_64-trixie+rt"])
 
 SECOND = 10**9
 USER_TICK = SECOND // 100
@@ -190,7 +191,8 @@ def test_triage_shows_a_busy_cpu_in_the_kernel(guest):
     def page():
         text = text_of(guest, "--triage")
         assert_fits(text)
-        return re.search(rf"^CPU 1: dd \(tid {pid}\).*system.*\n.*read_zero < ", text, re.M) and text
+        found = re.search(rf"^CPU 1: dd \(tid {pid}\).*system.*\n.*read_zero < ", text, re.M)
+        return found and text
 
     with running(guest, "taskset 2 dd if=/dev/zero of=/dev/null bs=8M") as pid:
         with inspection.pauses_of(guest) as pauses:

@@ -102,7 +102,9 @@ static void die(void)
 /* It runs on into the environment. */
 static void set_title(void)
 {
-	strcpy(arguments[0], "residents: a title\tthat is \033[31mlonger");
+	static const char title[] = "residents: a title\tthat is \033[31mlonger";
+
+	memcpy(arguments[0], title, sizeof(title));
 }
 
 static void change_user(void)

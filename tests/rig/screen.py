@@ -8,9 +8,29 @@ import termios
 
 import pyte
 
-from .process import Process, wait_until
+from .process import Process, RigError, wait_until
 
 ENTER, LEAVE = b"\033[?1049h", b"\033[?1049l"
+
+
+class Screen(pyte.Screen):
+    """pyte lacks the two sequences that scroll by several lines."""
+
+    def _scroll(self, count, edge, step):
+        line, self.cursor.y = self.cursor.y, (self.margins or (0, self.lines - 1))[edge]
+        for _ in range(count or 1):
+            step()
+        self.cursor.y = line
+
+    def scroll_up(self, count=1):
+        self._scroll(count, 1, self.index)
+
+    def scroll_down(self, count=1):
+        self._scroll(count, 0, self.reverse_index)
+
+
+class Stream(pyte.ByteStream):
+    csi = {**pyte.ByteStream.csi, "S": "scroll_up", "T": "scroll_down"}
 
 
 class Terminal:
@@ -18,8 +38,8 @@ class Terminal:
 
     def __init__(self, *command, columns=100, lines=24):
         self._keyboard, self._line = os.openpty()
-        self._screen = pyte.Screen(columns, lines)
-        self._stream = pyte.ByteStream(self._screen)
+        self._screen = Screen(columns, lines)
+        self._stream = Stream(self._screen)
         self.data = b""
         self.resize(columns, lines)
         self._settings = termios.tcgetattr(self._line)
@@ -51,7 +71,10 @@ class Terminal:
             assert "status" not in self.shell.stdout or condition(lines), "\n".join(lines)
             return condition(lines) and lines
 
-        return wait_until(look, what)
+        try:
+            return wait_until(look, what)
+        except RigError as error:
+            raise RigError("\n".join([str(error), *self.lines()])) from None
 
     def child(self):
         with open(f"/proc/{self.shell.pid}/task/{self.shell.pid}/children") as children:

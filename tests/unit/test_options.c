@@ -9,6 +9,7 @@
 #include <cmocka.h>
 
 #include "vmm/base/error.h"
+#include "vmm/linux/tasks.h"
 #include "vmm/machine/file.h"
 #include "vmm/run/options.h"
 
@@ -218,6 +219,14 @@ static void mistakes_are_named(void **state)
 		{ LINE("--qmp", "s", "--disk", "d"), "--disk is for a guest that is launched" },
 		{ TRACE("vfs_write"), "quote patterns" },
 		{ TRACE("--ps"), "cannot go with --trace" },
+		{ TRACE("--triage"), "cannot go with --trace" },
+		{ TRACE("--top"), "--top cannot go with --trace" },
+		{ TRACE("--state", "D"), "--state needs --stacks or --ps" },
+		{ TRACE("--state", "D,Q"), "R is running" },
+		{ TRACE("--state", ","), "--state takes states" },
+		{ TRACE("--sort", "rss"), "--sort needs --top" },
+		{ TRACE("--sort", "pid"), "cpu|memory|time" },
+		{ TRACE("--top", "--ps"), "by itself" },
 		{ TRACE("--ret=1"), "takes no value" },
 		{ TRACE("--if", "a", "--if", "b"), "&&" },
 		{ TRACE("--if", "a =="), "--if" },
@@ -238,6 +247,19 @@ static void mistakes_are_named(void **state)
 	}
 }
 
+static void states_are_taken_as_people_type_them(void **state)
+{
+	static char *const spellings[] = { "D,R", "d,r", "r, D", "DR", "blocked,Running", "D R," };
+
+	for (size_t i = 0; i < ARRAY_SIZE(spellings); i++) {
+		AUTO_OPTIONS options = { 0 };
+
+		assert_int_equal(
+			options_parse(&options, LAUNCH("--stacks", "--state", spellings[i])), 0);
+		assert_int_equal(options.view.states, task_state_bit('D') | task_state_bit('R'));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -246,6 +268,7 @@ int main(void)
 		cmocka_unit_test(defaults),
 		cmocka_unit_test(flags_belong_to_the_last_tracer),
 		cmocka_unit_test(machine_flags),
+		cmocka_unit_test(states_are_taken_as_people_type_them),
 		cmocka_unit_test(mistakes_are_named),
 		cmocka_unit_test(lists_come_from_files),
 		cmocka_unit_test(json_means_json_lines),

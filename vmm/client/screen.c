@@ -164,8 +164,8 @@ static int start_curses(struct screen_state *state)
 	/* ncurses gives the terminal back around a Ctrl-Z, if it finds that signal untouched. */
 	signal(SIGTSTP, SIG_DFL);
 	/* LINES and COLUMNS from the environment would hide every change of size. */
-	use_env(FALSE);
-	use_tioctl(TRUE);
+	unsetenv("LINES");
+	unsetenv("COLUMNS");
 	state->keyboard = isatty(STDIN_FILENO) ? NULL : fopen("/dev/null", "re");
 	state->terminal = newterm(NULL, stdout, state->keyboard ?: stdin);
 	if (!state->terminal)

@@ -114,12 +114,9 @@ static int peek_at(const struct kernel *kernel, const struct vitals *vitals, uns
 /* See vcpu.h. */
 static unsigned int safe_to_ask(const struct machine *machine, const struct vitals *vitals)
 {
-	unsigned int online = 0;
+	bool all_run = vitals_cpus_online(vitals) >= machine->cpus || vitals->panicked;
 
-	for (size_t i = 0; i < vitals->cpus.count; i++)
-		online += vitals->cpus.items[i].queue.online;
-	return machine->loses_inits && online < machine->cpus && !vitals->panicked ? 1 :
-										     machine->cpus;
+	return machine->loses_inits && !all_run ? 1 : machine->cpus;
 }
 
 int cpu_stacks_peek(const struct kernel *kernel, const struct vitals *vitals, struct stacks *out)

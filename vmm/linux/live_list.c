@@ -194,23 +194,30 @@ void live_walk_free(struct live_walk *walk)
 	free(walk->trail.items);
 }
 
+/* That of the last member as of the last look at it, or else of the head as it is now. */
+static gva_t link_ahead(const struct live_walk *walk)
+{
+	if (walk->trail.count)
+		return walk->trail.items[walk->trail.count - 1].next;
+	return reader_field(walk->reader, walk->list.head, next_link);
+}
+
 int live_walk_next(struct live_walk *walk, gva_t *member)
 {
 	const struct live_list *list = &walk->list;
 
 	while (walk->moves++ <= 4 * list->limit) {
 		size_t count = walk->trail.count;
-		struct live_visit *last = count ? &walk->trail.items[count - 1] : NULL;
-		gva_t node = last ? last->next : reader_field(walk->reader, list->head, next_link);
+		gva_t node = link_ahead(walk);
 		struct live_visit next =
 			node == list->head ? (struct live_visit){ 0 } : look_at(walk, node);
 
-		if (last && !is_still_listed(walk, last)) {
+		if (count && !is_still_listed(walk, &walk->trail.items[count - 1])) {
 			step_back(walk);
 			continue;
 		}
 		/* If the link has changed, `next` may have been read from freed memory. */
-		if ((last ? last->next : reader_field(walk->reader, list->head, next_link)) != node)
+		if (link_ahead(walk) != node)
 			continue;
 		if (node == list->head || next.birth > walk->horizon)
 			return 0;

@@ -52,6 +52,7 @@ static const char *const node_items[COUNTERS] = {
 struct memory_counters {
 	gva_t addresses[COUNTERS]; /* 0 where missing */
 	bool has_swap;
+	gva_t swap_cache_turnover; /* the pages ever added to it, and those deleted */
 
 	gva_t nodes, only_node, online_nodes;
 	uint32_t node_mask_size, zone_size;
@@ -117,6 +118,11 @@ struct memory_counters *memory_counters_find(const struct kernel *kernel)
 	for (size_t i = COUNTER_FILE; i < COUNTERS; i++)
 		out->addresses[i] = element(kernel, core_symbol(kernel, "vm_node_stat"),
 					    "enum node_stat_item", node_items[i], 8);
+	if (!out->addresses[COUNTER_PAGE_TABLES])
+		out->addresses[COUNTER_PAGE_TABLES] =
+			element(kernel, core_symbol(kernel, "vm_zone_stat"), "enum zone_stat_item",
+				"NR_PAGETABLE", 8);
+	out->swap_cache_turnover = core_symbol(kernel, "swap_cache_info");
 	out->has_swap = core_symbol(kernel, "si_swapinfo");
 	out->addresses[COUNTER_SWAP_FREE] = core_symbol(kernel, "nr_swap_pages");
 	out->addresses[COUNTER_SWAP_TOTAL] = variable_find(kernel, VARIABLE_SWAP_TOTAL);
@@ -226,6 +232,15 @@ static int64_t buffer_pages(struct reader *reader, const struct memory_counters 
 	return count.pages > MOST_PAGES ? -1 : (int64_t)count.pages;
 }
 
+/* For a kernel whose nodes do not count them. */
+static int64_t swap_cache_pages(struct reader *reader, const struct memory_counters *counters)
+{
+	gva_t turnover = counters->swap_cache_turnover;
+
+	return turnover ? subtract(read_count(reader, turnover), read_count(reader, turnover + 8)) :
+			  -1;
+}
+
 static int64_t other_pages(const int64_t *pages, int64_t page_size)
 {
 	static const enum counter known[] = { COUNTER_FREE,
@@ -251,10 +266,10 @@ int memory_use_read(struct reader *reader, const struct memory_counters *counter
 	for (size_t i = 0; i < COUNTERS; i++)
 		pages[i] = read_count(reader, counters->addresses[i]);
 	if (!counters->has_swap)
-		pages[COUNTER_SWAP_TOTAL] = pages[COUNTER_SWAP_FREE] = pages[COUNTER_SWAP_CACHE] =
-			0;
-	if (!counters->addresses[COUNTER_SWAP_CACHE] && !pages[COUNTER_SWAP_TOTAL])
-		pages[COUNTER_SWAP_CACHE] = 0;
+		pages[COUNTER_SWAP_TOTAL] = pages[COUNTER_SWAP_FREE] = 0;
+	if (!counters->addresses[COUNTER_SWAP_CACHE])
+		pages[COUNTER_SWAP_CACHE] =
+			pages[COUNTER_SWAP_TOTAL] ? swap_cache_pages(reader, counters) : 0;
 	*out = (struct memory_use){ {
 		[MEMORY_TOTAL] = pages[COUNTER_TOTAL],
 		[MEMORY_FREE] = pages[COUNTER_FREE],

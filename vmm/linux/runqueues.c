@@ -19,15 +19,35 @@ int runqueues_find(const struct kernel *kernel, struct runqueues *out)
 	return out->variable ? 0 : -1;
 }
 
-static struct runqueue read_one(struct reader *reader, const struct runqueues *queues, gva_t base)
+bool runqueues_is_online(struct reader *reader, unsigned int cpu)
 {
+	gva_t mask = core_symbol(reader->kernel, "__cpu_online_mask");
+	uint8_t bits;
+
+	return !mask || reader_read(reader, mask + cpu / 8, &bits, 1) || bits >> cpu % 8 & 1;
+}
+
+/* A guest may have room for hundreds of CPUs that it has never had. */
+static struct runqueue read_one(struct reader *reader, const struct runqueues *queues,
+				unsigned int cpu)
+{
+	gva_t bases = core_symbol(reader->kernel, "__per_cpu_offset");
+	gva_t base =
+		reader_field(reader, bases, (struct field){ cpu * sizeof(base), sizeof(base) });
 	gva_t queue = base + queues->variable;
+	uint64_t clock = reader_field(reader, queue, queues->clock);
+	bool online = runqueues_is_online(reader, cpu);
+
+	if (!online && !clock)
+		return (struct runqueue){ .base = base };
+
 	gva_t current = reader_field(reader, queue, queues->current);
 
 	return (struct runqueue){
 		.base = base,
 		.current = current,
-		.clock = reader_field(reader, queue, queues->clock),
+		.clock = clock,
+		.online = online,
 		.task_clock = reader_field(reader, queue, queues->task_clock),
 		.runnable = reader_field(reader, queue, queues->runnable),
 		.idle = current == reader_field(reader, queue, queues->idle),
@@ -46,8 +66,7 @@ int runqueues_read(struct reader *reader, struct runqueues *queues)
 	for (int cpu = 0; cpu < count; cpu++) {
 		struct runqueue *queue = &queues->cpus.items[cpu];
 
-		*queue = read_one(reader, queues, per_cpu_base(kernel, cpu));
-		queue->online = !cpu_is_offline(kernel, cpu);
+		*queue = read_one(reader, queues, cpu);
 		if (queue->online && !queue->current)
 			return error_set("cannot read the runqueue of CPU %d", cpu);
 		queues->now = MAX(queues->now, queue->clock);
@@ -61,14 +80,15 @@ void runqueues_free(struct runqueues *queues)
 	free(queues->cpus.items);
 }
 
+int64_t runqueue_time_since(const struct runqueue *queue, uint64_t now, const struct task *task)
+{
+	/* It may have run since the clocks were read. */
+	return MAX((int64_t)(queue->task_clock + (now - queue->clock) - task->ran_at), 0);
+}
+
 int64_t runqueues_time_off_cpu(const struct runqueues *queues, const struct task *task)
 {
 	if (task->state == 'R' || !task->ran_at || task->cpu >= queues->cpus.count)
 		return -1;
-
-	const struct runqueue *queue = &queues->cpus.items[task->cpu];
-	uint64_t now = queue->task_clock + (queues->now - queue->clock);
-
-	/* It may have run since the clocks were read. */
-	return MAX((int64_t)(now - task->ran_at), 0);
+	return runqueue_time_since(&queues->cpus.items[task->cpu], queues->now, task);
 }

@@ -28,5 +28,11 @@ int runqueues_find(const struct kernel *kernel, struct runqueues *out);
 int runqueues_read(struct reader *reader, struct runqueues *queues);
 void runqueues_free(struct runqueues *queues);
 
+/* As cpu_is_offline() has it, for many CPUs in a row. */
+bool runqueues_is_online(struct reader *reader, unsigned int cpu);
+
+/* How long before `now` the CPU time of one of its tasks was last counted. */
+int64_t runqueue_time_since(const struct runqueue *queue, uint64_t now, const struct task *task);
+
 /* How long ago a task that cannot run last ran; else, or if there is no telling, -1. */
 int64_t runqueues_time_off_cpu(const struct runqueues *queues, const struct task *task);

@@ -118,13 +118,31 @@ static void share_process(const struct sample *before, const struct sample *now,
 	const struct task_row *old = task_table_find(&before->processes, &row->task);
 	double interval =
 		old ? pace * (double)(row->read_at - old->read_at) : (double)now->interval;
-	uint64_t used = growth(old ? old->process_ns : 0, row->process_ns);
+	uint64_t used = growth(old ? old->process_ns + old->uncounted_ns : 0,
+			       row->process_ns + row->uncounted_ns);
 	/* Threads may have ended that ran beside those that are left. */
 	size_t threads = MAX(row->threads, old ? old->threads : 0);
 	double most = 100.0 * (double)(threads > 1 ? MAX(now->vitals.cpus.count, threads) : 1);
 
 	if (row->process_ns >= 0 && !before->tasks_problem[0] && interval > 0)
 		row->cpu_percent = MIN(100 * (double)used / interval, most);
+}
+
+/* A nohz_full CPU has its task's time counted once a second, and a stalled one never. */
+static void add_uncounted_time(struct sample *sample)
+{
+	const struct vitals *vitals = &sample->vitals;
+
+	for (size_t i = 0; i < sample->processes.on_cpus.count; i++) {
+		const struct task *task = &sample->processes.on_cpus.items[i];
+		struct task_row *row = task_table_row(&sample->processes, task->pid);
+
+		if (row && task->cpu < vitals->cpus.count &&
+		    vitals->cpus.items[task->cpu].queue.online &&
+		    vitals->cpus.items[task->cpu].queue.current == task->address)
+			row->uncounted_ns += runqueue_time_since(
+				&vitals->cpus.items[task->cpu].queue, vitals->log_clock, task);
+	}
 }
 
 static void compare(const struct sample *before, struct sample *now)
@@ -178,6 +196,7 @@ enum progress sampler_step(struct sampler *sampler)
 		snprintf(sample->tasks_problem, sizeof(sample->tasks_problem), "%s", error_text());
 		task_table_free(&sample->processes);
 	}
+	add_uncounted_time(sample);
 	if (sampler->latest)
 		compare(sampler->latest, sample);
 	sampler->latest = sample;

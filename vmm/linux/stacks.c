@@ -35,6 +35,7 @@ struct stack_survey {
 	enum stacks_scope scope;
 	uint32_t states;
 	struct runqueues queues;
+	struct lock_fields locks;
 	enum survey_phase phase;
 	struct reader reader;
 	struct stacks *out;
@@ -113,9 +114,11 @@ static int unwind_at_rest(struct stack_survey *survey, struct stack *stack)
 		return 0;
 
 	size_t depth = unwind_task(survey->kernel, &task, frames);
+	struct lock_holder holder = lock_holder_read(&survey->reader, &survey->locks, &task);
 
 	if (!has_rested(survey, &task, switches))
 		return 0;
+	stack->holder = holder;
 	stack->blocked_ns = runqueues_time_off_cpu(&survey->queues, &task);
 	stack->depth = depth;
 	survey->out->frames.count += depth;
@@ -331,6 +334,7 @@ struct stack_survey *stack_survey_open(const struct kernel *kernel, enum stacks_
 	if (!survey)
 		return NULL;
 	survey->kernel = survey->reader.kernel = kernel;
+	lock_fields_find(kernel, &survey->locks);
 	survey->scope = scope;
 	survey->out = out;
 	return survey;

@@ -1,6 +1,7 @@
 /* The stacks of all vCPUs and tasks of a guest that may be running. */
 #pragma once
 
+#include "vmm/linux/lock_holder.h"
 #include "vmm/linux/unwind.h"
 
 struct stack {
@@ -8,6 +9,7 @@ struct stack {
 	size_t first_frame;
 	size_t depth;
 	int64_t blocked_ns; /* since it last ran; -1 if it can run, or there is no telling */
+	struct lock_holder holder; /* of the lock that it waits for */
 	/* Of a vCPU: */
 	gva_t pc;
 	bool user;

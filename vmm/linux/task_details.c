@@ -2,11 +2,14 @@
 
 #include "arch/paging.h"
 #include "vmm/base/error.h"
+#include "vmm/linux/parts.h"
+#include "vmm/linux/runqueues.h"
+#include "vmm/linux/task_fields.h"
 #include "vmm/linux/types.h"
 
 #define PAGES_LAST_NS (50 * NS_PER_MS)
 #define PAGES_MOST_BYTES (16 * MIB)
-#define COUNTERS_MOST_BYTES 2048
+#define MM_MOST_BYTES 8192
 #define DEEPEST_NAMESPACE 32 /* MAX_PID_NS_LEVEL */
 #define READ_ATTEMPTS 4
 
@@ -23,13 +26,27 @@ static void find_counters(const struct kernel *kernel, struct detail_fields *out
 		out->per_cpu_counts = field_find(kernel, "percpu_counter", "counters");
 		out->counter_size = struct_size(kernel, "percpu_counter");
 	}
-	if (counters.size <= COUNTERS_MOST_BYTES && field_fits(out->count, out->counter_size) &&
+	if (field_fits(out->count, out->counter_size) &&
 	    (!out->per_cpu_counts.size || field_fits(out->per_cpu_counts, out->counter_size)) &&
 	    enumerator_find(kernel, "MM_ANONPAGES", &out->anonymous, &kinds) &&
 	    enumerator_of(kinds, "MM_FILEPAGES", &out->file) &&
 	    enumerator_of(kinds, "MM_SHMEMPAGES", &out->shared) &&
 	    enumerator_of(kinds, "MM_SWAPENTS", &out->swapped))
 		out->counters = counters;
+}
+
+static uint32_t span_of_mm(const struct detail_fields *of)
+{
+	const struct field fields[] = { of->counters, of->arguments_start, of->arguments_end,
+					of->environment_end };
+	uint32_t span = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
+		if (!field_fits(fields[i], MM_MOST_BYTES))
+			return 0;
+		span = MAX(span, fields[i].offset + fields[i].size);
+	}
+	return span;
 }
 
 void detail_fields_find(const struct kernel *kernel, struct detail_fields *out)
@@ -45,6 +62,7 @@ void detail_fields_find(const struct kernel *kernel, struct detail_fields *out)
 		.upid_size = struct_size(kernel, "upid"),
 	};
 	find_counters(kernel, out);
+	out->mm_span = span_of_mm(out);
 }
 
 void details_forget(struct details *details)
@@ -65,9 +83,11 @@ static int find_bases(struct details *details)
 {
 	const struct kernel *kernel = details->reader.kernel;
 	int count = cpus_possible(kernel);
+	/* But not if a panic has stopped it. */
+	bool takes_all = kernel_has_ended(kernel);
 
 	for (int cpu = 0; cpu < count; cpu++) {
-		if ((!cpu_is_offline(kernel, cpu) || kernel_has_ended(kernel)) &&
+		if ((takes_all || runqueues_is_online(&details->reader, cpu)) &&
 		    vector_push(&details->bases, per_cpu_base(kernel, cpu)))
 			return -1;
 	}
@@ -117,25 +137,51 @@ static int add_counter(struct details *details, const uint8_t *counters, uint64_
 	return 0;
 }
 
-int details_memory(struct details *details, gva_t mm, int64_t *resident, int64_t *swapped)
+static int add_counters(struct details *details, const uint8_t *counters, struct address_space *out)
 {
 	const struct detail_fields *fields = &details->fields;
-	uint8_t counters[COUNTERS_MOST_BYTES];
 
-	*resident = *swapped = 0;
-	if (!fields->counters.size)
-		return error_of(ERROR_UNSUPPORTED, "a process's counters are in no known form");
 	if (now_ns() - details->pages_since > PAGES_LAST_NS ||
 	    details->pages.bytes > PAGES_MOST_BYTES)
 		details_forget(details);
-	if ((fields->per_cpu_counts.size && !details->bases.count && find_bases(details)) ||
-	    reader_read(&details->reader, mm + fields->counters.offset, counters,
-			fields->counters.size))
+	if (fields->per_cpu_counts.size && !details->bases.count && find_bases(details))
 		return -1;
-	return add_counter(details, counters, fields->anonymous, resident)	?:
-		       add_counter(details, counters, fields->file, resident)	?:
-		       add_counter(details, counters, fields->shared, resident) ?:
-		       add_counter(details, counters, fields->swapped, swapped);
+	return add_counter(details, counters, fields->anonymous, &out->resident) ||
+	       add_counter(details, counters, fields->file, &out->resident) ||
+	       add_counter(details, counters, fields->shared, &out->resident) ||
+	       add_counter(details, counters, fields->swapped, &out->swapped);
+}
+
+int details_address_space(struct details *details, gva_t mm, struct address_space *out)
+{
+	const struct detail_fields *fields = &details->fields;
+	uint8_t copy[MM_MOST_BYTES];
+
+	if (!fields->mm_span)
+		return error_of(ERROR_UNSUPPORTED, "the guest's mm_struct is in no known form");
+	if (reader_read(&details->reader, mm, copy, fields->mm_span))
+		return -1;
+	*out = (struct address_space){
+		.arguments_start = field_get(copy, fields->arguments_start),
+		.arguments_end = field_get(copy, fields->arguments_end),
+		.environment_end = field_get(copy, fields->environment_end),
+	};
+	if (add_counters(details, copy + fields->counters.offset, out))
+		out->resident = out->swapped = -1;
+	return 0;
+}
+
+static int read_arguments(const struct kernel *kernel, const struct task *task, gva_t start,
+			  struct arguments_place *known, char *out, size_t size)
+{
+	bool in_one_page = start % READER_PAGE + size <= READER_PAGE;
+	bool is_known = known->start == start && user_place_holds(kernel, &known->place);
+
+	known->start = start;
+	if (in_one_page && (is_known || user_place_find(kernel, task->mm, start, &known->place)))
+		return machine_read(kernel_machine(kernel), known->place.physical, out, size);
+	known->start = 0;
+	return kernel_read_as(kernel, task->address, start, out, size);
 }
 
 static void join_arguments(char *text, size_t size)
@@ -154,31 +200,40 @@ static void join_arguments(char *text, size_t size)
  * into its environment. /proc then gives one string.
  */
 int details_command_line(struct details *details, const struct task *task,
+			 const struct address_space *space, struct arguments_place *known,
 			 char out[COMMAND_LINE_MOST + 1])
 {
-	const struct detail_fields *fields = &details->fields;
-	struct reader *reader = &details->reader;
-	gva_t start = reader_field(reader, task->mm, fields->arguments_start);
-	gva_t end = reader_field(reader, task->mm, fields->arguments_end);
-	gva_t limit = reader_field(reader, task->mm, fields->environment_end);
+	const struct kernel *kernel = details->reader.kernel;
+	gva_t start = space->arguments_start, end = space->arguments_end;
+	gva_t limit = space->environment_end;
 	size_t size = MIN(end - start, COMMAND_LINE_MOST);
-	char last;
 
 	out[0] = '\0';
-	if (!fields->arguments_start.size || address_is_kernel(start | end | limit))
+	if (address_is_kernel(start | end | limit))
 		return error_set("cannot tell where the arguments of task %d are", task->tid);
 	/* It is in the middle of an exec. */
 	if (!limit || start >= end)
 		return 0;
-	if (kernel_read_as(reader->kernel, task->address, start, out, size))
+	if (read_arguments(kernel, task, start, known, out, size))
 		return -1;
-	last = out[size - 1];
-	if (size < end - start || !last) {
+	if (size < end - start || !out[size - 1]) {
 		join_arguments(out, size);
 		return size < end - start;
 	}
 	size = MIN(MAX(limit, end) - start, COMMAND_LINE_MOST);
-	return kernel_read_string(reader->kernel, task->address, start, out, size + 1) < 0 ? -1 : 0;
+	return kernel_read_string(kernel, task->address, start, out, size + 1) < 0 ? -1 : 0;
+}
+
+/* Credentials never change, so this is spared the second read by which a machine checks a word. */
+int64_t details_uid(struct details *details, const struct task *task)
+{
+	struct field uid = details->reader.kernel->task->uid;
+	uint32_t with_next[3];
+
+	if (uid.size != sizeof(*with_next) ||
+	    reader_read(&details->reader, task->cred + uid.offset, with_next, sizeof(with_next)))
+		return -1;
+	return with_next[0];
 }
 
 int32_t details_inner_id(struct details *details, const struct task *task)

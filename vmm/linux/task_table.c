@@ -2,7 +2,6 @@
 
 #include "vmm/base/error.h"
 #include "vmm/linux/cgroup.h"
-#include "vmm/linux/task_details.h"
 
 #define STRINGS_MOST_BYTES (256 * MIB)
 #define READ_ATTEMPTS 4
@@ -50,48 +49,71 @@ static bool has_memory(const struct task *task)
 	return task->mm && !task->kernel_thread;
 }
 
+/* `old` is the row of the same process in the previous table, or NULL. */
 static void read_command_line(struct task_table *table, const struct task *owner,
+			      const struct address_space *space, const struct task_row *old,
 			      struct task_row *row)
 {
 	char text[COMMAND_LINE_MOST + 1];
-	int cut = 0;
 
-	text[0] = '\0';
-	if (has_memory(owner))
-		cut = details_command_line(&table->filler->details, owner, text);
+	if (old && old->task.mm == owner->mm)
+		row->arguments = old->arguments;
+	/* A process that has not run has not changed its arguments. */
+	if (old && old->command_line && old->process_ns == row->process_ns && !owner->on_cpu) {
+		row->command_line = keep_string(table, old->command_line);
+		row->command_line_is_cut = old->command_line_is_cut;
+		return;
+	}
+
+	int cut =
+		details_command_line(&table->filler->details, owner, space, &row->arguments, text);
+
 	row->command_line = cut < 0 ? NULL : keep_string(table, text);
 	row->command_line_is_cut = cut > 0;
 }
 
-static void read_memory(struct table_filler *filler, const struct task *owner, struct task_row *row)
+/* `owner` is the thread through which it is read. */
+static void read_address_space(struct task_table *table, const struct task *owner,
+			       const struct task_row *old, struct task_row *row)
 {
-	if (has_memory(owner) &&
-	    details_memory(&filler->details, owner->mm, &row->resident, &row->swapped))
+	struct address_space space;
+
+	if (!has_memory(owner)) {
+		row->command_line = "";
+	} else if (details_address_space(&table->filler->details, owner->mm, &space)) {
 		row->resident = row->swapped = -1;
+	} else {
+		row->resident = space.resident;
+		row->swapped = space.swapped;
+		read_command_line(table, owner, &space, old, row);
+	}
 }
 
-static bool has_same_pointers(const struct task *a, const struct task *b)
+/* One that has run may have new credentials at the old address, or as a worker another name. */
+static bool take_from_previous(struct task_table *table, const struct task_row *old,
+			       struct task_row *row)
 {
-	return a->mm == b->mm && a->parent == b->parent && a->cred == b->cred &&
-	       a->cgroups == b->cgroups;
-}
+	struct task *task = &row->task;
+	bool has_run = old && old->process_ns != row->process_ns;
 
-/* A process that has not run has changed neither its name nor its arguments. */
-static bool take_from_previous(struct task_table *table, struct task_row *row)
-{
-	const struct task_table *previous = table->filler->previous;
-	const struct task_row *old = previous ? task_table_find(previous, &row->task) : NULL;
-
-	if (!old || old->process_ns != row->process_ns || !old->command_line ||
-	    !has_same_pointers(&old->task, &row->task))
+	if (!old || old->task.parent != task->parent || old->task.cred != task->cred ||
+	    (has_run && task->kernel_thread))
 		return false;
-	row->task.ppid = old->task.ppid;
-	row->task.uid = old->task.uid;
-	memcpy(row->task.comm, old->task.comm, sizeof(row->task.comm));
+
+	int64_t uid = has_run ? details_uid(&table->filler->details, task) : old->task.uid;
+
+	if (uid != old->task.uid)
+		return false;
+	task->ppid = old->task.ppid;
+	task->uid = uid;
+	if (task->kernel_thread)
+		memcpy(task->comm, old->task.comm, sizeof(task->comm));
 	row->inner_pid = row->inner_tid = old->inner_pid;
-	row->command_line = keep_string(table, old->command_line);
-	row->command_line_is_cut = old->command_line_is_cut;
-	row->cgroup = keep_string(table, old->cgroup);
+	/* Finding a path takes dozens of reads, and some guests have hundreds of cgroups. */
+	if (old->cgroup && old->task.cgroups == task->cgroups && !has_run)
+		row->cgroup = keep_string(table, old->cgroup);
+	else
+		row->cgroup = read_cgroup(table, task);
 	return true;
 }
 
@@ -109,11 +131,12 @@ static bool take_from_sibling(const struct task_table *table, struct task_row *r
 	return true;
 }
 
-/* `owner` is the thread through which the address space is read. */
 static void fill_row(struct task_table *table, const struct task *task, const struct task *owner,
 		     struct task_row *row)
 {
 	struct table_filler *filler = table->filler;
+	const struct task_row *old =
+		filler->previous ? task_table_find(filler->previous, task) : NULL;
 	struct details *details = &filler->details;
 	size_t threads = filler->end - filler->first;
 
@@ -127,12 +150,10 @@ static void fill_row(struct task_table *table, const struct task *task, const st
 	if (task->tid == task->pid)
 		row->process_ns = details_process_time(
 			details, &filler->tasks.list.items[filler->first], threads);
-	if (!take_from_sibling(table, row)) {
-		read_memory(filler, owner, row);
-		if (take_from_previous(table, row))
-			return;
-		read_command_line(table, owner, row);
-	}
+	if (!take_from_sibling(table, row))
+		read_address_space(table, owner, old, row);
+	if (take_from_previous(table, old, row))
+		return;
 	task_complete(&details->reader, &row->task);
 	row->cgroup = read_cgroup(table, task);
 	row->inner_pid = row->inner_tid = details_inner_id(details, task);
@@ -264,8 +285,9 @@ int task_table_begin(struct task_table *table, const struct kernel *kernel, enum
 	return filler->walk ? 0 : -1;
 }
 
-static enum progress step_walk(struct table_filler *filler)
+static enum progress step_walk(struct task_table *table)
 {
+	struct table_filler *filler = table->filler;
 	enum progress progress = task_walk_step(filler->walk);
 
 	if (progress != PROGRESS_DONE)
@@ -274,6 +296,12 @@ static enum progress step_walk(struct table_filler *filler)
 	filler->walk = NULL;
 	if (filler->tasks.list.count)
 		reader_meet_slab(&filler->details.reader, filler->tasks.list.items->address);
+	for (size_t i = 0; i < filler->tasks.list.count; i++) {
+		const struct task *task = &filler->tasks.list.items[i];
+
+		if (task->on_cpu && vector_push(&table->on_cpus, *task))
+			return PROGRESS_FAILED;
+	}
 	return PROGRESS_MORE;
 }
 
@@ -282,7 +310,7 @@ enum progress task_table_step(struct task_table *table)
 	struct table_filler *filler = table->filler;
 
 	if (filler->walk)
-		return step_walk(filler);
+		return step_walk(table);
 	if (filler->next == filler->tasks.list.count) {
 		details_forget(&filler->details);
 		return PROGRESS_DONE;
@@ -303,22 +331,27 @@ void task_table_free(struct task_table *table)
 	}
 	free(filler);
 	free(table->rows.items);
+	free(table->on_cpus.items);
 	map_free(&table->strings);
 	*table = (struct task_table){ 0 };
 }
 
-static int compare_with_row(const void *leader, const void *row)
+static int compare_with_row(const void *pid, const void *row)
 {
-	return order_of(((const struct task *)leader)->pid,
-			((const struct task_row *)row)->task.pid);
+	return order_of(*(const int32_t *)pid, ((const struct task_row *)row)->task.pid);
+}
+
+struct task_row *task_table_row(const struct task_table *table, int32_t pid)
+{
+	if (!table->rows.count)
+		return NULL;
+	return bsearch(&pid, table->rows.items, table->rows.count, sizeof(struct task_row),
+		       compare_with_row);
 }
 
 const struct task_row *task_table_find(const struct task_table *table, const struct task *leader)
 {
-	const struct task_row *row = table->rows.count ?
-					     bsearch(leader, table->rows.items, table->rows.count,
-						     sizeof(*row), compare_with_row) :
-					     NULL;
+	const struct task_row *row = task_table_row(table, leader->pid);
 
 	return row && row->task.start_time == leader->start_time ? row : NULL;
 }

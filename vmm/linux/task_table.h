@@ -1,8 +1,7 @@
 /* The guest's threads or processes with what they use, as ps and top list them. */
 #pragma once
 
-#include "vmm/base/map.h"
-#include "vmm/linux/tasks.h"
+#include "vmm/linux/task_details.h"
 
 /* What cannot be read is -1 or NULL. */
 struct task_row {
@@ -14,9 +13,12 @@ struct task_row {
 	const char *command_line; /* "" for a kernel thread or a zombie */
 	const char *cgroup;
 	bool command_line_is_cut;
+	struct arguments_place arguments;
 
 	uint64_t read_at; /* by the host's clock */
-	double cpu_percent; /* of one CPU. A sampler fills it in. */
+	/* A sampler fills in these: */
+	uint64_t uncounted_ns; /* that its threads have run since their last ticks */
+	double cpu_percent; /* of one CPU */
 };
 
 struct task_counts {
@@ -33,6 +35,7 @@ enum task_scope {
 struct task_table {
 	VECTOR(struct task_row) rows; /* by pid and tid */
 	struct task_counts counts;
+	VECTOR(struct task) on_cpus;
 	struct map strings; /* of the rows */
 	struct table_filler *filler;
 };
@@ -49,5 +52,6 @@ enum progress task_table_step(struct task_table *table);
 /* At any point, and also after the kernel has been closed. Leaves it zeroed. */
 void task_table_free(struct task_table *table);
 
-/* In a table by process, the row of the process that `leader` leads, or NULL. */
+/* In a table by process: the row with that pid; that of the very process that `leader` leads. */
+struct task_row *task_table_row(const struct task_table *table, int32_t pid);
 const struct task_row *task_table_find(const struct task_table *table, const struct task *leader);

@@ -195,6 +195,61 @@ gva_t user_address_space(const struct kernel *kernel, gva_t task)
 	return task ? field_read(kernel, task, kernel->task->mm) : 0;
 }
 
+static bool tables_of(const struct kernel *kernel, gva_t mm, struct page_tables *out)
+{
+	struct kernel_mapping root;
+
+	if (!mm || kernel_translate(kernel, field_read(kernel, mm, kernel->task->pgd), &root))
+		return false;
+	*out = kernel->space.tables;
+	out->root = root.address;
+	out->user = true;
+	return true;
+}
+
+struct noting_walk {
+	struct machine *machine;
+	struct user_place *place;
+};
+
+static bool read_and_note(void *context, gpa_t address, uint64_t *entry)
+{
+	struct noting_walk *walk = context;
+
+	if (machine_read(walk->machine, address, entry, sizeof(*entry)))
+		return false;
+	walk->place->entry_at = address;
+	walk->place->entry = *entry;
+	return true;
+}
+
+bool user_place_find(const struct kernel *kernel, gva_t mm, gva_t address, struct user_place *out)
+{
+	struct noting_walk walk = { kernel->space.machine, out };
+	struct page_tables tables;
+	struct page_mapping found;
+
+	if (!tables_of(kernel, mm, &tables) ||
+	    !paging_walk(kernel_arch(kernel)->paging, &tables,
+			 &(struct entry_reader){ read_and_note, &walk }, address, &found)) {
+		*out = (struct user_place){ 0 };
+		return false;
+	}
+	out->physical = found.address;
+	return true;
+}
+
+/* A machine may read a single word twice, to be sure of it. A torn one here only fails to match. */
+bool user_place_holds(const struct kernel *kernel, const struct user_place *place)
+{
+	uint64_t pair[2], at = place->entry_at.value;
+
+	return at &&
+	       !machine_read(kernel->space.machine, GPA(align_down(at, sizeof(pair))), pair,
+			     sizeof(pair)) &&
+	       pair[at / sizeof(*pair) % 2] == place->entry;
+}
+
 /* Reads at most to the end of the page, and returns how many bytes that was. */
 static int64_t read_page(const struct kernel *kernel, gva_t task, gva_t address, void *to,
 			 size_t size)
@@ -204,15 +259,11 @@ static int64_t read_page(const struct kernel *kernel, gva_t task, gva_t address,
 			       .mm = user_address_space(kernel, task),
 			       .address = address };
 	uint64_t page_size = kernel_page_size(kernel);
-	struct page_tables tables = kernel->space.tables;
-	struct kernel_mapping root;
+	struct page_tables tables;
 	struct page_mapping found;
 
-	if (!fault.mm ||
-	    kernel_translate(kernel, field_read(kernel, fault.mm, kernel->task->pgd), &root))
+	if (!tables_of(kernel, fault.mm, &tables))
 		return not_mapped(address);
-	tables.root = root.address;
-	tables.user = true;
 	size = MIN(size, page_size - address % page_size);
 	if (tables_walk(kernel->space.machine, &tables, address, &found))
 		return machine_read(kernel->space.machine, found.address, to, size) ?:

@@ -16,3 +16,16 @@ int kernel_read_as(const struct kernel *kernel, gva_t task, gva_t address, void 
 /* The same for a string. Returns its length; one that fills `size` - 1 bytes may be cut short. */
 int kernel_read_string(const struct kernel *kernel, gva_t task, gva_t address, char *to,
 		       size_t size);
+
+/* Where a user address lies, for a caller that reads it again and again. */
+struct user_place {
+	gpa_t physical;
+	gpa_t entry_at; /* the page table entry that says so; 0 for no place */
+	uint64_t entry;
+};
+
+/* False unless the address has a page just now. */
+bool user_place_find(const struct kernel *kernel, gva_t mm, gva_t address, struct user_place *out);
+
+/* Is it still so? That takes one read, where finding it takes a dozen or two. */
+bool user_place_holds(const struct kernel *kernel, const struct user_place *place);

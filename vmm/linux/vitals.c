@@ -136,6 +136,15 @@ static const struct {
 	[VITAL_CPUS] = { "CPUs", find_cpus, read_cpus },
 };
 
+size_t vitals_cpus_online(const struct vitals *vitals)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < vitals->cpus.count; i++)
+		count += vitals->cpus.items[i].queue.online;
+	return count;
+}
+
 struct vitals_reader *vitals_reader_open(const struct kernel *kernel)
 {
 	struct vitals_reader *reader = allocate(1, sizeof(*reader));

@@ -43,6 +43,8 @@ static inline bool vitals_have(const struct vitals *vitals, enum vital part)
 	return !vitals->problems[part][0];
 }
 
+size_t vitals_cpus_online(const struct vitals *vitals);
+
 /* Finds out once where a kernel keeps all that. It can be closed after the kernel, and as NULL. */
 struct vitals_reader *vitals_reader_open(const struct kernel *kernel);
 void vitals_reader_close(struct vitals_reader *reader);

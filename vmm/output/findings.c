@@ -6,6 +6,7 @@
 #define LONG_BLOCK_NS (5 * NS_PER_SECOND)
 #define LOW_MEMORY_PERCENT 5
 #define LOW_SWAP_PERCENT 5
+#define HIGH_LOAD_PER_CPU 2
 #define BUSY_PERCENT 90
 #define HIGH_STEAL_PERCENT 10
 #define HIGH_IOWAIT_PERCENT 25
@@ -145,6 +146,19 @@ static void find_busy_cpus(const struct triage_facts *facts, struct buffer *word
 			      busiest->task.pid, (int)(busiest->cpu_percent + 0.5));
 }
 
+static void find_load(const struct triage_facts *facts, struct buffer *words)
+{
+	const struct vitals *vitals = &facts->sample->vitals;
+	size_t cpus = vitals_cpus_online(vitals);
+
+	if (!cpus || vitals->panicked || vitals->load[0] <= (double)(HIGH_LOAD_PER_CPU * cpus))
+		return;
+	buffer_puts(words, "a load of ");
+	emit_fraction(words, vitals->load[0], 1);
+	buffer_puts(words, " on ");
+	emit_count(words, cpus, "CPU", "CPUs");
+}
+
 static void find_steal(const struct triage_facts *facts, struct buffer *words)
 {
 	double percent = facts->sample->all_cpus.percent[CPU_STEAL];
@@ -169,7 +183,7 @@ static const struct {
 	{ "panic", find_panic },    { "paused", find_pause },	   { "stall", find_stalls },
 	{ "blocked", find_blocks }, { "memory", find_low_memory }, { "swap", find_low_swap },
 	{ "oom", find_kills },	    { "report", find_reports },	   { "steal", find_steal },
-	{ "iowait", find_iowait },  { "busy", find_busy_cpus },
+	{ "iowait", find_iowait },  { "busy", find_busy_cpus },	   { "load", find_load },
 };
 
 static void write_finding(struct sheet *sheet, const char *label, const char *kind,

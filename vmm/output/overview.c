@@ -57,15 +57,6 @@ static const char *state_of(const struct sample *sample)
 	return sample->held ? "paused" : "running";
 }
 
-static size_t cpus_online(const struct vitals *vitals)
-{
-	size_t count = 0;
-
-	for (size_t i = 0; i < vitals->cpus.count; i++)
-		count += vitals->cpus.items[i].queue.online;
-	return count;
-}
-
 static void emit_taint_letters(struct buffer *out, uint64_t taint)
 {
 	for (size_t bit = 0; bit < 64; bit++) {
@@ -129,7 +120,7 @@ static void write_system_json(struct sheet *sheet, const struct sample *sample)
 	if (!sample->tasks_problem[0])
 		emit_counts_json(out, &sample->processes.counts);
 	if (vitals_have(vitals, VITAL_CPUS))
-		emit_member_number(out, "cpus", cpus_online(vitals));
+		emit_member_number(out, "cpus", vitals_cpus_online(vitals));
 	emit_member_known(out, "interval_ns", (int64_t)sample->interval);
 	emit_shares_json(out, &sample->all_cpus);
 	sheet_end(sheet);
@@ -210,7 +201,7 @@ void overview_emit_shares(struct buffer *out, const struct cpu_shares *shares, b
 static void write_cpus(struct sheet *sheet, const struct sample *sample)
 {
 	sheet_begin(sheet, "CPUs");
-	buffer_printf(sheet->out, "%zu online", cpus_online(&sample->vitals));
+	buffer_printf(sheet->out, "%zu online", vitals_cpus_online(&sample->vitals));
 	if (sample->all_cpus.known) {
 		buffer_puts(sheet->out, ": ");
 		overview_emit_shares(sheet->out, &sample->all_cpus, true);

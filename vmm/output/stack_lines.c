@@ -14,7 +14,9 @@ static const struct stack_frame *frames_of(const struct stacks *stacks, const st
 
 static int compare_stacks(const struct stacks *stacks, const struct stack *a, const struct stack *b)
 {
-	int order = order_of(a->task.state, b->task.state) ?: order_of(a->depth, b->depth);
+	int order = order_of(a->task.state, b->task.state)	   ?:
+			    order_of(a->holder.tid, b->holder.tid) ?:
+								     order_of(a->depth, b->depth);
 
 	for (size_t i = 0; i < a->depth && !order; i++)
 		order = order_of(frames_of(stacks, a)[i].address, frames_of(stacks, b)[i].address);
@@ -177,6 +179,15 @@ static void emit_blocked(struct buffer *out, const struct stack_group *group, ch
 	emit_span(out, group->longest_ns);
 }
 
+static void emit_holder(struct buffer *out, const struct lock_holder *holder)
+{
+	if (!holder->tid)
+		return;
+	buffer_puts(out, ", by a lock of ");
+	emit_name(out, ESCAPE_TEXT, holder->comm);
+	buffer_printf(out, " %d", holder->tid);
+}
+
 /* As "dd 120, 121, sync 130". */
 static void write_members(struct sheet *sheet, const struct stack *const *members, size_t count,
 			  bool brief)
@@ -219,6 +230,7 @@ void stack_lines_group(struct sheet *sheet, const struct stack_groups *groups, s
 	else
 		buffer_printf(sheet->out, "%zu tasks in state %c", group->count, first->state);
 	emit_blocked(sheet->out, group, first->state);
+	emit_holder(sheet->out, &members[0]->holder);
 	sheet_end(sheet);
 	if (group->count > 1)
 		write_members(sheet, members, group->count, brief);
@@ -235,6 +247,8 @@ void stack_lines_task(struct sheet *sheet, const struct stack_groups *groups,
 			   groups->numbers.items[stack - groups->stacks->tasks.items]);
 	if (stack->task.state != 'R')
 		emit_member_known(sheet->out, "blocked_ns", stack->blocked_ns);
+	if (stack->holder.tid)
+		emit_member_number(sheet->out, "lock_holder", stack->holder.tid);
 	stack_lines_frames(sheet, groups->kernel, groups->stacks, stack, false);
 	sheet_end(sheet);
 }

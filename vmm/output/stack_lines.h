@@ -4,7 +4,7 @@
 #include "vmm/linux/stacks.h"
 #include "vmm/output/view.h"
 
-/* Tasks in one state with the very same frames. */
+/* Tasks in one state with the very same frames, and behind the same lock holder. */
 struct stack_group {
 	size_t first, count; /* of the `members` */
 	int64_t shortest_ns, longest_ns; /* that one has been blocked; -1 if none is known */

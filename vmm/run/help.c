@@ -20,7 +20,7 @@ const char options_help[] =
 	"  --qmp SOCKET  or  --domain NAME [--connect URI]     --guests lists them\n"
 	"  --wait                      for it to boot, and again whenever it has stopped\n"
 	"  --cleanup                   remove what a dead vmm left in the guest\n"
-	"Or read its memory, as QEMU, virsh dump --memory-only or kdump saved it:\n"
+	"Or read its memory, as QEMU, virsh dump or kdump saved it:\n"
 	"  --dump FILE                 with the flags that look\n"
 	"\n"
 	"Each --trace starts a tracer, and these flags after it belong to it:\n"
