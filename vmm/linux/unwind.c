@@ -82,6 +82,31 @@ size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp
 	return unwind_from(kernel, frame, frames);
 }
 
+/* A function without a frame record has its caller in the link register, which the guest ignores.
+ */
+static bool link_is_passed_over(const struct kernel *kernel, gva_t pc, gva_t link, gva_t next)
+{
+	struct symbol symbol;
+
+	return link != pc && link != next && address_is_code(kernel, link) &&
+	       symbol_at(kernel, pc, &symbol) && link - symbol.address - 1 >= symbol.size;
+}
+
+size_t unwind_sampled(const struct kernel *kernel, gva_t pc, gva_t link, const gva_t *addresses,
+		      size_t count, struct stack_frame *frames)
+{
+	size_t first = count && addresses[0] == pc;
+	size_t depth = frame_describe(kernel, &(struct frame){ pc, .interrupted = true }, frames);
+
+	link = kernel_strip_pointer(kernel, link);
+	if (count && link_is_passed_over(kernel, pc, link, first < count ? addresses[first] : 0))
+		depth += frame_describe(kernel, &(struct frame){ .pc = link }, &frames[depth]);
+	for (size_t i = first; i < count && depth < UNWIND_MAX_FRAMES; i++)
+		depth += frame_describe(kernel, &(struct frame){ .pc = addresses[i] },
+					&frames[depth]);
+	return depth;
+}
+
 /* Then the stack pointer is still the user's, or nothing but saved registers lies above it. */
 static bool is_leaving_or_entering_user(const struct kernel *kernel,
 					const struct vcpu_registers *registers)

@@ -36,6 +36,8 @@ struct frame_layout *frame_layout_find(const struct kernel *kernel)
 		.link = saved_word(kernel, names->link, names->link_index),
 		.status = saved_word(kernel, names->status, 0),
 		.record = field_find(kernel, "pt_regs", "stackframe"),
+		.mode_mask = names->mode_mask,
+		.mode_of_user = names->mode_of_user,
 	};
 	if (kernel_arch(kernel)->id == ARCH_RISCV64 &&
 	    symbol_find(kernel, "ret_from_exception", 0, &leave)) {
@@ -57,6 +59,11 @@ void frame_layout_free(struct frame_layout *layout)
 	free(layout);
 }
 
+const struct saved_fields *saved_fields_of(const struct kernel *kernel)
+{
+	return &kernel->frames->saved;
+}
+
 uint64_t stack_field(struct unwinder *unwinder, gva_t object, struct field field)
 {
 	gva_t page = align_down(object + field.offset, UNWINDER_PAGE);
@@ -73,8 +80,7 @@ uint64_t stack_field(struct unwinder *unwinder, gva_t object, struct field field
 
 bool frame_from_saved(struct unwinder *unwinder, gva_t saved, struct frame *out)
 {
-	const struct saved_names *names = &saved_names[kernel_arch(unwinder->kernel)->id];
-	const struct saved_fields *fields = &unwinder->kernel->frames->saved;
+	const struct saved_fields *fields = saved_fields_of(unwinder->kernel);
 
 	*out = (struct frame){
 		.pc = stack_field(unwinder, saved, fields->pc),
@@ -84,8 +90,8 @@ bool frame_from_saved(struct unwinder *unwinder, gva_t saved, struct frame *out)
 		.saved = saved,
 		.interrupted = true,
 	};
-	return (stack_field(unwinder, saved, fields->status) & names->mode_mask) !=
-	       names->mode_of_user;
+	return (stack_field(unwinder, saved, fields->status) & fields->mode_mask) !=
+	       fields->mode_of_user;
 }
 
 bool address_is_code(const struct kernel *kernel, gva_t address)

@@ -9,6 +9,7 @@
 /* In struct pt_regs. */
 struct saved_fields {
 	struct field pc, sp, fp, link, status, record;
+	uint64_t mode_mask, mode_of_user; /* bits of `status` */
 };
 
 /* The frames that follow no compiler's rules: those of exceptions, and the tracer's own. */
@@ -21,6 +22,8 @@ struct frame_layout {
 
 struct frame_layout *frame_layout_find(const struct kernel *kernel);
 void frame_layout_free(struct frame_layout *layout);
+
+const struct saved_fields *saved_fields_of(const struct kernel *kernel);
 
 /* Keeps the page of stack that it last read: a read may cost a system call for each table. */
 struct unwinder {
