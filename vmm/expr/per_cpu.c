@@ -1,7 +1,5 @@
 #include "vmm/expr/per_cpu.h"
 
-#include <bpf/btf.h>
-
 #include "vmm/expr/node.h"
 #include "vmm/linux/context.h"
 #include "vmm/linux/symbols.h"
@@ -139,18 +137,6 @@ struct node *bind_per_cpu_pointer(struct binder *binder, const struct token *at,
 	return pointer && choose_cpu(binder, at, operands, &pointer) ? pointer : NULL;
 }
 
-static bool names_an_argument(const struct btf *btf, const char *name)
-{
-	for (uint32_t id = 1; id < btf__type_cnt(btf); id++) {
-		const struct btf_type *record = btf__type_by_id(btf, id);
-
-		for (int i = 0; btf_is_func_proto(record) && i < btf_vlen(record); i++)
-			if (!strcmp(btf__name_by_offset(btf, btf_params(record)[i].name_off), name))
-				return true;
-	}
-	return false;
-}
-
 /* In a tracer of many functions, a variable must not stand in for an argument that some lack. */
 static bool check_bare_names(struct binder *binder, const struct node *node)
 {
@@ -160,8 +146,7 @@ static bool check_bare_names(struct binder *binder, const struct node *node)
 		return bind_error(ERROR_NOT_FOUND, binder, name,
 				  "'%s' is a per-CPU variable: name a CPU, as in per_cpu(%s, 0)",
 				  name->text, name->text);
-	if (name &&
-	    names_an_argument(types_of(binder->kernel, binder->function->module), name->text))
+	if (name && parameter_name_is_used(binder->kernel, binder->function->module, name->text))
 		return bind_error(ERROR_NOT_FOUND, binder, name,
 				  "%s has no argument '%s'; for the per-CPU variable of that name, "
 				  "write this_cpu_read(%s)",

@@ -21,6 +21,8 @@ void types_free(struct types *types)
 		free(types->prototypes[i]);
 	free((void *)types->prototypes);
 	hash_index_free(&types->index);
+	map_free(&types->sought_enumerators);
+	map_free(&types->sought_parameters);
 	btf__free(types->btf);
 	free(types);
 }

@@ -11,8 +11,13 @@ struct types {
 	uint32_t first_id;
 	struct hash_index index; /* items are ids less `first_id` */
 	struct prototype **prototypes; /* likewise; made on demand, and freed with the types */
+	/* Names, to the id of the first type that has them, or to the end of the ids: */
+	struct map sought_enumerators, sought_parameters;
 	uint64_t digest; /* of a module's raw BTF */
 };
+
+/* The core's for NULL. NULL for a module without any. */
+const struct types *types_of_module(const struct kernel *kernel, const char *module);
 
 /* Parses raw BTF, split from `base` unless that is NULL. May change `raw`. */
 struct types *types_parse(void *raw, size_t size, const struct types *base);

@@ -10,14 +10,6 @@ static const struct btf_type *section_of(const struct types *types)
 		types->btf, types_lookup(types, ".data..percpu", BTF_KIND_DATASEC, 0) });
 }
 
-static const struct types *types_of_module(const struct kernel *kernel, const char *module)
-{
-	for (size_t i = 0; module && i < kernel->types.module_count; i++)
-		if (!strcmp(kernel->types.modules[i].module, module))
-			return kernel->types.modules[i].types;
-	return module ? NULL : kernel->types.core;
-}
-
 /* Fills in the type, and gives the variable's place in its section; or NULL. */
 static const struct btf_var_secinfo *describe(const struct types *types, const char *name,
 					      struct per_cpu_variable *out)

@@ -1,6 +1,7 @@
 #include "vmm/linux/types.h"
 
 #include <bpf/btf.h>
+#include <pthread.h>
 
 #include "vmm/base/error.h"
 #include "vmm/linux/btf.h"
@@ -8,16 +9,19 @@
 
 #define MAX_DEPTH 32
 #define MAX_MEMBER_VISITS 65536
+#define MAX_SOUGHT 256
+
+const struct types *types_of_module(const struct kernel *kernel, const char *module)
+{
+	for (size_t i = 0; module && i < kernel->types.module_count; i++)
+		if (!strcmp(kernel->types.modules[i].module, module))
+			return kernel->types.modules[i].types;
+	return module ? NULL : kernel->types.core;
+}
 
 const struct btf *types_of(const struct kernel *kernel, const char *module)
 {
-	for (size_t i = 0; module && i < kernel->types.module_count; i++) {
-		const struct module_types *own = &kernel->types.modules[i];
-
-		if (own->types && !strcmp(own->module, module))
-			return own->types->btf;
-	}
-	return kernel->types.core->btf;
+	return (types_of_module(kernel, module) ?: kernel->types.core)->btf;
 }
 
 /* The core's types, then each module's. NULL for a module without any. */
@@ -223,20 +227,71 @@ bool enumerator_of(struct type type, const char *name, int64_t *value)
 	return false;
 }
 
+static bool has_enumerator(struct type type, const char *name)
+{
+	return enumerator_of(type, name, &(int64_t){ 0 });
+}
+
+static bool has_parameter(struct type type, const char *name)
+{
+	const struct btf_type *record = type_record(type);
+
+	for (size_t i = 0; btf_is_func_proto(record) && i < btf_vlen(record); i++)
+		if (!strcmp(type_string(type, btf_params(record)[i].name_off), name))
+			return true;
+	return false;
+}
+
+/*
+ * The first of these types that has such a part, or 0. An expression seeks the same names for each
+ * of many thousand functions, so `sought` keeps the answers.
+ */
+static uint32_t seek(const struct types *types, const struct map *sought, const char *name,
+		     bool (*has)(struct type type, const char *name))
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	struct map *answers = (struct map *)sought;
+	uint32_t id = types->first_id, end = btf__type_cnt(types->btf);
+
+	pthread_mutex_lock(&lock);
+	answers->value_size = sizeof(id);
+	if (answers->entries.count == MAX_SOUGHT)
+		map_free(answers);
+
+	uint32_t *known = map_get(answers, name, strlen(name));
+
+	if (known && *known)
+		id = *known;
+	while (id < end && !has((struct type){ types->btf, id }, name))
+		id++;
+	if (known)
+		*known = id;
+	pthread_mutex_unlock(&lock);
+	return id < end ? id : 0;
+}
+
+bool parameter_name_is_used(const struct kernel *kernel, const char *module, const char *name)
+{
+	const struct types *core = kernel->types.core,
+			   *own = types_of_module(kernel, module) ?: core;
+
+	return seek(core, &core->sought_parameters, name, has_parameter) ||
+	       seek(own, &own->sought_parameters, name, has_parameter);
+}
+
 bool enumerator_find(const struct kernel *kernel, const char *name, int64_t *value,
 		     struct type *type)
 {
 	for (size_t i = 0; i <= kernel->types.module_count; i++) {
 		const struct types *types = types_nth(kernel, i);
-		uint32_t end = types ? btf__type_cnt(types->btf) : 0;
+		uint32_t id =
+			types ? seek(types, &types->sought_enumerators, name, has_enumerator) : 0;
 
-		for (uint32_t id = types ? types->first_id : 0; id < end; id++) {
-			if (!enumerator_of((struct type){ types->btf, id }, name, value))
-				continue;
-			if (type)
-				*type = (struct type){ types->btf, id };
-			return true;
-		}
+		if (!id)
+			continue;
+		if (type)
+			*type = (struct type){ types->btf, id };
+		return enumerator_of((struct type){ types->btf, id }, name, value);
 	}
 	return false;
 }

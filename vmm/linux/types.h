@@ -45,5 +45,8 @@ bool enumerator_of(struct type type, const char *name, int64_t *value);
 bool enumerator_find(const struct kernel *kernel, const char *name, int64_t *value,
 		     struct type *type);
 
+/* Does any function of the core, or of this module, have a parameter of that name? */
+bool parameter_name_is_used(const struct kernel *kernel, const char *module, const char *name);
+
 /* Appends a C declaration, as "const char *name". `name` may be "". */
 void type_declare(struct buffer *out, struct type type, const char *name);
