@@ -22,12 +22,13 @@ $(BUILD)/guest/$(1)/%.o: guest/common/%.c guest/$(1)/cpu.h $(GUEST_HEADERS)
 	$$(CLANG) $(GUEST_CFLAGS) $(GUEST_CFLAGS_$(1)) -Iguest/$(1) -c $$< -o $$@
 $(BUILD)/guest/$(1)/resident: $(addprefix $(BUILD)/guest/$(1)/,stubs.o call.o service.o)
 $(BUILD)/guest/$(1)/runtime: \
-	$(addprefix $(BUILD)/guest/$(1)/,steps.o call.o action.o request.o record.o)
+	$(addprefix $(BUILD)/guest/$(1)/,steps.o call.o action.o request.o record.o \
+		counter.o event.o probes.o sampler.o)
 endef
 $(foreach arch,$(GUEST_ARCHES),$(eval $(call guest_rules,$(arch))))
 
 # The resident code must be small, but every hypercall goes through these.
-$(BUILD)/guest/%/record.o $(BUILD)/guest/%/action.o: GUEST_CFLAGS += -O2
+$(BUILD)/guest/%/record.o $(BUILD)/guest/%/action.o $(BUILD)/guest/%/event.o: GUEST_CFLAGS += -O2
 
 $(GUEST_IMAGES): guest/common/blob.ld
 	$(LLD) -e 0 -T guest/common/blob.ld --oformat=binary $(filter %.o,$^) -o $@

@@ -62,7 +62,9 @@
 #define EXO_CODE_ONLY_PID 46
 #define EXO_CODE_ONLY_TID 47
 #define EXO_CODE_ONLY_WORD 48 /* + the argument register */
-#define EXO_CODE_TOTAL 56
+#define EXO_CODE_SET_PROBE 56 /* C functions of (ops, on), which may be called again and again */
+#define EXO_CODE_SET_SAMPLER 57
+#define EXO_CODE_TOTAL 58
 
 #define EXO_RUNTIME_CPUS 0
 #define EXO_RUNTIME_TREE 8
@@ -102,6 +104,32 @@
 #define EXO_ACTION_TREE 2 /* adds `low` to this task's tree count */
 #define EXO_ACTION_MODULE 3 /* a module is about to run its init */
 #define EXO_ACTION_LEAVING 4 /* the kernel is about to make way for another */
+#define EXO_ACTION_BOARD 5 /* to the rider's steps, with its arguments; without one, to `next` */
+#define EXO_ACTION_ALIGHT 6 /* back to the carrier: to `other` if it is redirected, else `next` */
+#define EXO_ACTION_FORMAT 7 /* runs `next`, which records, with the trace event as its payload */
+#define EXO_ACTION_FORMATTED 8 /* the kernel has filled in a trace event, perhaps for us */
+#define EXO_ACTION_SAMPLE 9 /* runs `next` with a sample's words, and its stack if `low` is set */
+
+/* What the ops of a site without a literal may have in its place. */
+#define EXO_SITE_SYSCALL 1
+#define EXO_SITE_EVENT 2
+#define EXO_SITE_SAMPLER 3
+
+#define EXO_SYSCALL_WORDS 6
+#define EXO_MAX_SAMPLERS 4
+#define EXO_MAX_PAYLOAD 8192
+#define EXO_MAX_EVENT_CALL 256 /* bytes in the kernel's struct trace_event_call */
+#define EXO_MAX_FRAMES 120
+
+/* The argument words of an event and of a sample. */
+#define EXO_EVENT_ADDRESS 0
+#define EXO_EVENT_SIZE 1
+#define EXO_EVENT_WORDS 2
+#define EXO_SAMPLE_PC 0
+#define EXO_SAMPLE_LINK 1
+#define EXO_SAMPLE_IN_KERNEL 2
+#define EXO_SAMPLE_SIZE 3 /* of the payload, which is the addresses of its stack */
+#define EXO_SAMPLE_WORDS 4
 
 #define EXO_OPS_RESUME 8
 #define EXO_OPS_STEP 16
@@ -153,6 +181,7 @@
 #define EXO_KIND_CLOCK 4 /* short: `value` is the guest's monotonic clock */
 #define EXO_KIND_WRAP 5 /* only a tag: go on at the start of the ring */
 #define EXO_KIND_WIDE_RETURN 6 /* `value` and the first word are the two result registers */
+#define EXO_KIND_PIECE 7 /* a struct exo_piece of the payload of this CPU's next entry */
 
 #define EXO_OUTCOME_RESULT 0
 #define EXO_OUTCOME_ENTRY_TIME 1
@@ -168,6 +197,7 @@
 #define EXO_RECORD_COMM 40
 #define EXO_RECORD_WORDS 56
 #define EXO_RECORD_MAX 208
+#define EXO_PIECE_WORDS 16
 
 /* A wrap's frame, by distance below the caller's stack pointer. */
 #define EXO_FRAME_CALLER 8
@@ -323,26 +353,51 @@ EXO_AT(exo_step, low, EXO_STEP_LOW);
 EXO_AT(exo_step, mask, EXO_STEP_MASK);
 EXO_AT(exo_step, span, EXO_STEP_SPAN);
 
-/* Where a site has a literal, the kernel takes this for a struct ftrace_ops with a direct call. */
+/*
+ * Where a site has a literal, the kernel takes this for a struct ftrace_ops with a direct call.
+ *
+ * A system call has no callsite of its own. It is a rider, and the function that the kernel enters
+ * for it is its carrier: the last of the carrier's steps boards the rider's.
+ */
 struct exo_ops {
 	uint64_t func;
 	uint64_t resume; /* the address behind the site; for a tracepoint, its probe */
 	uint64_t step;
 	uint64_t counters; /* those of CPU 0 */
 	uint32_t tag;
-	uint32_t stack_words;
-	uint64_t chain; /* what the guest had the site call */
-	uint64_t chain_jump; /* or jump to */
-	uint64_t guest_ops; /* what the literal held */
+	uint8_t stack_words;
+	uint8_t partner_high; /* the slot of a carrier's rider or of a rider's carrier; or 0 */
+	uint16_t partner_low;
+	union {
+		uint64_t chain; /* what the guest had the site call */
+		uint64_t formatter; /* the probe that fills in an event for perf */
+		uint64_t word_mask; /* of a system call's arguments */
+		uint64_t period; /* of a sampler, in nanoseconds */
+	};
+	union {
+		uint64_t chain_jump; /* or jump to */
+		uint64_t event_call; /* the kernel's struct trace_event_call */
+	};
+	union {
+		uint64_t guest_ops; /* what the literal held */
+		uint64_t setter; /* with `is_probe`: 0, or the EXO_CODE_SET_* that takes it out */
+	};
 	uint64_t redirect;
 
 	/* The journal. It is written before the text, and only counts where the text agrees. */
 	uint64_t address; /* of the site or the tracepoint; 0 if never used */
-	uint64_t literal;
-	uint8_t original[8];
+	union {
+		uint64_t literal;
+		uint64_t kind; /* EXO_SITE_* */
+	};
+	union {
+		uint8_t original[8];
+		uint8_t places[8]; /* of a system call's arguments, as words of struct pt_regs */
+		uint8_t in_module; /* the tracepoint is a module's */
+	};
 	uint8_t patched[8];
 	uint32_t size; /* of the patch; 0 for none */
-	uint32_t is_probe; /* it may be registered on a tracepoint */
+	uint32_t is_probe; /* it may be registered with the kernel */
 };
 EXO_AT(exo_ops, resume, EXO_OPS_RESUME);
 EXO_AT(exo_ops, step, EXO_OPS_STEP);
@@ -353,6 +408,11 @@ EXO_AT(exo_ops, chain, EXO_OPS_CHAIN);
 EXO_AT(exo_ops, chain_jump, EXO_OPS_CHAIN_JUMP);
 EXO_AT(exo_ops, guest_ops, EXO_OPS_GUEST_OPS);
 EXO_AT(exo_ops, redirect, EXO_OPS_REDIRECT);
+
+static inline uint32_t exo_partner(const struct exo_ops *ops)
+{
+	return (uint32_t)ops->partner_high << 16 | ops->partner_low;
+}
 
 /* Per site and CPU: what made no record, and the time that the host has cost. */
 struct exo_counters {
@@ -385,6 +445,14 @@ EXO_AT(exo_record, comm, EXO_RECORD_COMM);
 EXO_AT(exo_record, words, EXO_RECORD_WORDS);
 _Static_assert(sizeof(struct exo_record) == EXO_RECORD_MAX, "");
 
+struct exo_piece {
+	uint32_t tag;
+	uint32_t offset; /* in the payload, in bytes */
+	uint64_t time;
+	uint64_t words[EXO_PIECE_WORDS];
+};
+EXO_AT(exo_piece, time, EXO_RECORD_TIME);
+
 static inline uint32_t exo_tag(uint32_t site, uint32_t words, uint32_t kind)
 {
 	return site << 8 | words << 3 | kind;
@@ -413,6 +481,8 @@ static inline uint32_t exo_record_size(uint32_t tag)
 		return EXO_RECORD_SHORT;
 	if (kind == EXO_KIND_WIDE_RETURN)
 		return EXO_RECORD_WORDS + 8;
+	if (kind == EXO_KIND_PIECE)
+		return offsetof(struct exo_piece, words) + 8 * exo_tag_words(tag);
 	return EXO_RECORD_WORDS +
 	       8 * (exo_tag_words(tag) + (kind == EXO_KIND_WHOLE ? EXO_OUTCOME_WORDS : 0));
 }
@@ -456,6 +526,7 @@ struct exo_cpu {
 	uint64_t ring_end;
 	uint64_t lost; /* changes whenever a site's counter of losses does */
 	uint64_t clock_sampled;
+	uint64_t timers[EXO_MAX_SAMPLERS]; /* each a struct perf_event of the kernel, or 0 */
 
 	_Alignas(128) uint64_t tail;
 	uint64_t clock_wanted;
@@ -493,6 +564,58 @@ struct exo_clock_sample {
 	uint64_t frequency; /* 0 where the CPU does not tell */
 };
 
+/* What EXO_CODE_SET_PROBE and the events need of the kernel. The host writes it before their use.
+ */
+struct exo_probe_kit {
+	/* Functions: */
+	uint64_t stub; /* our probe */
+	uint64_t add_probe;
+	uint64_t remove_probe;
+	uint64_t add_notifier; /* for modules with tracepoints */
+	uint64_t remove_notifier;
+	uint64_t alloc_per_cpu;
+	/* Offsets and sizes: */
+	uint32_t tracepoint_probes;
+	uint32_t probe_size; /* it begins with the function and its data */
+	uint32_t noted_module; /* in struct tp_module */
+	uint32_t module_table;
+	uint32_t module_table_count;
+	uint32_t table_entry_size; /* 4 for relative addresses */
+	uint32_t call_size;
+	uint32_t call_listeners;
+	uint32_t call_programs;
+	/* Values: */
+	uint32_t module_going;
+	uint32_t quiet_event; /* the id of a trace event that hardly ever fires */
+	uint32_t gfp_flags;
+};
+
+/* The same for EXO_CODE_SET_SAMPLER. */
+struct exo_sampler_kit {
+	uint64_t add_hotplug_state;
+	uint64_t remove_hotplug_state;
+	uint64_t save_stack;
+	uint64_t mode_mask;
+	uint64_t mode_of_user;
+	uint32_t dynamic_state;
+	uint32_t event_context; /* an offset in struct perf_event */
+	uint32_t pc, link, status; /* and in struct pt_regs */
+	uint32_t unused;
+};
+
+/* What those two have of the kernel's. Only the guest writes it. */
+struct exo_holdings {
+	uint64_t probes; /* how many */
+	uint64_t notifier[3]; /* a struct notifier_block, whose function is 0 while it is unused */
+	uint64_t
+		buffer_pin; /* a perf event that never counts: it keeps perf's buffers for events */
+	uint64_t no_listeners; /* an empty list for each CPU */
+	uint64_t no_programs[8]; /* an empty struct bpf_prog_array */
+	uint64_t samplers[EXO_MAX_SAMPLERS]; /* their ops */
+	int64_t hotplug_state;
+	int64_t timer_error;
+};
+
 struct exo_shared {
 	uint64_t heartbeat; /* 0: there is no host */
 	uint64_t patience; /* counter ticks without a heartbeat; 0: wait for ever */
@@ -503,7 +626,15 @@ struct exo_shared {
 	uint64_t chunks[EXO_MAX_CHUNKS];
 	_Alignas(64) uint32_t tree[EXO_TREE_MASK / 4 + 1];
 	struct exo_step steps[EXO_MAX_STEPS];
+	/* Not every release has these: */
+	uint64_t create_counter;
+	uint64_t release_counter;
+	struct exo_probe_kit probe_kit;
+	struct exo_sampler_kit sampler_kit;
+	struct exo_holdings holdings;
 };
+
+#define EXO_SHARED_BY_ALL offsetof(struct exo_shared, create_counter)
 
 /* The first step is always a plain EXO_CODE_RESUME. */
 #define EXO_RESUME_STEP 0

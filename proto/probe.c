@@ -1,12 +1,17 @@
 #include "proto/probe.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MOST_PARTS 4
 
 #define ONLY_KERNEL "only the guest's kernel can be traced"
-#define ONLY_CALLS "only functions and tracepoints can be traced"
+#define ONLY_CALLS "functions, tracepoints, system calls and profile: samples can be traced"
+
+#define NS_PER_SECOND 1000000000ULL
+#define SHORTEST_PERIOD (NS_PER_SECOND / 1000)
+#define LONGEST_PERIOD (3600 * NS_PER_SECOND)
 
 /* A pattern, cut at its colons or slashes. */
 struct parts {
@@ -25,12 +30,9 @@ static const struct provider {
 	{ "kprobe k fentry f kfunc probe", .kind = PROBE_FUNCTION },
 	{ "kretprobe kr fexit fr kretfunc", .kind = PROBE_FUNCTION, .returns = true },
 	{ "tp rawtracepoint rt raw_tp tp_btf", .kind = PROBE_TRACEPOINT },
-	{ "tracepoint t",
-	  .refusal = "tracepoint: probes are not supported; tp:NAME traces a tracepoint with its "
-		     "raw arguments, and *_sys_NAME a system call" },
-	{ "syscalls",
-	  .refusal = "syscalls: events are not supported; *_sys_NAME traces a system call" },
-	{ "profile p", .refusal = "profile: probes are not supported; " ONLY_CALLS },
+	{ "tracepoint t", .kind = PROBE_EVENT },
+	{ "sys syscall", .kind = PROBE_SYSCALL, .returns = true },
+	{ "profile p", .kind = PROBE_SAMPLER },
 	{ "interval i",
 	  .refusal = "interval: probes are not supported; --interval writes tables periodically" },
 	{ "uprobe u", .refusal = "uprobe: and usdt: probes are not supported; " ONLY_KERNEL },
@@ -158,13 +160,50 @@ static const char *take_name(struct probe *probe, const char *scope, char *name)
 		return "the name is missing; * stands for all";
 	if (strchr(name, '+') || begins(name, "0x"))
 		return "probes at an offset or an address are not supported; name a function";
-	if (probe->returns && probe->kind == PROBE_TRACEPOINT)
+	if (probe->returns && (probe->kind == PROBE_TRACEPOINT || probe->kind == PROBE_EVENT))
 		return "a tracepoint has no return";
-	if (probe->returns)
+	if (probe->kind == PROBE_SYSCALL && scope[0])
+		return "a system call has just a name, as in sys:openat";
+	if (probe->returns && probe->kind == PROBE_EITHER)
 		probe->kind = PROBE_FUNCTION;
 	snprintf(probe->name, sizeof(probe->name), "%s", name);
 	snprintf(probe->scope, sizeof(probe->scope), "%s", scope);
 	return NULL;
+}
+
+static const char *take_rate(struct probe *probe, char *const *items, size_t count)
+{
+	static const struct {
+		const char *name;
+		uint64_t ns; /* 0 for a frequency */
+	} units[] = { { "hz", 0 }, { "us", 1000 }, { "ms", 1000000 }, { "s", NS_PER_SECOND } };
+	bool is_number = count == 2 && strlen(items[1]) < 10 && consists_of(items[1], "0123456789");
+	unsigned long long number = is_number ? strtoull(items[1], NULL, 10) : 0;
+
+	for (size_t i = 0; number && i < sizeof(units) / sizeof(units[0]); i++) {
+		if (strcasecmp(items[0], units[i].name) != 0)
+			continue;
+		probe->period = units[i].ns ? number * units[i].ns : NS_PER_SECOND / number;
+		snprintf(probe->name, sizeof(probe->name), "%s:%llu", units[i].name, number);
+		if (probe->period < SHORTEST_PERIOD || probe->period > LONGEST_PERIOD)
+			return "samples can come at most 1000 times a second, and at least once an hour";
+		return NULL;
+	}
+	return "write profile:hz:99 for 99 samples a second, or a period as in profile:ms:10";
+}
+
+/* The guest's own events of system calls miss 32-bit callers, and tell no duration. */
+static const char *take_syscall_event(struct probe *probe, char *name)
+{
+	static const char enter[] = "sys_enter_", leave[] = "sys_exit_";
+
+	probe->kind = PROBE_SYSCALL;
+	probe->returns = !begins(name, enter);
+	if (begins(name, enter) || begins(name, leave))
+		return take_name(probe, "", name + strlen(probe->returns ? leave : enter));
+	if (!strcmp(name, "*") || !strcmp(name, "sys_*"))
+		return take_name(probe, "", strchr(name, '*'));
+	return "write sys:NAME for a system call";
 }
 
 static const char *take_parts(struct probe *probe, struct parts *parts, const char *module)
@@ -188,6 +227,11 @@ static const char *take_parts(struct probe *probe, struct parts *parts, const ch
 		items++;
 		count--;
 	}
+	if (probe->kind == PROBE_SAMPLER)
+		return take_rate(probe, items, count);
+	if (count == 2 && (!provider || probe->kind == PROBE_EVENT) &&
+	    !strcmp(items[0], "syscalls"))
+		return take_syscall_event(probe, items[1]);
 	if (count == 1)
 		return take_name(probe, module, items[0]);
 
@@ -196,8 +240,8 @@ static const char *take_parts(struct probe *probe, struct parts *parts, const ch
 	if (refusal)
 		return refusal;
 	if (count > 2)
-		return "this kind of probe is not supported; write FUNCTION, MODULE:FUNCTION or "
-		       "tp:NAME";
+		return "this kind of probe is not supported; write FUNCTION, MODULE:FUNCTION, "
+		       "SYSTEM:EVENT, tp:NAME or sys:NAME";
 	if (!provider && items[0][0])
 		probe->kind = PROBE_EITHER;
 	return take_name(probe, items[0], items[1]);

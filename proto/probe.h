@@ -7,8 +7,11 @@
 
 enum probe_kind {
 	PROBE_FUNCTION, /* `scope` is a module */
-	PROBE_TRACEPOINT, /* `scope` is a system of trace events, or vmlinux */
+	PROBE_EVENT, /* `scope` is a system of trace events, a module or vmlinux */
 	PROBE_EITHER, /* SCOPE:NAME, which is both our spelling of one and perf's of the other */
+	PROBE_TRACEPOINT, /* `scope` is as for an event */
+	PROBE_SYSCALL,
+	PROBE_SAMPLER, /* `name` is as "hz:99" */
 };
 
 /* Both strings are globs. */
@@ -17,6 +20,7 @@ struct probe {
 	char scope[PROBE_NAME_SIZE]; /* "" for any */
 	char name[PROBE_NAME_SIZE];
 	bool returns;
+	uint64_t period; /* of a sampler, in nanoseconds */
 };
 
 /* Refuses, by name, the kinds of probe that we do not have. */

@@ -317,12 +317,15 @@ bool spec_set(struct spec *spec, const struct spec_field *field, const char *tex
 	return true;
 }
 
-static bool names_returns(const struct spec_list *patterns, struct spec_problem *problem)
+/* A system call's result is for a list, which a handler takes the place of. */
+static bool names_returns(const struct spec *spec, struct spec_problem *problem)
 {
+	const struct spec_list *patterns = &spec->functions;
 	struct probe probe;
 
 	for (size_t i = 0; i < patterns->count; i++)
-		if (probe_parse(&probe, patterns->items[i], problem) && probe.returns)
+		if (probe_parse(&probe, patterns->items[i], problem) && probe.returns &&
+		    !(probe.kind == PROBE_SYSCALL && spec->handler))
 			return true;
 	return false;
 }
@@ -347,6 +350,6 @@ bool spec_finish(struct spec *spec, struct spec_problem *problem)
 			      name_at(AT(override), problem), name_at(AT(via), problem));
 	if (spec->by.count && !spec->hist)
 		spec->count = true;
-	spec->ret |= names_returns(&spec->functions, problem);
+	spec->ret |= names_returns(spec, problem);
 	return true;
 }

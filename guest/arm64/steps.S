@@ -182,7 +182,7 @@ STEP \name
 	stp	x4, x5, [sp, #32]
 	stp	x6, x7, [sp, #48]
 	.endif
-	ldr	w12, [x11, #EXO_OPS_STACK_WORDS]
+	ldrb	w12, [x11, #EXO_OPS_STACK_WORDS]
 	cbnz	w12, 3f
 2:	adr	x9, hook
 	GO_ON	EXO_STEP_NEXT
@@ -339,3 +339,24 @@ FUNCTION exo_probe
 	mov	x9, x30
 	ldr	x10, [x11, #EXO_OPS_STEP]
 	ENTER_STEP
+
+FUNCTION exo_call_long
+	stp	x29, x30, [sp, #-16]!
+	mov	x29, sp
+	mov	x17, x1
+	mov	x16, x0
+	ldr	x0, [x16, #96]
+	str	x0, [sp, #-16]!
+	ldp	x0, x1, [x16, #80]
+	stp	x0, x1, [sp, #-16]!
+	ldp	x0, x1, [x16, #64]
+	stp	x0, x1, [sp, #-16]!
+	ldp	x0, x1, [x16]
+	ldp	x2, x3, [x16, #16]
+	ldp	x4, x5, [x16, #32]
+	ldp	x6, x7, [x16, #48]
+	adr	x30, 1f
+	ret	x17
+1:	mov	sp, x29
+	ldp	x29, x30, [sp], #16
+	ret

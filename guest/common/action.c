@@ -9,8 +9,39 @@ static void count_tree(uint32_t change)
 	__atomic_fetch_add((uint32_t *)count, change, __ATOMIC_RELAXED);
 }
 
+/*
+ * The carrier's one argument points to the user's registers, so its other argument registers are
+ * free to hold what lies there. A rider that was turned off has a step that would not alight.
+ */
+static const struct exo_step *board(struct exo_live *live, const struct exo_step *step)
+{
+	uint32_t slot = exo_partner((const struct exo_ops *)live->ops);
+	const struct exo_ops *rider = ops_of_slot(slot);
+	const struct exo_step *first = (const struct exo_step *)READ(rider->step);
+	const uint64_t *registers = (const uint64_t *)live->words[0];
+
+	if (!slot || !first || first == &shared()->steps[EXO_RESUME_STEP])
+		return (const struct exo_step *)step->next;
+	CPU_SPARE(live) = live->words[0];
+	for (uint32_t i = 0; i < exo_tag_words(rider->tag) && i < EXO_SYSCALL_WORDS; i++)
+		live->words[i] = registers[rider->places[i]] & rider->word_mask;
+	live->ops = (uint64_t)rider;
+	return first;
+}
+
+static const struct exo_step *alight(struct exo_live *live, const struct exo_step *step)
+{
+	const struct exo_ops *carrier = ops_of_slot(exo_partner((const struct exo_ops *)live->ops));
+
+	live->words[0] = CPU_SPARE(live);
+	live->ops = (uint64_t)carrier;
+	return (const struct exo_step *)(carrier->redirect ? step->other : step->next);
+}
+
 const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *step)
 {
+	if (step->action <= EXO_ACTION_HYPERCALL)
+		return record_action(live, step);
 	switch (step->action) {
 	case EXO_ACTION_TREE:
 		count_tree(step->low);
@@ -21,8 +52,16 @@ const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *
 	case EXO_ACTION_LEAVING:
 		announce_leaving();
 		break;
+	case EXO_ACTION_BOARD:
+		return board(live, step);
+	case EXO_ACTION_ALIGHT:
+		return alight(live, step);
+	case EXO_ACTION_FORMAT:
+		return event_format(live, step);
+	case EXO_ACTION_FORMATTED:
+		return event_formatted(live, step);
 	default:
-		return record_action(live, step);
+		return sampler_record(live, step);
 	}
 	return (const struct exo_step *)step->next;
 }
@@ -62,7 +101,7 @@ uint64_t exo_calibrate(uint64_t ops, uint64_t calls, uint64_t rounds)
 		uint64_t start = cpu_counter();
 
 		for (uint64_t i = 0; i < calls; i++)
-			exo_probe(ops);
+			exo_probe(ops, 0);
 
 		uint64_t took = cpu_counter() - start;
 

@@ -79,6 +79,8 @@ exo_runtime:
 	CODE_AT (EXO_CODE_ONLY_WORD + \n), only_word_\n
 	.endif
 	.endr
+	CODE_AT EXO_CODE_SET_PROBE, exo_set_probe
+	CODE_AT EXO_CODE_SET_SAMPLER, exo_set_sampler
 	CODE_AT EXO_CODE_TOTAL, exo_fixups
 	.long exo_fixups_end
 	.text

@@ -94,7 +94,7 @@ static void commit(struct exo_cpu *cpu, uint32_t size)
 }
 
 /* Tells the host how the counter and the guest's clock stand to each other just now. */
-static void record_clock(struct exo_cpu *cpu)
+static ALWAYS_INLINE void record_clock(struct exo_cpu *cpu)
 {
 	uint64_t wanted = READ(cpu->clock_wanted);
 
@@ -114,9 +114,14 @@ static void record_clock(struct exo_cpu *cpu)
 	commit(cpu, EXO_RECORD_SHORT);
 }
 
+static const struct exo_ops *ops_of(const struct exo_live *live)
+{
+	return (const struct exo_ops *)live->ops;
+}
+
 static struct exo_counters *counters_of(const struct exo_live *live)
 {
-	return (struct exo_counters *)(((const struct exo_ops *)live->ops)->counters +
+	return (struct exo_counters *)(ops_of(live)->counters +
 				       ((uint64_t)cpu_number() << EXO_COUNTERS_SHIFT));
 }
 
@@ -143,7 +148,8 @@ static bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *live)
 	return found;
 }
 
-static bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag)
+static ALWAYS_INLINE bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live,
+					 uint32_t tag)
 {
 	if (!find_room(cpu) && !wait_for_room(cpu, live))
 		return false;
@@ -152,8 +158,33 @@ static bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live, uin
 	return true;
 }
 
-static bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag,
-		     const struct exo_step *step)
+/* The host reads a hypercall's payload in place, but the entry that it queues needs one too. */
+static bool record_pieces(struct exo_cpu *cpu, const struct exo_live *live,
+			  const struct payload *payload)
+{
+	uint32_t count = (payload->size + 7) / 8, site = exo_tag_site(ops_of(live)->tag);
+
+	count_wait(live, payload->began);
+	for (uint32_t at = 0; at < count; at += EXO_PIECE_WORDS) {
+		uint32_t words = count - at < EXO_PIECE_WORDS ? count - at : EXO_PIECE_WORDS;
+
+		if (!find_room(cpu) && !wait_for_room(cpu, live))
+			return false;
+
+		struct exo_piece *piece = (struct exo_piece *)cpu->head;
+
+		piece->tag = exo_tag(site, words, EXO_KIND_PIECE);
+		piece->offset = 8 * at;
+		piece->time = cpu_counter();
+		for (uint32_t i = 0; i < words; i++)
+			piece->words[i] = payload->words[at + i];
+		commit(cpu, exo_record_size(piece->tag));
+	}
+	return true;
+}
+
+static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag,
+				   const struct exo_step *step)
 {
 	struct exo_question *question = &cpu->question;
 	struct patience patience = { 0 };
@@ -201,12 +232,12 @@ static void prepare_return(const struct exo_answer *answer, const struct exo_liv
 	else if (answer->flags & EXO_ANSWER_ASK_AT_RETURN && step->mask)
 		frame->step = step->mask;
 	/* On arm64 that is the address for a result in memory, which the body need not preserve. */
-	if (exo_tag_words(((const struct exo_ops *)live->ops)->tag) < CPU_ARGUMENT_REGISTERS)
+	if (exo_tag_words(ops_of(live)->tag) < CPU_ARGUMENT_REGISTERS)
 		frame->words[CPU_ARGUMENT_REGISTERS - 1] = live->extra;
 }
 
-static const struct exo_step *obey(const struct exo_answer *answer, struct exo_live *live,
-				   const struct exo_step *step)
+static ALWAYS_INLINE const struct exo_step *obey(const struct exo_answer *answer,
+						 struct exo_live *live, const struct exo_step *step)
 {
 	uint64_t flags = answer->flags;
 
@@ -241,15 +272,14 @@ static void count_loss(struct exo_cpu *cpu, const struct exo_live *live, bool on
 	CPU_INCREMENT(cpu->lost);
 }
 
-const struct exo_step *record_action(struct exo_live *live, const struct exo_step *step)
+static ALWAYS_INLINE const struct exo_step *
+record(struct exo_live *live, const struct exo_step *step, const struct payload *payload)
 {
 	const struct exo_step *next = (const struct exo_step *)step->next;
-	const struct exo_ops *ops = (const struct exo_ops *)live->ops;
-	uint32_t kind = step->low, tag = ops->tag | kind;
+	uint32_t kind = step->low, tag = ops_of(live)->tag | kind;
 	bool hypercall = step->action == EXO_ACTION_HYPERCALL, done = false, ours = false;
 	uint64_t mask = cpu_mask_interrupts();
-	struct exo_cpu *cpu =
-		(struct exo_cpu *)(exo_runtime.cpus + ((uint64_t)cpu_number() << EXO_CPU_SHIFT));
+	struct exo_cpu *cpu = cpu_block(cpu_number());
 	uint32_t busy = READ(cpu->busy);
 
 	if (busy) {
@@ -260,7 +290,9 @@ const struct exo_step *record_action(struct exo_live *live, const struct exo_ste
 		WRITE(cpu->busy, EXO_BUSY_WRITING);
 		__atomic_signal_fence(__ATOMIC_SEQ_CST);
 		record_clock(cpu);
-		done = hypercall ? ask_host(cpu, live, tag, step) : record_in_ring(cpu, live, tag);
+		if (!payload || (payload->words && record_pieces(cpu, live, payload)))
+			done = hypercall ? ask_host(cpu, live, tag, step) :
+					   record_in_ring(cpu, live, tag);
 		if (done && hypercall) {
 			next = obey(&cpu->answer, live, step);
 			done = !(cpu->answer.flags & EXO_ANSWER_LOST);
@@ -273,4 +305,15 @@ const struct exo_step *record_action(struct exo_live *live, const struct exo_ste
 		frame_at(live->fp)->step = step->other;
 	cpu_unmask_interrupts(mask);
 	return next;
+}
+
+const struct exo_step *record_action(struct exo_live *live, const struct exo_step *step)
+{
+	return record(live, step, NULL);
+}
+
+void record_with_payload(struct exo_live *live, const struct exo_step *step,
+			 const struct payload *payload)
+{
+	record(live, step, payload);
 }

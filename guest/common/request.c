@@ -108,8 +108,7 @@ static void restore_sites(void)
 {
 	for (size_t chunk = 0; chunk < EXO_MAX_CHUNKS && shared()->chunks[chunk]; chunk++)
 		for (size_t i = 0; i < EXO_CHUNK_OPS; i++)
-			restore_site((struct exo_ops *)(shared()->chunks[chunk] +
-							i * exo_runtime.ops_stride));
+			restore_site(ops_of_slot(chunk * EXO_CHUNK_OPS + i));
 	if (exo_runtime.poke_finish)
 		exo_call(0, 0, 0, 0, exo_runtime.poke_finish);
 }

@@ -13,6 +13,22 @@ static inline uint64_t field(unsigned int which)
 	return exo_runtime.fields[which];
 }
 
+static inline struct exo_cpu *cpu_block(uint64_t cpu)
+{
+	return (struct exo_cpu *)(exo_runtime.cpus + (cpu << EXO_CPU_SHIFT));
+}
+
+static inline struct exo_ops *ops_of_slot(uint32_t slot)
+{
+	return (struct exo_ops *)(shared()->chunks[slot / EXO_CHUNK_OPS] +
+				  slot % EXO_CHUNK_OPS * exo_runtime.ops_stride);
+}
+
+static inline uint64_t word_at(uint64_t address)
+{
+	return READ(*(const uint64_t *)address);
+}
+
 /* 0 if there is no host, or only one that has stopped and was given up on. */
 static inline uint64_t host_heartbeat(void)
 {
@@ -32,11 +48,58 @@ bool host_is_there(struct patience *patience);
 /* Makes a record of the call, in the ring or as a hypercall. Returns the next step. */
 const struct exo_step *record_action(struct exo_live *live, const struct exo_step *step);
 
+/* Bytes that go with an entry, readable up to the next multiple of 8. */
+struct payload {
+	const uint64_t *words;
+	uint32_t size;
+	uint64_t began; /* the CPU's counter before they were gathered, which counts as a wait */
+};
+
+/* As record_action(), for an entry. If `words` is NULL, the call is counted as lost. */
+void record_with_payload(struct exo_live *live, const struct exo_step *step,
+			 const struct payload *payload);
+
 /* The CPU's counter and the guest's monotonic clock at one moment. */
 void read_clock(uint64_t *counter, uint64_t *ns);
 
 void announce_module(uint64_t module);
 void announce_leaving(void);
 
-/* In assembly: goes through an entry stub as a tracepoint would. */
-void exo_probe(uint64_t ops);
+/* The actions of these names. Each returns the next step. */
+const struct exo_step *event_format(struct exo_live *live, const struct exo_step *step);
+const struct exo_step *event_formatted(const struct exo_live *live, const struct exo_step *step);
+const struct exo_step *sampler_record(struct exo_live *live, const struct exo_step *step);
+
+/* What we use of perf's struct perf_event_attr, which only ever grows. */
+struct counter_attributes {
+	uint32_t type;
+	uint32_t size;
+	uint64_t config;
+	uint64_t period;
+	uint64_t sample_type;
+	uint64_t read_format;
+	uint64_t flags;
+	uint64_t rest[26];
+};
+
+/* Returns a struct perf_event, or an error as a negative number. May sleep, as may the release. */
+uint64_t counter_create(const struct counter_attributes *attributes, uint64_t cpu, uint64_t handler,
+			uint64_t context);
+void counter_release(uint64_t *counter);
+
+static inline bool is_error(uint64_t pointer)
+{
+	return pointer >= (uint64_t)-4095;
+}
+
+/* The rest is in assembly. This goes through an entry stub as a tracepoint would. */
+void exo_probe(uint64_t ops, uint64_t argument);
+
+/* A tracepoint has at most twelve arguments, and its probe one more. */
+#define LONG_CALL_WORDS 13
+
+/* As exo_call(). */
+uint64_t exo_call_long(const uint64_t words[LONG_CALL_WORDS], uint64_t function);
+
+/* The compiler calls this to clear a struct. */
+void *memset(void *to, int byte, size_t size);

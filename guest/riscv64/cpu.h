@@ -4,6 +4,7 @@
 #define CPU_ARGUMENT_REGISTERS 8
 #define CPU_SECOND_RESULT 1 /* a1, among the argument registers */
 #define CPU_FP_TO_SP 0
+#define CPU_SPARE(live) ((live)->words[7]) /* steps keep it, and no system call needs it */
 
 static inline uint64_t cpu_task(void)
 {

@@ -178,7 +178,7 @@ test_passed:
 	sd	a\n, 8 * \n(sp)
 	.endr
 	.endif
-	lwu	t3, EXO_OPS_STACK_WORDS(t1)
+	lbu	t3, EXO_OPS_STACK_WORDS(t1)
 	bnez	t3, 3f
 2:	lla	ra, hook
 	GO_ON	EXO_STEP_NEXT
@@ -348,3 +348,23 @@ FUNCTION exo_probe
 	mv	t0, ra
 	ld	t2, EXO_OPS_STEP(t1)
 	ENTER_STEP
+
+FUNCTION exo_call_long
+	addi	sp, sp, -64
+	sd	ra, 56(sp)
+	sd	s0, 48(sp)
+	addi	s0, sp, 64
+	mv	t3, a1
+	mv	t4, a0
+	.irp n, 0, 1, 2, 3, 4
+	ld	t5, 64 + 8 * \n(t4)
+	sd	t5, 8 * \n(sp)
+	.endr
+	.irp n, 0, 1, 2, 3, 4, 5, 6, 7
+	ld	a\n, 8 * \n(t4)
+	.endr
+	jalr	t3
+	ld	ra, 56(sp)
+	ld	s0, 48(sp)
+	addi	sp, sp, 64
+	ret

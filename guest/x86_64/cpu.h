@@ -4,6 +4,7 @@
 #define CPU_ARGUMENT_REGISTERS 6
 #define CPU_SECOND_RESULT 2 /* %rdx, among the argument registers */
 #define CPU_FP_TO_SP 16
+#define CPU_SPARE(live) ((live)->extra) /* steps keep it, and no system call needs it */
 
 #define PER_CPU(type, which) (*(const volatile __seg_gs type *)exo_runtime.fields[which])
 

@@ -204,7 +204,7 @@ STEP \name
 	pop	%rax
 	mov	16(%rsp), %rdx
 	.endif
-	cmpl	$0, EXO_OPS_STACK_WORDS(%r11)
+	cmpb	$0, EXO_OPS_STACK_WORDS(%r11)
 	jne	3f
 2:	pushq	exo_runtime + EXO_RUNTIME_HOOK(%rip)
 	pushq	8(%rbp)					/* the address behind the site */
@@ -216,7 +216,7 @@ STEP \name
 	GO_ON	EXO_STEP_NEXT
 	/* The body expects its stack arguments above its return address. */
 3:	push	%rax
-	mov	EXO_OPS_STACK_WORDS(%r11), %eax
+	movzbl	EXO_OPS_STACK_WORDS(%r11), %eax
 5:	pushq	(%rsp)
 	pushq	16(%rbp, %rax, 8)
 	popq	8(%rsp)					/* beneath the saved %rax */
@@ -397,3 +397,23 @@ FUNCTION exo_probe
 1:	ENTER_FRAME
 	mov	EXO_OPS_STEP(%r11), %r10
 	ENTER_STEP
+
+FUNCTION exo_call_long
+	ENTER_FRAME
+	mov	%rdi, %r10
+	mov	%rsi, %r11
+	.irp n, 12, 11, 10, 9, 8, 7, 6
+	pushq	8 * \n(%r10)
+	.endr
+	.set	.Lword, 0
+	.irp register, %rdi, %rsi, %rdx, %rcx, %r8, %r9
+	mov	8 * .Lword(%r10), \register
+	.set	.Lword, .Lword + 1
+	.endr
+	call	1f
+	leave
+	RETURN
+1:	call	2f
+	int3
+2:	mov	%r11, (%rsp)
+	RETURN

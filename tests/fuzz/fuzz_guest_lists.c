@@ -30,12 +30,26 @@ static void use_sites(void)
 	free(sites.list.items);
 }
 
+static int describe(void *context, const struct tracepoint *tracepoint)
+{
+	free(tracepoint_prototype(kernel, tracepoint));
+	return 0;
+}
+
+static void use_tracepoints(void)
+{
+	size_t count;
+	const struct module *modules = modules_get(kernel, &count);
+
+	tracepoints_each(kernel, NULL, describe, NULL);
+	for (size_t i = 0; i < count; i++)
+		tracepoints_each(kernel, &modules[i], describe, NULL);
+}
+
 static void use(struct toy *toy)
 {
-	const struct tracepoint *tracepoints;
 	struct stacks stacks = { 0 };
 	struct symbol symbol;
-	size_t count;
 	gva_t task;
 
 	modules_refresh(kernel);
@@ -48,7 +62,7 @@ static void use(struct toy *toy)
 	task_of_vcpu(kernel, &toy->registers, &task);
 	cpu_interrupt_stack(kernel, 0);
 	kernel_is_running(kernel);
-	tracepoints_read(kernel, &tracepoints, &count);
+	use_tracepoints();
 	stacks_free(&stacks);
 }
 

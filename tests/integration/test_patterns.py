@@ -7,8 +7,6 @@ import rig
 pytestmark = rig.on_kernels("arm64-trixie", long=rig.ALL)
 ENTRIES = ["kprobe:{}", "k:{}", "fentry:{}", "f:vmlinux:{}", "kfunc:{}", "probe:{}"]
 RETURNS = ["kretprobe:{}", "kr:{}", "fexit:{}", "fr:{}", "kretfunc:{}", "{}%return"]
-SYSTEM_CALL = {"arm64": "__arm64_sys_openat", "riscv64": "__riscv_sys_openat",
-               "x86_64": "__x64_sys_openat"}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +45,8 @@ def test_each_spelling_sees_every_call(shared_guest, client):
 def test_systems_have_the_events_that_the_guest_lists(shared_guest, client):
     for system in "sched", "block", "raw_syscalls":
         events = shared_guest.out(f"cd /sys/kernel/tracing/events/{system}; ls -d */; cd /")
-        assert listed(client, f"{system}:*") == {f"tp:{name[:-1]}" for name in events.split()}
+        assert listed(client, f"{system}:*") == {f"{system}:{name[:-1]}" for name in events.split()}
+        assert listed(client, f"tp:{system}:*") == {f"tp:{name[:-1]}" for name in events.split()}
     assert listed(client, "rt:sched_switch") == {"tp:sched_switch"}
     assert not listed(client, "block:sched_switch")
     tracer = client.call("tracer.attach", functions=["sched:sched_process_exec"], count=True)
@@ -68,7 +67,7 @@ def test_a_slip_is_told_when_its_module_comes(shared_guest, client):
 
 
 @pytest.mark.parametrize("key, pattern, hint", [
-    ("functions", "sched:sched_swich", "nearest: tp:sched_switch"),
+    ("functions", "sched:sched_swich", "nearest: sched:sched_switch"),
     ("functions", "shed:sched_switch", "no module 'shed' is loaded (nearest: sched"),
     ("functions", "dummy:*", "no module 'dummy' is loaded"),
     ("graph", "vfs_raed", "nearest: vfs_read"),
@@ -82,11 +81,11 @@ def test_a_pattern_that_never_matched_clears_complete(client, key, pattern, hint
     assert f"'{pattern}'" in message and hint in message and not summary["complete"]
 
 
-def test_the_right_name_is_suggested(kernel, vmm, client):
-    for pattern, hint in [("sched_switch", "tp:sched_switch"), ("VFS_READ", "vfs_read"),
-                          ("VFS_*", "vfs_*"), ("tp:vfs_read", "vfs_read"), ("sched", "sched:*"),
-                          ("sys_openat", SYSTEM_CALL[kernel.arch]),
-                          ("__s390x_sys_openat", SYSTEM_CALL[kernel.arch])]:
+def test_the_right_name_is_suggested(vmm, client):
+    for pattern, hint in [("sched_switch", "tracepoint:sched_switch, tp:sched_switch"),
+                          ("VFS_READ", "vfs_read"), ("VFS_*", "vfs_*"), ("tp:vfs_read", "vfs_read"),
+                          ("sched", "sched:*"), ("sys_openat", "sys:openat"),
+                          ("__s390x_sys_openat", "sys:openat")]:
         with pytest.raises(rig.RpcError) as refusal:
             client.call("tracer.attach", functions=[pattern])
         listing = rig.run("--socket", vmm.socket, "list", pattern, program=rig.VMMCTL)
@@ -108,8 +107,8 @@ def test_the_guests_own_list_is_taken_as_a_file(shared_guest, vmm, tmp_path):
 
 
 def test_other_kinds_of_probe_are_refused(client):
-    with pytest.raises(rig.RpcError, match="profile: probes are not supported"):
-        client.call("tracer.attach", functions=["vfs_read"], graph=["profile:hz:99"])
+    with pytest.raises(rig.RpcError, match="interval: probes are not supported"):
+        client.call("tracer.attach", functions=["vfs_read"], graph=["interval:s:1"])
     for flag in "--trace", "--list":
         refused = rig.run("--kernel", "vmlinuz", flag, "uprobe:/bin/sh:main")
         assert refused.status == 2 and "uprobe:" in refused.stderr

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h> /* MIN, MAX */
 #include <time.h>
 
@@ -16,6 +17,12 @@
 #define NS_PER_US 1000ULL
 #define NS_PER_MS 1000000ULL
 #define NS_PER_SECOND 1000000000ULL
+
+/* What follows `start` in a text that begins with it; else NULL. */
+static inline const char *text_behind(const char *text, const char *start)
+{
+	return strncmp(text, start, strlen(start)) ? NULL : text + strlen(start);
+}
 
 /* Alignments are powers of two. */
 static inline uint64_t align_down(uint64_t value, uint64_t alignment)

@@ -2,6 +2,7 @@
 
 #include "vmm/expr/bind.h"
 #include "vmm/expr/lookup.h"
+#include "vmm/expr/names.h"
 #include "vmm/expr/node.h"
 #include "vmm/expr/objects.h"
 
@@ -25,7 +26,12 @@ struct node *bind_address(struct binder *binder, const struct syntax *syntax)
 struct node *bind_member(struct binder *binder, const struct syntax *syntax)
 {
 	const struct token *name = syntax->token, *at = name - 1;
-	struct node *object = bind_value(binder, syntax->operands[0]);
+	const struct syntax *left = syntax->operands[0];
+
+	if (left->kind == SYNTAX_LEAF && bind_is_args(binder, left->token))
+		return bind_argument(binder, name);
+
+	struct node *object = bind_value(binder, left);
 
 	if (object && (ctype_is_scalar(object->type) || object->type.kind == CTYPE_ARRAY))
 		object = bind_dereference(binder, at, object);

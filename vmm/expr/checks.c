@@ -84,7 +84,8 @@ static bool find_source(const struct compiler *compiler, const struct node *fiel
 		{ CHECK_DURATION, offsetof(struct call, duration), 8, 1 },
 	};
 
-	for (size_t i = 0; field->operation == OP_FIELD && i < ARRAY_SIZE(sources); i++) {
+	for (size_t i = 0; field->operation == OP_FIELD && !field->field && i < ARRAY_SIZE(sources);
+	     i++) {
 		size_t into = field->number - sources[i].offset, size = sources[i].size;
 
 		if (into >= size * sources[i].count)

@@ -34,6 +34,14 @@ static uint64_t extend(const struct node *node, uint64_t bits)
 	return value_extend(bits, node->width, node->is_signed);
 }
 
+static uint64_t read_event_field(struct evaluation *eval, const struct node *node)
+{
+	size_t size = (node->bit_offset + node->width + 7) / 8;
+	const char *bytes = evaluation_field(eval, node, &size);
+
+	return bytes ? value_read_bits(bytes, node->bit_offset, node->width, node->is_signed) : 0;
+}
+
 static uint64_t read_field(const struct evaluation *eval, const struct node *node)
 {
 	const char *bytes = (const char *)eval->call + node->number;
@@ -186,7 +194,7 @@ uint64_t evaluate_number(struct evaluation *eval, const struct node *node)
 	case OP_CONSTANT:
 		return node->number;
 	case OP_FIELD:
-		return read_field(eval, node);
+		return node->field ? read_event_field(eval, node) : read_field(eval, node);
 	case OP_LOAD:
 		return load(eval, node);
 	case OP_CURRENT:
@@ -293,7 +301,10 @@ static void give_object(struct evaluation *eval, const struct node *node,
 		.kind = VALUE_OBJECT, .size = node->type.size, .bytes = "", .type = node->type.type
 	};
 	if (node->operation == OP_FIELD) {
-		out->bytes = (const char *)eval->call + node->number;
+		size_t size = out->size;
+
+		out->bytes = evaluation_field(eval, node, &size);
+		out->size = size;
 		return;
 	}
 

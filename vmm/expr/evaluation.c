@@ -1,5 +1,7 @@
 #include "vmm/expr/evaluation.h"
 
+#include "vmm/expr/program.h"
+
 #include "arch/paging.h"
 #include "vmm/base/error.h"
 
@@ -44,4 +46,25 @@ void evaluation_take_failure(struct evaluation *eval, const struct evaluation *f
 	eval->kind = from->kind;
 	eval->address = from->address;
 	eval->has_address = from->has_address;
+}
+
+const char *evaluation_field(struct evaluation *eval, const struct node *node, size_t *size)
+{
+	size_t whole;
+
+	if (!node->field)
+		return (const char *)eval->call + node->number;
+
+	const char *bytes = value_field_bytes(eval->call, node->field, &whole);
+
+	if (bytes && node_has_varying_size(node))
+		*size = whole;
+	if (bytes && node->number + *size <= whole)
+		return bytes + node->number;
+	/* An element that this record does not have is an answer in itself. */
+	if (!eval->failure) {
+		evaluation_fail(eval, bytes ? "past the end of the array" : VALUE_CAUSE_OUTSIDE);
+		eval->kind = bytes ? FAILURE_NULL : FAILURE_FINAL;
+	}
+	return NULL;
 }

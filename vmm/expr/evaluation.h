@@ -32,6 +32,14 @@ void evaluation_take_failure(struct evaluation *eval, const struct evaluation *f
 /* After a failure to read through `pointer`: says so if that is NULL or an ERR_PTR(). */
 void evaluation_blame(struct evaluation *eval, gva_t pointer);
 
+struct node;
+
+/*
+ * Where an OP_FIELD or OP_STRING_FIELD lies. `size` is how many bytes are wanted, and becomes how
+ * many there are if that varies. NULL after a failure.
+ */
+const char *evaluation_field(struct evaluation *eval, const struct node *node, size_t *size);
+
 static inline bool evaluation_failed_as(const struct evaluation *eval, enum failure kind)
 {
 	return eval->failure && eval->kind == kind;

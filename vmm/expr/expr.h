@@ -19,6 +19,13 @@ struct expr *expr_parse(const char *text);
 void expr_free(struct expr *expr);
 
 /*
+ * Call it with each event and system call of a tracer, before binding to any. `pid`, `comm` and
+ * their like then mean an argument only if all of them have it: most calls with a `pid` are about
+ * another.
+ */
+void expr_expect(struct expr *expr, const struct function *function);
+
+/*
  * Resolves names and types for calls of `function`, or for no call if it is NULL. A name that does
  * not exist is ERROR_NOT_FOUND. Binding to 50,000 functions takes well under a second.
  */

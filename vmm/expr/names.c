@@ -56,6 +56,31 @@ static int position_of(const char *name)
 	return digits && digits <= 3 && !name[3 + digits] ? (int)strtol(name + 3, NULL, 10) : -1;
 }
 
+static const struct parameter *parameter_named(const struct prototype *prototype, const char *name)
+{
+	for (size_t i = 0; i < prototype->count; i++)
+		if (!strcmp(prototype->parameters[i].name, name))
+			return &prototype->parameters[i];
+	return NULL;
+}
+
+static const char *const names_of_context[] = { "pid", "tid", "cpu", "comm", "uid", "cgroup" };
+
+void expr_expect(struct expr *expr, const struct function *function)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(names_of_context); i++)
+		if (!parameter_named(function->prototype, names_of_context[i]))
+			expr->built_in_first |= 1U << i;
+}
+
+static bool built_in_comes_first(const struct binder *binder, const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(names_of_context); i++)
+		if (binder->expr->built_in_first >> i & 1 && !strcmp(name, names_of_context[i]))
+			return function_has_fields(binder->function);
+	return false;
+}
+
 static const struct parameter *find_parameter(const struct binder *binder, const char *name,
 					      bool by_name)
 {
@@ -64,9 +89,8 @@ static const struct parameter *find_parameter(const struct binder *binder, const
 
 	if (!prototype)
 		return NULL;
-	for (size_t i = 0; by_name && i < prototype->count; i++)
-		if (!strcmp(prototype->parameters[i].name, name))
-			return &prototype->parameters[i];
+	if (by_name && parameter_named(prototype, name) && !built_in_comes_first(binder, name))
+		return parameter_named(prototype, name);
 	return position >= 0 && position < prototype->count ? &prototype->parameters[position] :
 							      NULL;
 }
@@ -97,11 +121,30 @@ static struct node *bind_reference(struct binder *binder, const struct parameter
 	return node_load(binder, type, pointer, 0);
 }
 
+/* An array's type may have any length: see spelling_array(). */
+static struct node *bind_field(struct binder *binder, const struct parameter *field)
+{
+	struct ctype type = type_of_parameter(field);
+
+	if (type.kind == CTYPE_ARRAY) {
+		type.size = field->place == PLACE_RECORD ? field->size : VALUE_MAX_OBJECT;
+		type.is_text = field->text;
+	}
+
+	struct node *node = node_leaf(binder, OP_FIELD, type, 0);
+
+	if (node)
+		node->field = field;
+	return node;
+}
+
 static struct node *bind_parameter(struct binder *binder, const struct token *name,
 				   const struct parameter *parameter)
 {
 	struct ctype type = type_of_parameter(parameter);
 
+	if (parameter->place != PLACE_WORDS)
+		return bind_field(binder, parameter);
 	if (parameter->by_reference)
 		return bind_reference(binder, parameter);
 	if (!parameter->words ||
@@ -122,9 +165,8 @@ static struct node *bind_outcome(struct binder *binder, const struct token *name
 
 	binder->program->traits |= EXPR_USES_OUTCOME;
 	if (function->is_instant)
-		return bind_error(ERROR_NOT_FOUND, binder, name,
-				  "%s is a tracepoint, which has no '%s'", function->name,
-				  name->text);
+		return bind_error(ERROR_NOT_FOUND, binder, name, "%s is %s, which has no '%s'",
+				  function->name, function_noun(function), name->text);
 	if (builtin == BUILTIN_DURATION)
 		return node_leaf(binder, OP_FIELD, ctype_integer(8, false), CALL_OFFSET(duration));
 	if (!prototype || !prototype->known)
@@ -347,6 +389,31 @@ static struct node *bind_last(struct binder *binder, const struct token *name)
 	if (name->kind == TOKEN_NAME && !strcmp(name->text, "AF_INET6"))
 		return node_constant(binder, ctype_integer(4, true), FAMILY_IPV6);
 	return refuse_unknown(binder, name);
+}
+
+bool bind_is_args(const struct binder *binder, const struct token *name)
+{
+	return binder->function && name->kind == TOKEN_NAME && !strcmp(name->text, "args") &&
+	       (binder->function->prototype->event || !find_parameter(binder, "args", true));
+}
+
+struct node *bind_argument(struct binder *binder, const struct token *name)
+{
+	const struct prototype *prototype = binder->function->prototype;
+	const struct parameter *parameter =
+		parameter_named(prototype, name->text) ?: find_parameter(binder, name->text, false);
+	struct nearest nearest = { .wanted = name->text };
+	AUTO_BUFFER arguments = { 0 };
+
+	if (parameter)
+		return bind_parameter(binder, name, parameter);
+	if (binder->function->source == SOURCE_SYSCALL && !strcmp(name->text, "ret"))
+		return bind_outcome(binder, name, BUILTIN_RET);
+	for (size_t i = 0; i < prototype->count; i++)
+		nearest_offer(&nearest, prototype->parameters[i].name);
+	describe_arguments(&arguments, binder->function);
+	return bind_error(ERROR_NOT_FOUND, binder, name, "no argument '%s'%s%s", name->text,
+			  nearest_text(&nearest), buffer_text(&arguments));
 }
 
 struct node *bind_name(struct binder *binder, const struct token *name)

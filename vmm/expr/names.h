@@ -18,3 +18,7 @@ bool bind_is_local(const struct binder *binder, const char *name);
  */
 bool bind_is_task_builtin(const struct binder *binder, const struct token *name);
 struct node *bind_task_builtin(struct binder *binder, const struct token *name);
+
+/* Is it the `args` of `args->name`? A function's own argument of that name comes first. */
+bool bind_is_args(const struct binder *binder, const struct token *name);
+struct node *bind_argument(struct binder *binder, const struct token *name);

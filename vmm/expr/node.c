@@ -20,6 +20,16 @@ struct node *node_leaf(struct binder *binder, enum operation operation, struct c
 	return node;
 }
 
+struct node *node_within(struct binder *binder, enum operation operation, struct ctype type,
+			 const struct node *whole, uint64_t offset)
+{
+	struct node *node = node_leaf(binder, operation, type, whole->number + offset);
+
+	if (node)
+		node->field = whole->field;
+	return node;
+}
+
 struct node *node_constant(struct binder *binder, struct ctype type, uint64_t number)
 {
 	return node_leaf(binder, OP_CONSTANT, type,
@@ -196,7 +206,7 @@ struct node *node_as_string(struct binder *binder, const struct token *at, struc
 		return node_unary(binder, OP_STRING_READ, string, node);
 	if (node->operation == OP_FIELD) {
 		string.size = node->type.size;
-		return node_leaf(binder, OP_STRING_FIELD, string, node->number);
+		return node_within(binder, OP_STRING_FIELD, string, node, 0);
 	}
 	/* An array without a length ends its struct, and runs on to its NUL. */
 	if (!node->type.size)

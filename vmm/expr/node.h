@@ -5,6 +5,9 @@
 
 struct node *node_leaf(struct binder *binder, enum operation operation, struct ctype type,
 		       uint64_t number);
+/* Lies `offset` bytes into an OP_FIELD. */
+struct node *node_within(struct binder *binder, enum operation operation, struct ctype type,
+			 const struct node *whole, uint64_t offset);
 struct node *node_constant(struct binder *binder, struct ctype type, uint64_t number);
 struct node *node_unary(struct binder *binder, enum operation operation, struct ctype type,
 			struct node *operand);

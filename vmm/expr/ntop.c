@@ -108,8 +108,7 @@ static struct node *of_passed_object(struct binder *binder, const struct token *
 				   "'%s' was passed by value: name the member with the address",
 				   ctype_name(object->type).text);
 
-	struct node *integer =
-		node_leaf(binder, OP_FIELD, ctype_integer(size, false), object->number);
+	struct node *integer = node_within(binder, OP_FIELD, ctype_integer(size, false), object, 0);
 
 	return integer ? of_integer(binder, at, integer, family) : NULL;
 }

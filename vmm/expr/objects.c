@@ -42,7 +42,7 @@ static struct node *part_of(struct binder *binder, const struct token *at, struc
 		return bind_refuse(binder, at, "this does not lie within '%s'",
 				   ctype_name(object->type).text);
 
-	struct node *part = by_value ? node_leaf(binder, OP_FIELD, type, object->number + offset) :
+	struct node *part = by_value ? node_within(binder, OP_FIELD, type, object, offset) :
 				       node_load(binder, type, object->operands[0], offset);
 
 	if (part && bitfield) {

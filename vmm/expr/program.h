@@ -9,7 +9,7 @@
 
 enum operation {
 	OP_CONSTANT,
-	OP_FIELD, /* lies `number` bytes into struct call */
+	OP_FIELD, /* lies `number` bytes into struct call, or into the `field` of its event */
 	OP_LOAD, /* lies at the address in operand 0 */
 	OP_CURRENT,
 	OP_PER_CPU, /* the pointer in operand 0, moved to the copy of the CPU in operand 1 */
@@ -45,7 +45,7 @@ enum operation {
 
 	/* Strings. */
 	OP_LITERAL, /* `number` bytes at `data` */
-	OP_STRING_FIELD, /* at most `type.size` bytes, `number` bytes into struct call */
+	OP_STRING_FIELD, /* at most `type.size` bytes, placed as an OP_FIELD */
 	OP_STRING_READ, /* at the address in operand 0, at most as long as operand 1, if any */
 	OP_FUNCTION,
 	OP_CALLER,
@@ -71,6 +71,7 @@ struct node {
 	bool is_character; /* an OP_LITERAL that is also a number */
 	struct node *operands[3];
 	uint64_t number;
+	const struct parameter *field;
 	void *data; /* owned: a literal's bytes, or the layout that its operation reads by */
 	const struct token *bare_name; /* while binding: of an OP_PER_CPU whose CPU is not named */
 	struct ctype type;
@@ -91,6 +92,13 @@ struct expr_program {
 	unsigned int traits;
 	struct node *nodes;
 };
+
+/* Of an OP_FIELD or OP_STRING_FIELD that is a whole field whose size differs from record to record.
+ */
+static inline bool node_has_varying_size(const struct node *node)
+{
+	return node->field && node->field->place != PLACE_RECORD && !ctype_is_scalar(node->type);
+}
 
 static inline bool node_is_wide(const struct node *node)
 {

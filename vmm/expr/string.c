@@ -121,6 +121,14 @@ static struct string read_ip(struct evaluation *eval, const struct node *node,
 	return text;
 }
 
+static struct string string_in_field(struct evaluation *eval, const struct node *node)
+{
+	size_t size = node->type.size;
+	const char *bytes = evaluation_field(eval, node, &size);
+
+	return string_of(bytes ?: "", bytes ? size : 0);
+}
+
 struct string evaluate_string(struct evaluation *eval, const struct node *node,
 			      char room[STRING_ROOM])
 {
@@ -132,7 +140,7 @@ struct string evaluate_string(struct evaluation *eval, const struct node *node,
 	case OP_LITERAL:
 		return (struct string){ node->data, node->number, false };
 	case OP_STRING_FIELD:
-		return string_of((const char *)eval->call + node->number, node->type.size);
+		return string_in_field(eval, node);
 	case OP_STRING_READ:
 		return read_string(eval, node, room);
 	case OP_FUNCTION:

@@ -37,6 +37,7 @@ struct syntax_tree {
 };
 
 struct expr {
+	unsigned int built_in_first; /* see expr_expect() */
 	char *text;
 	struct tokens tokens;
 	struct syntax_tree tree; /* with every doubtful name taken for a value */

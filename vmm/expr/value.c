@@ -196,10 +196,97 @@ static void read_copy(const struct call *call, const struct parameter *parameter
 		value_set_error(out, "passed by reference: name it in --show");
 }
 
+const char *value_field_bytes(const struct call *call, const struct parameter *field, size_t *size)
+{
+	const struct payload *record = call->payload;
+	size_t start = field->offset;
+	uint16_t location[2];
+
+	*size = field->size;
+	if (!record || start + *size > record->size)
+		return NULL;
+	if (field->place != PLACE_RECORD) {
+		memcpy(location, record->bytes + start, sizeof(location));
+		start = location[0] +
+			(field->place == PLACE_RELATIVE ? start + sizeof(location) : 0);
+		*size = location[1];
+	}
+	return start + *size <= record->size ? record->bytes + start : NULL;
+}
+
+static void read_field(const struct call *call, const struct parameter *field, struct value *out)
+{
+	uint64_t word = 0;
+	size_t size;
+	const char *bytes = value_field_bytes(call, field, &size);
+
+	if (!bytes) {
+		value_set_error(out, VALUE_CAUSE_OUTSIDE);
+	} else if (field->text) {
+		size = strnlen(bytes, size);
+		*out = (struct value){ VALUE_STRING, size > VALUE_MAX_STRING,
+				       MIN(size, VALUE_MAX_STRING), .bytes = bytes };
+	} else if (field->kind == SCALAR_NONE) {
+		*out = (struct value){ VALUE_OBJECT, .size = size, .bytes = bytes,
+				       .type = field->type };
+	} else if (size == VALUE_WIDE_SIZE) {
+		value_of_wide(bytes, field->is_signed, field->type, out);
+	} else {
+		memcpy(&word, bytes, MIN(size, sizeof(word)));
+		read_parameter(field, &word, 1, out);
+	}
+}
+
+/* Its bytes follow, up to a multiple of 8. */
+struct packed_text {
+	uint8_t word;
+	uint8_t kind;
+	uint8_t failure;
+	bool truncated;
+	uint32_t size;
+};
+
+void value_pack_text(struct buffer *payload, const struct parameter *parameter,
+		     const struct value *text)
+{
+	static const char zeros[sizeof(uint64_t)];
+	const struct packed_text head = { parameter->word, text->kind, text->bits, text->truncated,
+					  text->size };
+
+	if (!payload->size)
+		buffer_append(payload, zeros, sizeof(struct payload));
+	buffer_append(payload, &head, sizeof(head));
+	buffer_append(payload, text->bytes, text->size);
+	buffer_append(payload, zeros, -payload->size % sizeof(zeros));
+	if (!payload->failed)
+		((struct payload *)payload->data)->size = payload->size - sizeof(struct payload);
+}
+
+static bool unpack_text(const struct payload *payload, const struct parameter *parameter,
+			struct value *out)
+{
+	struct packed_text head;
+
+	for (size_t at = 0; payload && at < payload->size; at += align_up(head.size, 8)) {
+		memcpy(&head, payload->bytes + at, sizeof(head));
+		at += sizeof(head);
+		if (head.word == parameter->word) {
+			*out = (struct value){ head.kind, head.truncated, head.size, head.failure,
+					       .bytes = payload->bytes + at };
+			return true;
+		}
+	}
+	return false;
+}
+
 void value_of_parameter(const struct call *call, const struct parameter *parameter,
 			struct value *out)
 {
-	if (parameter->by_reference)
+	if (parameter->place != PLACE_WORDS)
+		read_field(call, parameter, out);
+	else if (parameter->text && unpack_text(call->payload, parameter, out))
+		return;
+	else if (parameter->by_reference)
 		read_copy(call, parameter, call->copied & CALL_COPIED_ARGUMENTS, out);
 	else if (!parameter->words || parameter->word >= PROTOTYPE_MAX_WORDS)
 		read_parameter(parameter, call->words, 0, out);
@@ -337,12 +424,12 @@ static bool walk_members(const struct walk *walk, const struct value *object, st
 	return true;
 }
 
-static bool walk_elements(const struct walk *walk, const struct value *object, struct type element,
-			  uint32_t count)
+/* The value's size counts, and not the type's: an event's arrays differ from record to record. */
+static bool walk_elements(const struct walk *walk, const struct value *object, struct type element)
 {
 	uint64_t size = value_shape_of(element, NULL).size;
 
-	for (uint64_t i = 0; size && i < count && (i + 1) * size <= object->size; i++) {
+	for (uint64_t i = 0; size && (i + 1) * size <= object->size; i++) {
 		struct value part;
 
 		if (!walk_may_continue(walk, NULL))
@@ -366,8 +453,7 @@ static bool walk_object(const struct walk *walk, const struct value *object)
 		finished = walk_members(walk, object, type, info);
 	else if (info && btf_is_array(info))
 		finished = walk_elements(walk, object,
-					 (struct type){ type.btf, btf_array(info)->type },
-					 btf_array(info)->nelems);
+					 (struct type){ type.btf, btf_array(info)->type });
 	walk_depth--;
 	return finished;
 }

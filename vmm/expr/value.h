@@ -7,6 +7,7 @@
 #define VALUE_MAX_OBJECT 16384
 #define VALUE_MAX_DEPTH 32
 #define VALUE_MAX_PARTS 65536
+#define VALUE_CAUSE_OUTSIDE "lies outside its record"
 
 enum value_kind {
 	VALUE_SIGNED,
@@ -84,6 +85,16 @@ void value_print_wide(struct buffer *out, const struct value *value);
 /* A parameter's value, whose bytes point into `call`. */
 void value_of_parameter(const struct call *call, const struct parameter *parameter,
 			struct value *out);
+
+/* The bytes of an event's field; NULL if its record puts them outside itself. */
+const char *value_field_bytes(const struct call *call, const struct parameter *field, size_t *size);
+
+/*
+ * Appends to a struct payload the string, or the error, that a system call's parameter leads to.
+ * With that payload, value_of_parameter() gives it in place of the pointer.
+ */
+void value_pack_text(struct buffer *payload, const struct parameter *parameter,
+		     const struct value *text);
 
 /* The return value. False for a function that returns nothing. */
 bool value_of_result(const struct call *call, struct value *out);

@@ -10,9 +10,14 @@ static unsigned __int128 read_wide(struct evaluation *eval, const struct node *n
 	unsigned __int128 number = 0;
 	struct string kept;
 
-	if (node->operation == OP_FIELD)
-		memcpy(&number, (const char *)eval->call + node->number, sizeof(number));
-	else if (eval->memo && memo_recall(eval, node, &(uint64_t){ 0 }, &kept))
+	if (node->operation == OP_FIELD) {
+		const char *bytes = evaluation_field(eval, node, &(size_t){ sizeof(number) });
+
+		if (bytes)
+			memcpy(&number, bytes, sizeof(number));
+		return number;
+	}
+	if (eval->memo && memo_recall(eval, node, &(uint64_t){ 0 }, &kept))
 		memcpy(&number, kept.bytes, sizeof(number));
 	else
 		evaluate_place(eval, node, &number, sizeof(number));

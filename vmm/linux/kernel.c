@@ -18,7 +18,6 @@
 #include "vmm/linux/structs.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/task_fields.h"
-#include "vmm/linux/tracepoints.h"
 #include "vmm/linux/types.h"
 #include "vmm/linux/unwind_orc.h"
 #include "vmm/linux/unwinder.h"
@@ -113,7 +112,6 @@ static int kernel_load(struct kernel *kernel, const char *btf_path)
 
 	if (load_symbols_and_types(kernel, btf_path) || !(kernel->modules = modules_create()) ||
 	    !(kernel->generated = generated_create()) ||
-	    !(kernel->tracepoints = tracepoints_create()) ||
 	    !(kernel->frames = frame_layout_find(kernel)) || orc_find(kernel, &kernel->orc))
 		return -1;
 	kernel->task->stack_size = task_stack_size(kernel);
@@ -310,7 +308,6 @@ void kernel_close(struct kernel *kernel)
 	free(kernel->log);
 	orc_free(kernel->orc);
 	frame_layout_free(kernel->frames);
-	tracepoints_destroy(kernel->tracepoints);
 	generated_destroy(kernel->generated);
 	free(kernel->unknown_prototype);
 	modules_destroy(kernel->modules);

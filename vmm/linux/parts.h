@@ -19,7 +19,6 @@ struct kernel {
 	struct task_fields *task;
 	struct modules *modules;
 	struct prototype *unknown_prototype; /* NULL until it is needed */
-	struct tracepoints *tracepoints;
 	struct types_file *types_file; /* NULL if the types are the guest's own */
 	struct generated *generated;
 	struct frame_layout *frames;

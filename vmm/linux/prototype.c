@@ -84,12 +84,14 @@ static bool shape_of(struct type type, size_t depth, size_t *visits, struct pass
 	return true;
 }
 
-static bool parameter_describe(struct parameter *out, struct type type, struct passed_shape *shape)
+void parameter_set_type(struct parameter *out, struct type type)
 {
 	const struct btf_type *record = type_record(type_resolve(type));
 
 	out->type = type;
 	out->size = type_size(type);
+	out->kind = SCALAR_NONE;
+	out->is_signed = false;
 	if (btf_is_ptr(record)) {
 		out->kind = SCALAR_POINTER;
 	} else if (btf_is_any_enum(record)) {
@@ -101,8 +103,14 @@ static bool parameter_describe(struct parameter *out, struct type type, struct p
 			    out->is_signed			    ? SCALAR_SIGNED :
 								      SCALAR_UNSIGNED;
 	}
+}
+
+static bool parameter_describe(struct parameter *out, struct type type, struct passed_shape *shape)
+{
+	parameter_set_type(out, type);
 	*shape = (struct passed_shape){ 0 };
-	return (!btf_kind(record) || shape_of(type, 0, &(size_t){ 0 }, shape)) &&
+	return (!btf_kind(type_record(type_resolve(type))) ||
+		shape_of(type, 0, &(size_t){ 0 }, shape)) &&
 	       out->size <= UINT16_MAX;
 }
 
@@ -115,17 +123,22 @@ static bool name_is_taken(const struct prototype *prototype, const char *name)
 	return false;
 }
 
+void prototype_append(struct prototype *prototype, struct parameter parameter)
+{
+	if (!name_is_identifier(parameter.name) || name_is_taken(prototype, parameter.name))
+		parameter.name = numbered_names[MIN(prototype->count, MAX_PARAMETERS - 1)];
+	prototype->parameters[prototype->count++] = parameter;
+}
+
 static void parameter_append(struct prototype *prototype, struct parameter parameter,
 			     struct value_place place)
 {
-	if (!name_is_identifier(parameter.name) || name_is_taken(prototype, parameter.name))
-		parameter.name = numbered_names[prototype->count];
 	if (place.word + (place.by_reference ? 1 : place.words) <= PROTOTYPE_MAX_WORDS) {
 		parameter.by_reference = place.by_reference;
 		parameter.word = place.word;
 		parameter.words = place.words;
 	}
-	prototype->parameters[prototype->count++] = parameter;
+	prototype_append(prototype, parameter);
 }
 
 static void place_result(const struct arch *arch, struct prototype *prototype,
@@ -228,6 +241,19 @@ struct prototype *prototype_build(const struct kernel *kernel, struct type type,
 	prototype->result.name = "ret";
 	if (!prototype_fill(arch, prototype, hidden))
 		prototype_fill_unknown(kernel, prototype, hidden);
+	return prototype;
+}
+
+struct prototype *prototype_create(const struct kernel *kernel, size_t count)
+{
+	struct prototype *prototype =
+		allocate(1, sizeof(*prototype) + count * sizeof(prototype->parameters[0]));
+
+	if (prototype) {
+		prototype->known = true;
+		prototype->result =
+			(struct parameter){ .name = "ret", .type.btf = kernel->types.core->btf };
+	}
 	return prototype;
 }
 

@@ -16,6 +16,21 @@ enum scalar_kind {
 	SCALAR_POINTER,
 };
 
+/* The fields of a trace event lie in its record, which comes with a call as its payload. */
+enum parameter_place {
+	PLACE_WORDS,
+	PLACE_RECORD, /* at `offset` */
+	PLACE_LOCATED, /* there lie 16 bits of its own offset, and 16 of its size */
+	PLACE_RELATIVE, /* the same, counted from behind those */
+};
+
+/* A field of characters; or what a system call's pointer leads to, which a list shows. */
+enum parameter_text {
+	TEXT_NONE,
+	TEXT_STRING,
+	TEXT_VECTOR,
+};
+
 struct parameter {
 	const char *name; /* a C identifier: "argN" where BTF has none, or a bad one */
 	struct type type;
@@ -26,6 +41,18 @@ struct parameter {
 	uint8_t words; /* 0 if its value cannot be had from the argument words */
 	bool by_reference; /* `word` points to it; for a result, only in a return's hypercall */
 	uint8_t copy; /* then, the first of the spare words that can take a copy of it; or 0 */
+	uint8_t place; /* enum parameter_place */
+	uint8_t text; /* enum parameter_text */
+	uint16_t offset;
+};
+
+/* What tracefs says of an event in its `format`. The strings are printable ASCII. */
+struct event_format {
+	const char *system;
+	const char *name;
+	const char *fields; /* their lines */
+	const char *print; /* may still name enumerators, for which tracefs has their values */
+	uint32_t size; /* of a record, without its located fields */
 };
 
 struct prototype {
@@ -42,6 +69,7 @@ struct prototype {
 	uint8_t stack_words; /* how many of them lie on the stack */
 	uint8_t count;
 	struct type type; /* the BTF function prototype, if known */
+	const struct event_format *event; /* NULL but for a trace event */
 	struct parameter result; /* size 0 for void */
 	struct parameter parameters[];
 };
@@ -54,6 +82,15 @@ const struct prototype *prototype_of(struct kernel *kernel, gva_t address);
 
 /* A malloc'ed one from a BTF type, less its first `hidden` parameters, which still take words. */
 struct prototype *prototype_build(const struct kernel *kernel, struct type type, size_t hidden);
+
+/* A malloc'ed one that is known, with no result yet, and with room for `count` parameters. */
+struct prototype *prototype_create(const struct kernel *kernel, size_t count);
+
+/* Sets the type, and with it the kind, the sign and the size. */
+void parameter_set_type(struct parameter *out, struct type type);
+
+/* Gives the parameter a numbered name if its own is no identifier, or is taken. */
+void prototype_append(struct prototype *prototype, struct parameter parameter);
 
 /* Appends "ssize_t name(struct file *file, ...)". The prototype must be known. */
 void prototype_declare(struct buffer *out, const struct prototype *prototype, const char *name);

@@ -1,8 +1,8 @@
-/* What can be traced: the kernel's ftrace callsites and its tracepoints. */
+/* What can be traced: the kernel's ftrace callsites. */
 #pragma once
 
 #include "vmm/base/util.h"
-#include "vmm/linux/tracepoints.h"
+#include "vmm/linux/prototype.h"
 
 struct ftrace_site {
 	gva_t ip; /* as the kernel's record has it */

@@ -1,11 +1,14 @@
 #include "vmm/linux/structs.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
 #include "vmm/linux/btf.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/types.h"
+
+#define MAX_NAME 128
 
 static struct type core_struct(const struct kernel *kernel, const char *name)
 {
@@ -53,6 +56,26 @@ uint64_t field_read(const struct kernel *kernel, gva_t object, struct field fiel
 uint64_t member_read(const struct kernel *kernel, gva_t object, const char *name, const char *path)
 {
 	return field_read(kernel, object, field_find(kernel, name, path));
+}
+
+uint64_t member_number(const struct kernel *kernel, gva_t object, const struct member *member)
+{
+	uint64_t word = kernel_number(kernel, object + member->offset, member->size);
+
+	if (!member->bit_size || member->bit_size >= 64)
+		return word;
+	return word >> member->bit_offset % 64 & ((1ULL << member->bit_size) - 1);
+}
+
+const char *kernel_read_name(struct kernel *kernel, gva_t address)
+{
+	char name[MAX_NAME];
+	int length = kernel_read_string(kernel, 0, address, name, sizeof(name));
+
+	for (int i = 0; i < length; i++)
+		if (!isascii(name[i]) || (!isalnum(name[i]) && name[i] != '_' && name[i] != '-'))
+			return NULL;
+	return length > 0 ? name_pool_intern(&kernel->symbols.names, name) : NULL;
 }
 
 int list_walk(const struct kernel *kernel, gva_t head, size_t limit,

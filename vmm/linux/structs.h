@@ -4,6 +4,8 @@
 #include "vmm/base/numbers.h"
 #include "vmm/linux/memory.h"
 
+struct member;
+
 /* A scalar member of a guest struct. Its size is 0 if the kernel has no such member. */
 struct field {
 	uint32_t offset;
@@ -30,6 +32,15 @@ uint32_t struct_size(const struct kernel *kernel, const char *name);
 uint64_t kernel_number(const struct kernel *kernel, gva_t address, size_t size);
 uint64_t field_read(const struct kernel *kernel, gva_t object, struct field field);
 uint64_t member_read(const struct kernel *kernel, gva_t object, const char *name, const char *path);
+
+/* Also of a bitfield, which it takes as unsigned. */
+uint64_t member_number(const struct kernel *kernel, gva_t object, const struct member *member);
+
+/*
+ * A short string of letters, digits, `_` and `-`, or NULL. It lasts as long as the kernel, and
+ * equal names are equal pointers.
+ */
+const char *kernel_read_name(struct kernel *kernel, gva_t address);
 
 /* A malloc'ed copy of guest memory, with a NUL behind it. */
 void *kernel_copy(const struct kernel *kernel, gva_t address, size_t size);

@@ -115,6 +115,11 @@ bool symbol_at(const struct kernel *kernel, gva_t address, struct symbol *out)
 
 bool symbol_of_return(const struct kernel *kernel, gva_t address, struct symbol *out)
 {
+	if (address == ADDRESS_OF_USER || address == ADDRESS_OF_IDLE) {
+		*out = (struct symbol){ address == ADDRESS_OF_USER ? "[user]" : "[idle]",
+					.address = address, .type = 't' };
+		return true;
+	}
 	if (!symbol_at(kernel, address, out))
 		return symbol_at(kernel, address - 1, out);
 	if (out->address != address || strstr(out->name, "_trampoline") ||

@@ -26,6 +26,10 @@ bool symbol_find(const struct kernel *kernel, const char *name, size_t index, st
 /* The symbol that holds `address`. Of several aliases, the one that the guest would print. */
 bool symbol_at(const struct kernel *kernel, gva_t address, struct symbol *out);
 
+/* These stand for a return address in a sample that was not taken in the kernel's work. */
+#define ADDRESS_OF_USER 1
+#define ADDRESS_OF_IDLE 2
+
 /*
  * The function that a return address belongs to. A call may be its last instruction. The guest's
  * own tracers plant the very start of their return trampolines, and fork() that of a new task.

@@ -1,26 +1,25 @@
-/* The core kernel's tracepoints, from its table of them. */
+/* The tracepoints of the kernel and of its modules, from their tables of them. */
 #pragma once
 
+#include "vmm/linux/modules.h"
 #include "vmm/linux/prototype.h"
 
+/* Its names last as long as the kernel, and equal names are equal pointers. */
 struct tracepoint {
 	const char *name;
-	const char *system; /* of its trace event, such as "sched"; NULL if none is known */
+	const char *module; /* NULL in the core kernel */
 	gva_t address; /* of its struct tracepoint */
-	/* Of a probe. Word 0 is the probe's own data and is not among the parameters. */
-	const struct prototype *prototype;
 };
 
-/* The core kernel's tracepoints. The array lasts as long as the kernel. */
-int tracepoints_read(struct kernel *kernel, const struct tracepoint **out, size_t *count);
+/* Those of a module, or of the core kernel for NULL. Stops with the first result that is not 0. */
+int tracepoints_each(struct kernel *kernel, const struct module *module,
+		     int (*each)(void *context, const struct tracepoint *tracepoint),
+		     void *context);
 
-/* Fills in their `system`, as far as the guest's list of trace events can be read. */
-void tracepoints_find_systems(struct kernel *kernel);
+/* A malloc'ed one of a probe. Word 0 is the probe's own data and is not among the parameters. */
+struct prototype *tracepoint_prototype(const struct kernel *kernel,
+				       const struct tracepoint *tracepoint);
 
 size_t tracepoint_entry_size(const struct kernel *kernel);
 /* The struct tracepoint that an entry of the kernel's table points to. */
 gva_t tracepoint_of_entry(const struct kernel *kernel, gva_t entry);
-
-/* The kernel's part. */
-struct tracepoints *tracepoints_create(void);
-void tracepoints_destroy(struct tracepoints *tracepoints);

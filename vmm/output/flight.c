@@ -8,14 +8,16 @@
 
 /*
  * A kept event. Behind it lie, each aligned and each only if present: the call up to its last word
- * in use, the caller, the stack, each shown value with its bytes, the kind and the message.
+ * in use, its payload, the caller, the stack, each shown value with its bytes, the kind and the
+ * message.
  */
 struct kept {
 	uint32_t size;
 	uint8_t type;
 	uint8_t call_size;
 	uint8_t stack_depth;
-	bool no_return;
+	bool no_return : 1;
+	bool has_payload : 1;
 	int32_t depth;
 	uint32_t cpu;
 	uint32_t kind_size;
@@ -126,7 +128,11 @@ static void pack_record(struct buffer *out, const struct record *record)
 		if (event->call->copied)
 			words = PROTOTYPE_MAX_WORDS;
 		kept.call_size = offsetof(struct call, words) + words * sizeof(uint64_t);
+		kept.has_payload =
+			event->call->payload && !function_has_stack(event->call->function);
 		pack(out, event->call, kept.call_size);
+		if (kept.has_payload)
+			pack(out, event->call->payload, payload_extent(event->call->payload));
 		pack(out, record->caller, sizeof(struct place));
 		pack(out, record->stack, record->stack_depth * sizeof(struct place));
 		kept.number = pack_shown(out, event);
@@ -168,6 +174,10 @@ static void replay(struct flight *flight, const struct kept *kept)
 
 	if (kept->call_size) {
 		memcpy(&call, unpack(&cursor, kept->call_size), kept->call_size);
+		call.payload =
+			kept->has_payload ?
+				unpack(&cursor, payload_extent((const struct payload *)cursor)) :
+				NULL;
 		record.caller = unpack(&cursor, sizeof(struct place));
 		record.stack = unpack(&cursor, kept->stack_depth * sizeof(struct place));
 		unpack_shown(&cursor, kept->number, shown);

@@ -72,7 +72,11 @@ static void add_call(struct folded *folded, const struct record *record, uint64_
 
 	frames->size = 0;
 	emit_origin(frames, record);
-	emit_name(frames, ESCAPE_WORD, record->event->call->function->name);
+	/* A sample is no call: its stack ends in the code that was running. */
+	if (record->event->call->function->source == SOURCE_SAMPLER && frames->size)
+		frames->size--;
+	else
+		emit_name(frames, ESCAPE_WORD, record->event->call->function->name);
 	folded->file->pending.failed |= frames->failed;
 	add_weight(folded, frames->data, frames->size, weight);
 }

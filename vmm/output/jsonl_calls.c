@@ -157,7 +157,7 @@ static inline bool add_arguments(struct line *line, const struct call *call, con
 		struct value value;
 
 		line->at = put_piece(line->at, &piece);
-		if (is_plain_number(parameter) && parameter->words &&
+		if (is_plain_number(parameter) && parameter->words && !parameter->text &&
 		    parameter->word < PROTOTYPE_MAX_WORDS) {
 			line->at = put_number(line->at, parameter, call->words[parameter->word]);
 			continue;

@@ -2,6 +2,7 @@
  * Chrome's JSON trace format, which Perfetto opens, with a track for each task. A call is written
  * when it returns, as one complete slice, so that a lost event cannot bend the slices around it.
  */
+#include "vmm/output/cpu_tracks.h"
 #include "vmm/output/format.h"
 #include "vmm/output/nesting.h"
 #include "vmm/output/parts.h"
@@ -26,13 +27,15 @@ struct perfetto {
 	struct timeline timeline;
 	struct nesting nesting; /* an open call's text is a kept_entry and members of `args` */
 	struct map tasks;
+	struct cpu_tracks cpus;
 	bool ending; /* the calls being abandoned are still running */
 };
 
-/* Its caller and stack follow, then its shown values, which a return would repeat. */
+/* Its payload, caller and stack follow, then its shown values, which a return would repeat. */
 struct kept_entry {
 	struct call call;
 	unsigned int tracer;
+	size_t payload_size;
 	size_t origin_size;
 };
 
@@ -142,8 +145,11 @@ static void keep_entry(struct perfetto *perfetto, const struct record *record)
 
 	if (nest) {
 		emit_repeat(&nest->text, '\0', sizeof(kept));
+		kept.payload_size = payload_extent(event->call->payload);
+		buffer_append(&nest->text, event->call->payload, kept.payload_size);
+		kept.origin_size = nest->text.size;
 		emit_origin(&nest->text, record);
-		kept.origin_size = nest->text.size - nest_top(nest)->text_start - sizeof(kept);
+		kept.origin_size = nest->text.size - kept.origin_size;
 		shown_emit_json(&nest->text, event);
 	}
 	if (nest && !nest->text.failed)
@@ -152,13 +158,14 @@ static void keep_entry(struct perfetto *perfetto, const struct record *record)
 		perfetto->file->pending.failed = true;
 }
 
-/* Returns the text behind it. */
+/* Returns the text behind its payload, and leaves that out of the call. */
 static const char *recall_entry(const struct nest *nest, struct kept_entry *out)
 {
 	const char *kept = nest->text.data + nest_top(nest)->text_start;
 
 	memcpy(out, kept, sizeof(*out));
-	return kept + sizeof(*out);
+	out->call.payload = NULL;
+	return kept + sizeof(*out) + out->payload_size;
 }
 
 /* A call that is still running lasts to the end of the trace. One whose end was lost is a mark. */
@@ -173,7 +180,10 @@ static void abandon(void *context, struct nest *nest)
 
 	const char *text = recall_entry(nest, &kept);
 	uint64_t ts = timeline_place(&perfetto->timeline, kept.call.ts);
+	AUTO_FREE struct payload *aligned = kept.payload_size ? malloc(kept.payload_size) : NULL;
 
+	if (aligned)
+		kept.call.payload = memcpy(aligned, text - kept.payload_size, kept.payload_size);
 	begin_call(out, perfetto->ending ? "\"ph\":\"X\"" : INSTANT, ts, &kept.call, kept.tracer);
 	buffer_append(out, text, nest->text.data + nest->text.size - text);
 	buffer_puts(out, ",\"return\":\"not seen\"}");
@@ -231,6 +241,9 @@ static void emit_call(struct perfetto *perfetto, const struct record *record)
 	uint64_t ts = timeline_place(&perfetto->timeline, event->call->ts);
 
 	name_task(perfetto, event->call);
+	/* What an --if or a tree keeps of the switches does not say who ran when. */
+	if (event->type == EVENT_ENTRY && !event->tracer->spec.condition && event->depth <= 0)
+		cpu_tracks_add(&perfetto->cpus, &perfetto->file->pending, event->call, ts);
 	if (event->type == EVENT_RETURN)
 		emit_slice(perfetto, record, ts);
 	else if (event_opens_call(event))
@@ -257,6 +270,7 @@ static void end_open_calls(struct perfetto *perfetto)
 	perfetto->ending = true;
 	nesting_clear(&perfetto->nesting);
 	perfetto->ending = false;
+	cpu_tracks_end(&perfetto->cpus, &perfetto->file->pending, perfetto->timeline.latest);
 }
 
 static void send_record(void *state, const struct record *record)
@@ -271,6 +285,8 @@ static void send_record(void *state, const struct record *record)
 		timeline_retire(&perfetto->timeline);
 	} else if (event->type != EVENT_START && event->type != EVENT_AGGREGATE) {
 		emit_remark(perfetto, event);
+		if (event->type == EVENT_LOST)
+			cpu_tracks_lose(&perfetto->cpus, event->cpu);
 		if (event->type == EVENT_END)
 			end_open_calls(perfetto);
 	}
@@ -299,6 +315,7 @@ static void destroy(void *state)
 
 	end_open_calls(perfetto);
 	map_free(&perfetto->tasks);
+	cpu_tracks_free(&perfetto->cpus);
 	free(perfetto);
 }
 

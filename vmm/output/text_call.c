@@ -50,6 +50,8 @@ static bool shows_values(const struct event *event)
 
 static bool stays_in_place(const struct draft *draft, const struct value *value)
 {
+	if (function_has_fields(draft->line->event->call->function))
+		return true;
 	if (draft->omission == OMIT_NOTHING && !shows_values(draft->line->event))
 		return true;
 	return draft->omission < OMIT_ARGUMENTS &&
@@ -120,11 +122,13 @@ static void emit_result(struct buffer *out, bool color, const struct event *even
 static void emit_caller(struct buffer *out, const struct call_line *line)
 {
 	const struct place *caller = line->caller;
+	const struct function *function = line->event->call->function;
 
-	if (!caller || line->event->depth > 0 || !caller->address)
+	if (!caller || line->event->depth > 0 || !caller->address ||
+	    function->source == SOURCE_SYSCALL)
 		return;
 	/* Without static calls, a tracepoint's probe is called from a loop that says nothing. */
-	if (line->event->call->function->source == SOURCE_TRACEPOINT && caller->name &&
+	if (function->is_instant && caller->name &&
 	    !strncmp(caller->name, TRACEPOINT_LOOP, strlen(TRACEPOINT_LOOP)))
 		return;
 	paint(out, line->color, PAINT_DIM);

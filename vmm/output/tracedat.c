@@ -80,13 +80,15 @@ static inline gva_t list_place(struct tracedat *dat, const struct place *place)
 	return list_symbol(dat, place->address, place->name, place->module);
 }
 
-static uint16_t list_tracepoint(struct tracedat *dat, const struct function *function)
+static uint16_t list_tracepoint(struct tracedat *dat, const struct event *event)
 {
+	const struct function *function = event->call->function;
 	struct cached_symbol *cached = cache_slot(dat, (uintptr_t)function);
 
 	if (cached->address != (uintptr_t)function || cached->name != function->name)
 		*cached = (struct cached_symbol){ (uintptr_t)function, function->name,
-						  dat_header_tracepoint(&dat->header, function) };
+						  dat_header_tracepoint(&dat->header, event->kernel,
+									function) };
 	return cached->listed;
 }
 
@@ -169,10 +171,30 @@ static void add_note(const struct target *target)
 	text->size = 0;
 }
 
-static bool add_tracepoint(const struct target *target, const struct call *call)
+/* The guest's own record, with our header. One that no page can hold becomes a note. */
+static bool add_event(const struct target *target, const struct event *event)
 {
+	const struct payload *payload = event->call->payload;
+	uint16_t type = list_tracepoint(target->dat, event);
+	size_t head = sizeof(struct dat_common), size = align_up(payload->size, 4);
+
+	if (!type || payload->size < head || size > PAGES_MAX_RECORD)
+		return false;
+
+	char *record = add_record(target, type, size);
+
+	if (record) {
+		memset(record + payload->size, 0, size - payload->size);
+		memcpy(record + head, payload->bytes + head, payload->size - head);
+	}
+	return true;
+}
+
+static bool add_tracepoint(const struct target *target, const struct event *event)
+{
+	const struct call *call = event->call;
 	const struct prototype *prototype = call->function->prototype;
-	uint16_t type = list_tracepoint(target->dat, call->function);
+	uint16_t type = list_tracepoint(target->dat, event);
 	uint64_t words[UINT8_MAX];
 	size_t size = 0;
 
@@ -257,6 +279,35 @@ static void add_call_note(const struct target *target, const struct event *event
 	add_note(target);
 }
 
+static void add_arguments_note(const struct target *target, const struct event *event)
+{
+	const struct prototype *prototype = event->call->function->prototype;
+	struct buffer *text = &target->dat->note;
+	struct value value;
+
+	emit_name(text, ESCAPE_TEXT, event->call->function->name);
+	buffer_putc(text, ':');
+	for (size_t i = 0; i < prototype->count; i++) {
+		buffer_putc(text, ' ');
+		value_of_parameter(event->call, &prototype->parameters[i], &value);
+		value_emit_named(text, event->kernel, prototype->parameters[i].name, &value);
+	}
+	add_note(target);
+}
+
+static inline void add_entry(const struct target *target, const struct record *record)
+{
+	const struct event *event = record->event;
+	enum source_kind source = event->call->function->source;
+
+	if (source == SOURCE_EVENT) {
+		if (!add_event(target, event))
+			add_arguments_note(target, event);
+	} else if (source != SOURCE_TRACEPOINT || !add_tracepoint(target, event)) {
+		add_function(target, record);
+	}
+}
+
 static inline struct cpu_pages *cpu_of(struct tracedat *dat, uint32_t cpu)
 {
 	return cpu < dat->pages.cpus.count ? &dat->pages.cpus.items[cpu] :
@@ -286,9 +337,10 @@ static void add_call(struct tracedat *dat, const struct record *record)
 		add_graph_exit(&target, call, depth_of(dat, task, event));
 	else if (event_opens_call(event))
 		add_graph_entry(&target, call, depth_of(dat, task, event));
-	else if (event->type == EVENT_ENTRY &&
-		 !(call->function->source == SOURCE_TRACEPOINT && add_tracepoint(&target, call)))
-		add_function(&target, record);
+	else if (event->type == EVENT_ENTRY)
+		add_entry(&target, record);
+	if (call->function->source == SOURCE_SYSCALL && event->type == EVENT_ENTRY)
+		add_arguments_note(&target, event);
 	if (event->type == EVENT_CUSTOM || (event->shown && event->shown_mask))
 		add_call_note(&target, event);
 	if (record->stack_depth)

@@ -4,6 +4,7 @@
 #include <ctype.h>
 
 #define MAX_FIELDS 5
+#define MAX_ENUMERATOR 128
 
 struct field {
 	const char *type;
@@ -164,9 +165,46 @@ static void emit_parameters(struct buffer *out, const struct prototype *prototyp
 	out->failed |= print.failed || arguments.failed;
 }
 
-/* The key is the format without its second line, which holds the type. */
-uint16_t dat_header_tracepoint(struct dat_header *header, const struct function *function)
+static void emit_word_or_value(struct buffer *out, const struct kernel *kernel, const char *word,
+			       size_t length)
 {
+	char name[MAX_ENUMERATOR] = { 0 };
+	int64_t value;
+
+	if (length < sizeof(name) && (isupper(*word) || text_behind(word, "___")))
+		memcpy(name, word, length);
+	if (kernel && name[0] && enumerator_find(kernel, name, &value, NULL))
+		emit_signed(out, value);
+	else
+		buffer_append(out, word, length);
+}
+
+/* The kernel puts in the values of enumerators only late in its boot. */
+static void emit_print(struct buffer *out, const struct kernel *kernel, const char *print)
+{
+	static const char word_characters[] =
+		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+	bool in_string = false;
+
+	for (const char *at = print; *at;) {
+		size_t length = in_string ? 0 : strspn(at, word_characters);
+
+		if (length && (at == print || !strchr(">.", at[-1]))) {
+			emit_word_or_value(out, kernel, at, length);
+		} else {
+			in_string ^= *at == '"';
+			length = length ?: 1U + (*at == '\\' && at[1]);
+			buffer_append(out, at, length);
+		}
+		at += length;
+	}
+}
+
+/* The key is the system's line, and the format without its second line, which holds the type. */
+uint16_t dat_header_tracepoint(struct dat_header *header, const struct kernel *kernel,
+			       const struct function *function)
+{
+	const struct event_format *format = function->prototype->event;
 	const char *colon = strchr(function->name, ':');
 	size_t next = DAT_FIRST_TRACEPOINT + header->tracepoints.entries.count;
 	struct buffer *key = &header->key;
@@ -174,12 +212,19 @@ uint16_t dat_header_tracepoint(struct dat_header *header, const struct function 
 	if (next > UINT16_MAX)
 		return 0;
 	key->size = 0;
-	buffer_puts(key, "name: ");
+	/* Plugins expect the kernel's own fields under its systems. */
+	buffer_printf(key, "%s\nname: ", format ? format->system : "tp");
 	for (const char *at = colon ? colon + 1 : function->name; *at; at++)
 		buffer_append(key, isalnum((unsigned char)*at) ? at : "_", 1);
 	buffer_putc(key, '\n');
 	emit_common_fields(key);
-	emit_parameters(key, function->prototype);
+	if (format) {
+		buffer_printf(key, "%s\nprint fmt: ", format->fields);
+		emit_print(key, kernel, format->print);
+		buffer_putc(key, '\n');
+	} else {
+		emit_parameters(key, function->prototype);
+	}
 
 	uint16_t *type = get_by_key(header, &header->tracepoints);
 
@@ -218,20 +263,60 @@ static void emit_layout(struct buffer *out, const struct layout *layout)
 	emit_block(out, &text, 8);
 }
 
-static void emit_tracepoints(struct buffer *out, const struct map *tracepoints)
+/* With its line feed. */
+static size_t line_size(const char *text, size_t size)
 {
+	return (const char *)memchr(text, '\n', size) + 1 - text;
+}
+
+static void emit_format(struct buffer *out, const struct map_entry *entry)
+{
+	size_t system = line_size(entry->key, entry->key_size);
+	size_t name = line_size(entry->key + system, entry->key_size - system);
 	AUTO_BUFFER text = { 0 };
 
-	emit_number(out, tracepoints->entries.count, 4);
+	buffer_append(&text, entry->key + system, name);
+	buffer_printf(&text, "ID: %u\n", *(const uint16_t *)entry->value);
+	buffer_append(&text, entry->key + system + name, entry->key_size - system - name);
+	emit_block(out, &text, 8);
+}
+
+struct system {
+	struct buffer formats;
+	uint32_t count;
+};
+
+static void emit_systems(struct buffer *out, const struct map *tracepoints)
+{
+	struct map systems = { .value_size = sizeof(struct system) };
+
 	for (size_t i = 0; i < tracepoints->entries.count; i++) {
 		const struct map_entry *entry = tracepoints->entries.items[i];
-		size_t first = (char *)memchr(entry->key, '\n', entry->key_size) + 1 - entry->key;
+		struct system *system =
+			map_get(&systems, entry->key, line_size(entry->key, entry->key_size) - 1);
 
-		buffer_append(&text, entry->key, first);
-		buffer_printf(&text, "ID: %u\n", *(const uint16_t *)entry->value);
-		buffer_append(&text, entry->key + first, entry->key_size - first);
-		emit_block(out, &text, 8);
+		out->failed |= !system;
+		if (system) {
+			emit_format(&system->formats, entry);
+			system->count++;
+		}
 	}
+	emit_number(out, 1 + systems.entries.count, 4);
+	emit_word(out, "exotrace");
+	emit_number(out, 1, 4);
+	emit_layout(out, &note_layout);
+	for (size_t i = 0; i < systems.entries.count; i++) {
+		struct system *system = map_value(&systems, i);
+
+		buffer_append(out, systems.entries.items[i]->key,
+			      systems.entries.items[i]->key_size);
+		buffer_putc(out, '\0');
+		emit_number(out, system->count, 4);
+		buffer_append(out, system->formats.data, system->formats.size);
+		out->failed |= system->formats.failed;
+		buffer_free(&system->formats);
+	}
+	map_free(&systems);
 }
 
 static void emit_layouts(struct buffer *out, const struct dat_header *header)
@@ -248,14 +333,7 @@ static void emit_layouts(struct buffer *out, const struct dat_header *header)
 	emit_number(out, ARRAY_SIZE(ftrace_layouts), 4);
 	for (size_t i = 0; i < ARRAY_SIZE(ftrace_layouts); i++)
 		emit_layout(out, &ftrace_layouts[i]);
-
-	/* Not the guest's own systems, since plugins expect the kernel's fields under those. */
-	emit_number(out, 2, 4);
-	emit_word(out, "exotrace");
-	emit_number(out, 1, 4);
-	emit_layout(out, &note_layout);
-	emit_word(out, "tp");
-	emit_tracepoints(out, &header->tracepoints);
+	emit_systems(out, &header->tracepoints);
 }
 
 static void emit_tasks(struct buffer *out, const struct map *tasks)

@@ -65,7 +65,7 @@ struct dat_header {
 	struct map addresses; /* those in the file */
 	struct buffer kallsyms;
 	struct map tasks; /* call_task_key() to a struct dat_task */
-	struct map tracepoints; /* the text of a format, to its type */
+	struct map tracepoints; /* the line of a system and the text of a format, to its type */
 	struct buffer key;
 	bool failed; /* memory ran out */
 };
@@ -84,8 +84,9 @@ static inline bool dat_has_parameter(const struct parameter *parameter)
 	return parameter->kind != SCALAR_NONE && parameter->words && parameter->size <= 8;
 }
 
-/* The type of a tracepoint's records; 0 if there is none left. */
-uint16_t dat_header_tracepoint(struct dat_header *header, const struct function *function);
+/* The type of a tracepoint's or an event's records; 0 if there is none left. */
+uint16_t dat_header_tracepoint(struct dat_header *header, const struct kernel *kernel,
+			       const struct function *function);
 
 /* Appends everything up to the first page. */
 void dat_header_emit(const struct dat_header *header, const struct pages *pages,

@@ -7,15 +7,20 @@
 /* Each has a row in sources.c. */
 enum source_kind {
 	SOURCE_FUNCTION,
+	SOURCE_EVENT,
 	SOURCE_TRACEPOINT,
+	SOURCE_SYSCALL,
+	SOURCE_SAMPLER,
 	SOURCE_COUNT,
 };
 
 #define TRACEPOINT_PREFIX "tp:"
 
-/* A function or a tracepoint. It lasts as long as the kernel, even after its module has gone. */
+/* What a site of any source traces. It lasts as long as the kernel, even after its module has gone.
+ */
 struct function {
-	const char *name; /* a tracepoint's begins with TRACEPOINT_PREFIX */
+	const char *name; /* as vfs_read, sched:sched_switch, tp:sched_switch, openat or
+			     profile:hz:99 */
 	const char *module; /* NULL in the core kernel */
 	gva_t address;
 	const struct prototype *prototype; /* never NULL in a call */
@@ -24,8 +29,35 @@ struct function {
 	bool is_instant; /* its calls have no body to skip and no return */
 };
 
+/* Are its arguments meant for users, as those of an event and of a system call are? */
+static inline bool function_has_fields(const struct function *function)
+{
+	return function->source == SOURCE_EVENT || function->source == SOURCE_SYSCALL;
+}
+
+/* Is its stack in each call's payload, so that no vCPU need wait for it? */
+static inline bool function_has_stack(const struct function *function)
+{
+	return function->source == SOURCE_SAMPLER;
+}
+
+/* For messages about one that `is_instant`. */
+static inline const char *function_noun(const struct function *function)
+{
+	return function->source == SOURCE_SAMPLER ? "a sample" : "a tracepoint";
+}
+
 #define CALL_COPIED_ARGUMENTS 1
 #define CALL_COPIED_RESULT 2
+
+/*
+ * An event's record, which holds all of its format's `size`. A sample's stack, as struct
+ * stack_frame. Or, in a list, a system call's strings: see value_pack_text().
+ */
+struct payload {
+	uint64_t size;
+	char bytes[];
+};
 
 struct call {
 	const struct function *function;
@@ -46,8 +78,15 @@ struct call {
 	uint64_t ret;
 	uint64_t ret_high; /* the second result register, if the result takes two */
 	uint64_t duration;
+	const struct payload *payload; /* or NULL. Whoever keeps the call has to copy it. */
 	uint64_t words[PROTOTYPE_MAX_WORDS];
 };
+
+/* With the size before its bytes. */
+static inline size_t payload_extent(const struct payload *payload)
+{
+	return payload ? sizeof(*payload) + payload->size : 0;
+}
 
 /* Of a task that has `tid` now, and is inside this call. */
 static inline int32_t call_former_tid(const struct call *open, int32_t tid)

@@ -106,9 +106,7 @@ int commit_pause(struct commit *commit)
 static struct site *find_spare(const struct table *table)
 {
 	for (size_t kind = 0; kind < SOURCE_COUNT; kind++) {
-		if (!sources[kind]->withdraw)
-			continue;
-		for_each_site(site, &table->present[kind])
+		for_each_site(site, &table->others[kind])
 			if (site->ops.is_probe && !site->needs.wanted)
 				return site;
 	}

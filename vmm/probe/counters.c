@@ -23,8 +23,10 @@ static void charge(struct overhead *overhead, const struct guest_clock *clock,
 	uint64_t waited = clock_between(clock, 0, (uint64_t)gained->waited << EXO_WAITED_SHIFT);
 
 	overhead_charge(overhead, tally->site, tally->cpu,
-			waited * PS_PER_NS + gained->skipped * overhead->count_cost +
-				(gained->skipped_returns + gained->lost) * overhead->record_cost);
+			waited * PS_PER_NS +
+				gained->skipped * overhead_of_count(overhead, tally->site) +
+				(gained->skipped_returns + gained->lost) *
+					overhead_of_record(overhead, tally->site));
 }
 
 /* The counters of one chunk and CPU as of the last look. NULL without memory. */

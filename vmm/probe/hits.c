@@ -42,7 +42,12 @@ static inline void decode(const struct hits *hits, const struct site *site, unsi
 	out->cpu = cpu;
 	out->pid = record->pid;
 	out->tid = record->tid;
-	out->context = context_of(&hits->masks, record->preempt_count);
+	/* A sample's context is that of the code which its timer has interrupted. */
+	out->context =
+		context_of(&hits->masks, site->function.source == SOURCE_SAMPLER ?
+						 record->preempt_count & ~hits->masks.hardirq :
+						 record->preempt_count);
+	out->payload = NULL;
 	out->preempt_depth = record->preempt_count;
 	out->caller = record->value;
 	out->sp = record->sp;
@@ -104,6 +109,18 @@ static inline void take_call(struct hits *hits, unsigned int cpu, struct hit *hi
 	hit->call.duration = clock_duration(clock, hit->entered, record->time);
 }
 
+static bool take_payload(struct hits *hits, struct hit *hit)
+{
+	/* An earlier vmm's site, whose slot we have taken over. */
+	if (!hit->site->function.prototype)
+		return false;
+	if (hit->kind == HIT_ENTRY &&
+	    payloads_give(&hits->payloads, hits->setup->table.kernel, &hit->call))
+		return true;
+	notices_add_damage(&hits->setup->notices, "ring");
+	return false;
+}
+
 bool hits_next(struct hits *hits, struct hit *out)
 {
 	for (const struct exo_record *record; (record = rings_next(&hits->rings));) {
@@ -113,6 +130,10 @@ bool hits_next(struct hits *hits, struct hit *out)
 		hits->latest_counter = record->time;
 		if (kind == EXO_KIND_CLOCK) {
 			clock_sample(&hits->setup->clock, record->time, record->value);
+			continue;
+		}
+		if (kind == EXO_KIND_PIECE) {
+			payloads_add(&hits->payloads, cpu, (const struct exo_piece *)record);
 			continue;
 		}
 		out->record = record;
@@ -127,10 +148,11 @@ bool hits_next(struct hits *hits, struct hit *out)
 			out->call.sp = record->sp;
 			return true;
 		}
-		if (out->site) {
-			take_call(hits, cpu, out);
+		if (!out->site)
+			continue;
+		take_call(hits, cpu, out);
+		if (!site_has_payload(out->site) || take_payload(hits, out))
 			return true;
-		}
 	}
 	return false;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vmm/probe/overhead.h"
+#include "vmm/probe/payloads.h"
 #include "vmm/probe/rings.h"
 
 enum hit_kind {
@@ -28,6 +29,7 @@ struct hits {
 	const gva_t *interrupt_stacks;
 	struct context_masks masks;
 	struct rings rings;
+	struct payloads payloads;
 	uint64_t latest_counter;
 };
 

@@ -1,12 +1,16 @@
 #include "vmm/probe/hooks.h"
 
+#include "vmm/base/error.h"
+
+#define FORMATTED "perf_trace_run_bpf_submit"
+
 static const struct {
 	const char *function;
 	enum site_hook hook;
 } hooks[] = {
 	{ "do_init_module", HOOK_MODULE },     { "machine_restart", HOOK_LEAVING },
 	{ "machine_shutdown", HOOK_LEAVING },  { "machine_crash_shutdown", HOOK_LEAVING },
-	{ "machine_power_off", HOOK_LEAVING },
+	{ "machine_power_off", HOOK_LEAVING }, { FORMATTED, HOOK_FORMATTED },
 };
 
 static struct site *site_of(const struct setup *setup, size_t index)
@@ -31,17 +35,46 @@ bool hooks_are_on(const struct setup *setup)
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
 		const struct site *site = site_of(setup, i);
 
-		if (site && (!site->hook || site->state != SITE_ON))
+		if (site && hooks[i].hook != HOOK_FORMATTED &&
+		    (!site->hook || site->state != SITE_ON))
 			return false;
 	}
 	return true;
+}
+
+int hooks_check_formatted(struct setup *setup)
+{
+	struct site *site =
+		table_find(&setup->table, runtime_function(&setup->runtime, FORMATTED, NULL));
+
+	if (site && table_need_prototype(&setup->table, site))
+		return -1;
+
+	const struct prototype *prototype = site ? site->function.prototype : NULL;
+
+	if (!prototype || prototype->count < 4 ||
+	    strcmp(prototype->parameters[0].name, "raw_data") != 0 ||
+	    strcmp(prototype->parameters[1].name, "size") != 0 ||
+	    strcmp(prototype->parameters[3].name, "call") != 0)
+		return error_of(ERROR_UNSUPPORTED, "this kernel's " FORMATTED
+						   "() has no callsite, or other arguments");
+	return 0;
+}
+
+static bool records_events(const struct table *table)
+{
+	for_each_site(site, &table->others[SOURCE_EVENT])
+		if (site->needs.records)
+			return true;
+	return false;
 }
 
 void hooks_set(struct setup *setup, bool on)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
 		struct site *site = site_of(setup, i);
-		enum site_hook wanted = on ? hooks[i].hook : HOOK_NONE;
+		bool needed = hooks[i].hook != HOOK_FORMATTED || records_events(&setup->table);
+		enum site_hook wanted = on && needed ? hooks[i].hook : HOOK_NONE;
 
 		if (site && site->hook != wanted) {
 			site->hook = wanted;

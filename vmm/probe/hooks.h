@@ -10,3 +10,6 @@ bool hooks_are_on(const struct setup *setup);
 
 /* Marks those that change as dirty. */
 void hooks_set(struct setup *setup, bool on);
+
+/* Refuses a kernel in which the records of trace events cannot be had. */
+int hooks_check_formatted(struct setup *setup);

@@ -8,6 +8,7 @@ struct line {
 	_Alignas(64) uint32_t served;
 	struct exo_cpu *mapped; /* its CPU's block; NULL where that takes system calls to reach */
 	struct buffer attachment;
+	struct buffer payload;
 	char *scratch;
 };
 
@@ -84,6 +85,12 @@ static uint64_t *ask_server(const struct hypercalls *hypercalls, struct hypercal
 
 	if (kind != EXO_KIND_ENTRY && kind != EXO_KIND_CALL && kind != EXO_KIND_WHOLE)
 		return NULL;
+	if (site_has_payload(hypercall->site) &&
+	    !payload_read(runtime_of(hypercalls)->kernel,
+			  &hypercalls->lines[hypercall->call.cpu].payload, &hypercall->call)) {
+		hypercall->attachment->failed = true;
+		return NULL;
+	}
 	hypercall->call.ts = 0;
 	hypercall->call.task = hypercall->question->task;
 	copy_words(hypercall->answer.words, hypercall->call.words,
@@ -198,6 +205,7 @@ void hypercalls_close(struct hypercalls *hypercalls)
 	hypercalls->closing = false;
 	for (unsigned int cpu = 0; cpu < runtime_of(hypercalls)->cpus; cpu++) {
 		buffer_free(&hypercalls->lines[cpu].attachment);
+		buffer_free(&hypercalls->lines[cpu].payload);
 		free(hypercalls->lines[cpu].scratch);
 	}
 	free(hypercalls->lines);

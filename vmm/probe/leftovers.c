@@ -77,6 +77,8 @@ static int withdraw_all(struct leftovers *leftovers, struct runtime *runtime)
 		int result =
 			source && source->withdraw ? source->withdraw(runtime, address, &ops) : 0;
 
+		if (!result && source)
+			result = slot_clear_probe(&leftovers->slots, leftovers->next_slot);
 		if (result)
 			return result;
 	}
@@ -90,7 +92,7 @@ static int open_journal(struct leftovers *leftovers, struct runtime *runtime)
 
 	if (!shared)
 		return 0;
-	return region_open(&leftovers->shared, runtime->kernel, shared, sizeof(struct exo_shared)) ?:
+	return region_open(&leftovers->shared, runtime->kernel, shared, EXO_SHARED_BY_ALL) ?:
 		       slots_open(&leftovers->slots, runtime, &leftovers->shared);
 }
 

@@ -48,6 +48,7 @@ struct needs {
 	bool wanted : 1; /* at all */
 	bool counts : 1; /* the calls that make no record are counted */
 	bool records : 1;
+	bool stack : 1; /* records come with one, where the source has its own */
 	bool hypercall : 1; /* the vCPU waits for an answer at each record */
 	bool returns : 1;
 	bool return_hypercall : 1;

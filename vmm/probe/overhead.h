@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "vmm/probe/payloads.h"
 #include "vmm/probe/setup.h"
 
 struct cpu_load {
@@ -31,11 +32,32 @@ void overhead_free(struct overhead *overhead);
 
 void overhead_charge(struct overhead *overhead, struct site *site, unsigned int cpu, uint64_t ps);
 
+/*
+ * In records, as instructions compare: the way onto a rider and off it, and a record that is made
+ * in C, as a rider's and those with a payload are. The guest times the gathering of a payload.
+ */
+#define OVERHEAD_OF_RIDE 4
+#define OVERHEAD_OF_SLOW_RECORD 4
+
+static inline uint64_t overhead_of_count(const struct overhead *overhead, const struct site *site)
+{
+	return overhead->count_cost +
+	       (site->carrier ? OVERHEAD_OF_RIDE * overhead->record_cost : 0);
+}
+
+static inline uint64_t overhead_of_record(const struct overhead *overhead, const struct site *site)
+{
+	bool is_slow = site->carrier || site_has_payload(site);
+
+	return overhead->record_cost * ((is_slow ? OVERHEAD_OF_SLOW_RECORD : 1) + site->wraps +
+					(site->carrier ? OVERHEAD_OF_RIDE : 0));
+}
+
 static inline void overhead_charge_record(struct overhead *overhead, struct site *site,
 					  unsigned int cpu)
 {
 	if (overhead->cpus)
-		overhead_charge(overhead, site, cpu, overhead->record_cost * (site->wraps ? 2 : 1));
+		overhead_charge(overhead, site, cpu, overhead_of_record(overhead, site));
 }
 
 /* Is it time to read the counters, and then to call overhead_limit()? */

@@ -30,6 +30,14 @@ bool pattern_in_module(const struct pattern *pattern, const char *module)
 	return !pattern->module[0] || !fnmatch(pattern->module, module ?: CORE, 0);
 }
 
+bool pattern_in_scope(const struct pattern *pattern, const struct site *site)
+{
+	if (site->system && !fnmatch(pattern->probe.scope, site->system, 0))
+		return true;
+	return pattern->probe.kind != PROBE_EITHER &&
+	       pattern_in_module(pattern, site->function.module);
+}
+
 bool pattern_matches(const struct pattern *pattern, const char *name)
 {
 	return !strncmp(pattern->probe.name, name, pattern->fixed) &&
@@ -49,8 +57,23 @@ bool pattern_matches_clone(const struct pattern *pattern, const char *name)
 
 static bool names_module(const struct pattern *pattern)
 {
-	return pattern->probe.kind != PROBE_TRACEPOINT && pattern->module[0] &&
-	       strcmp(pattern->module, CORE) != 0;
+	return pattern->module[0] && strcmp(pattern->module, CORE) != 0;
+}
+
+static bool is_of_tracepoints(const struct pattern *pattern)
+{
+	return pattern->probe.kind == PROBE_EVENT || pattern->probe.kind == PROBE_TRACEPOINT;
+}
+
+static bool has_system(const struct table *table, const struct pattern *pattern)
+{
+	enum source_kind source =
+		pattern->probe.kind == PROBE_EVENT ? SOURCE_EVENT : SOURCE_TRACEPOINT;
+
+	for_each_site(site, &table->others[source])
+		if (site->present && pattern_in_scope(pattern, site))
+			return true;
+	return false;
 }
 
 static bool module_is_loaded(const struct table *table, const struct pattern *pattern)
@@ -68,7 +91,8 @@ bool pattern_awaits_module(const struct table *table, const char *text)
 {
 	struct pattern pattern = pattern_parse(text);
 
-	return names_module(&pattern) && !module_is_loaded(table, &pattern);
+	return names_module(&pattern) && !module_is_loaded(table, &pattern) &&
+	       !(is_of_tracepoints(&pattern) && has_system(table, &pattern));
 }
 
 /* By its symbols: a module is in the guest's list before ftrace has enabled all of its sites. */
@@ -79,7 +103,7 @@ bool pattern_misses_module(const struct table *table, const char *text)
 
 	if (!names_module(&pattern) || !module_is_loaded(table, &pattern))
 		return false;
-	for (size_t i = symbol_count(table->kernel); i--;) {
+	for (size_t i = symbol_count(table->kernel); !is_of_tracepoints(&pattern) && i--;) {
 		symbol_get(table->kernel, i, &symbol);
 		if (!symbol.module)
 			break;

@@ -27,6 +27,9 @@ static inline bool pattern_is_literal(const struct pattern *pattern)
 /* `module` is NULL for the core kernel. */
 bool pattern_in_module(const struct pattern *pattern, const char *module);
 
+/* Of an event or a tracepoint: by its system, or by its module where no function can be meant. */
+bool pattern_in_scope(const struct pattern *pattern, const struct site *site);
+
 /* Does it name a module that is not loaded, so that it may match later? */
 bool pattern_awaits_module(const struct table *table, const char *text);
 

@@ -11,16 +11,6 @@
 
 #define GUESS_SIZE (2 * PROBE_NAME_SIZE)
 
-/* The module that defines a tracepoint of this name, or NULL. */
-static const char *tracepoint_module(const struct table *table, const struct pattern *pattern)
-{
-	char name[GUESS_SIZE];
-	struct symbol symbol;
-
-	snprintf(name, sizeof(name), "__tracepoint_%s", pattern->probe.name);
-	return symbol_find(table->kernel, name, 0, &symbol) ? symbol.module : NULL;
-}
-
 /* "openat" of sys_openat, __x64_sys_openat, sys_enter_openat and the like. */
 static const char *system_call_of(const char *name)
 {
@@ -48,12 +38,8 @@ static void respell(struct table *table, const struct pattern *pattern, struct b
 
 	const char *call = system_call_of(name);
 	const char *const forms[][3] = {
-		{ "", name, "" },
-		{ TRACEPOINT_PREFIX, name, "" },
-		{ "__arm64_sys_", call, "" },
-		{ "__riscv_sys_", call, "" },
-		{ "__x64_sys_", call, "" },
-		{ "", name, ":*" },
+		{ "", name, "" },     { "tracepoint:", name, "" }, { TRACEPOINT_PREFIX, name, "" },
+		{ "sys:", call, "" }, { "", name, ":*" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
@@ -68,45 +54,46 @@ static void respell(struct table *table, const struct pattern *pattern, struct b
 static void find_nearest(const struct table *table, const struct pattern *pattern,
 			 struct buffer *out)
 {
+	static const enum source_kind sources_by_kind[] = {
+		[PROBE_FUNCTION] = SOURCE_FUNCTION, [PROBE_EVENT] = SOURCE_EVENT,
+		[PROBE_EITHER] = SOURCE_EVENT,	    [PROBE_TRACEPOINT] = SOURCE_TRACEPOINT,
+		[PROBE_SYSCALL] = SOURCE_SYSCALL,   [PROBE_SAMPLER] = SOURCE_SAMPLER,
+	};
+	enum probe_kind kind = pattern->probe.kind;
 	bool any_module = pattern_awaits_module(table, pattern->text);
-	char wanted[GUESS_SIZE];
-	struct nearest functions = { .wanted = pattern->probe.name };
-	struct nearest tracepoints = { .wanted = wanted };
+	struct nearest functions = { .wanted = pattern->probe.name }, others = functions;
+	const struct site_list *sites = &table->others[sources_by_kind[kind]];
 
-	snprintf(wanted, sizeof(wanted), TRACEPOINT_PREFIX "%s", pattern->probe.name);
-	for_each_site(site, &table->present[SOURCE_TRACEPOINT])
-		nearest_offer(&tracepoints, site->function.name);
-	for_each_site(site, &table->present[SOURCE_FUNCTION])
-		if (any_module || pattern_in_module(pattern, site->function.module))
+	for_each_site(site, sites)
+		if (site->present)
+			nearest_offer(&others, site->own_name);
+	for (size_t i = 0; i < ARRAY_SIZE(others.names); i++)
+		for_each_site(site, sites)
+			if (others.names[i] == site->own_name)
+				others.names[i] = site->function.name;
+	for_each_site(site, &table->functions)
+		if ((kind == PROBE_FUNCTION || kind == PROBE_EITHER) &&
+		    (any_module || pattern_in_module(pattern, site->function.module)))
 			nearest_offer(&functions, site->function.name);
 
-	/* The prefix makes the name longer, and so lets more distant ones through. */
-	bool tracepoint_is_nearer =
-		tracepoints.names[0] &&
-		tracepoints.distances[0] <= strlen(pattern->probe.name) / 3 &&
-		(!functions.names[0] || tracepoints.distances[0] < functions.distances[0]);
+	bool function_is_nearer =
+		functions.names[0] &&
+		(!others.names[0] || functions.distances[0] <= others.distances[0]);
 
-	if (pattern->probe.kind == PROBE_TRACEPOINT || tracepoint_is_nearer)
-		buffer_puts(out, nearest_text(&tracepoints));
-	else
-		buffer_puts(out, nearest_text(&functions));
+	buffer_puts(out, nearest_text(function_is_nearer ? &functions : &others));
 }
 
 /* For a scope that is no loaded module: the modules and systems that it may be a slip for. */
 static void explain_scope(struct table *table, const struct pattern *pattern, struct buffer *out)
 {
 	struct nearest nearest = { .wanted = pattern->module };
-	const struct tracepoint *tracepoints;
-	size_t count = 0;
 
-	for_each_site(site, &table->all)
+	for_each_site(site, &table->all) {
 		if (site->function.module)
 			nearest_offer(&nearest, site->function.module);
-	if (tracepoints_read(table->kernel, &tracepoints, &count))
-		count = 0;
-	for (size_t i = 0; i < count; i++)
-		if (tracepoints[i].system)
-			nearest_offer(&nearest, tracepoints[i].system);
+		if (site->system)
+			nearest_offer(&nearest, site->system);
+	}
 	if (nearest.names[0] && !nearest.distances[0])
 		return;
 	buffer_printf(out, "; no module '%s' is loaded%s", pattern->module, nearest_text(&nearest));
@@ -114,49 +101,48 @@ static void explain_scope(struct table *table, const struct pattern *pattern, st
 
 int pattern_fail(struct table *table, const char *text)
 {
+	static const char *const nouns[] = {
+		[PROBE_FUNCTION] = "function",	      [PROBE_EVENT] = "event",
+		[PROBE_EITHER] = "function or event", [PROBE_TRACEPOINT] = "tracepoint",
+		[PROBE_SYSCALL] = "system call",      [PROBE_SAMPLER] = "rate",
+	};
 	struct pattern pattern = pattern_parse(text);
-	bool tracepoint = pattern.probe.kind == PROBE_TRACEPOINT;
-	const char *module = tracepoint_module(table, &pattern);
+	enum probe_kind kind = pattern.probe.kind;
 	AUTO_BUFFER hint = { 0 };
 	struct symbol symbol;
 
 	respell(table, &pattern, &hint);
-	if (!tracepoint && symbol_find(table->kernel, pattern.probe.name, 0, &symbol) &&
+	if ((kind == PROBE_FUNCTION || kind == PROBE_EITHER) &&
+	    symbol_find(table->kernel, pattern.probe.name, 0, &symbol) &&
 	    pattern_in_module(&pattern, symbol.module))
 		return error_of(
 			ERROR_NOT_FOUND,
 			"'%s' has no ftrace callsite: it is data, assembly, marked notrace, "
 			"or init code that has been freed%s",
 			text, buffer_text(&hint));
-	if (module)
-		return error_of(ERROR_NOT_FOUND,
-				"'%s' is a tracepoint of the module %s, and only those of the "
-				"kernel itself can be traced%s",
-				text, module, buffer_text(&hint));
 	if (!hint.size)
 		find_nearest(table, &pattern, &hint);
 	if (pattern_awaits_module(table, text))
 		explain_scope(table, &pattern, &hint);
-	else if (!tracepoint && !pattern.module[0])
-		buffer_puts(&hint, "; for a module that is not loaded yet, write MODULE:PATTERN");
-	return error_of(ERROR_NOT_FOUND, "no %s matches '%s'%s",
-			tracepoint ? "tracepoint" : "function", text, buffer_text(&hint));
+	else if (kind != PROBE_SYSCALL && !pattern.module[0])
+		buffer_printf(&hint,
+			      "; for a module that is not loaded yet, write %sMODULE:PATTERN",
+			      kind == PROBE_EVENT      ? "tracepoint:" :
+			      kind == PROBE_TRACEPOINT ? TRACEPOINT_PREFIX :
+							 "");
+	return error_of(ERROR_NOT_FOUND, "no %s matches '%s'%s", nouns[kind], text,
+			buffer_text(&hint));
 }
 
 const char *pattern_ambiguity(const struct table *table, const char *text)
 {
 	struct pattern pattern = pattern_parse(text);
-	char as_function[GUESS_SIZE + 16];
 
-	if (pattern.probe.kind != PROBE_EITHER)
+	if (pattern.probe.kind != PROBE_EITHER || !source_event.match(table, &pattern, NULL, 0))
 		return NULL;
-	if (pattern_is_literal(&pattern))
-		return tracepoint_module(table, &pattern) ?
-			       "the function, and not the module's tracepoint of that name" :
-			       NULL;
-	snprintf(as_function, sizeof(as_function), "kprobe:%s:%s", pattern.module,
-		 pattern.probe.name);
-	if (sources_match(table, as_function, NULL, 0))
-		return NULL;
-	return "tracepoints; for only a module's functions, put kprobe: before it";
+	if (source_function.match(table, &pattern, NULL, 0))
+		return "the module's functions; for its events, put tracepoint: before it";
+	return pattern_is_literal(&pattern) ?
+		       NULL :
+		       "events; for only a module's functions, put kprobe: before it";
 }

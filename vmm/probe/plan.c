@@ -160,6 +160,16 @@ static gva_t compile_outcome_tests(struct planner *planner, gva_t leave, gva_t u
 		    compile_filter(planner, &planner->needs.exit, accept, reject));
 }
 
+/* Puts before a step that records the one that gathers its payload. */
+static gva_t gather(struct planner *planner, gva_t recorder)
+{
+	if (planner->site->function.source == SOURCE_EVENT)
+		return action(planner, EXO_ACTION_FORMAT, 0, recorder, 0);
+	if (planner->site->function.source == SOURCE_SAMPLER)
+		return action(planner, EXO_ACTION_SAMPLE, planner->needs.stack, recorder, 0);
+	return recorder;
+}
+
 /* `retry` is where the host can send a call to see its return, or 0. */
 static gva_t record_entry(struct planner *planner, unsigned int kind, gva_t leave, gva_t silent,
 			  gva_t retry)
@@ -222,24 +232,37 @@ static gva_t compile_record(struct planner *planner, gva_t leave)
 		return record_entry(planner, EXO_KIND_ENTRY, leave, 0,
 				    compile_wrap(planner, leave, unwrapped));
 	if (!planner->site->wraps)
-		return unwrapped;
+		return gather(planner, unwrapped);
 	if (!needs->hypercall && !needs->exit.passes_all)
 		return compile_outcome_tests(planner, leave, unwrapped);
 	return compile_wrap(planner, leave, unwrapped);
 }
 
+/* Where a call goes when the site's tracers are done with it. */
+static gva_t compile_leave(struct planner *planner)
+{
+	const struct site *site = planner->site;
+	unsigned int onward = site->shared ? EXO_CODE_CHAIN : EXO_CODE_RESUME;
+
+	/* Both of these resume if the carrier's ops name no other place. */
+	if (site->carrier)
+		return action(planner, EXO_ACTION_ALIGHT, 0, step(planner, EXO_CODE_CHAIN, 0, 0, 0),
+			      step(planner, EXO_CODE_REDIRECT, 0, 0, 0));
+
+	gva_t leave = step(planner, planner->needs.redirect ? EXO_CODE_REDIRECT : onward, 0, 0, 0);
+
+	if (site->ridden)
+		return action(planner, EXO_ACTION_BOARD, 0, leave, 0);
+	if (site->hook == HOOK_MODULE)
+		return action(planner, EXO_ACTION_MODULE, 0, leave, 0);
+	return site->hook == HOOK_LEAVING ? action(planner, EXO_ACTION_LEAVING, 0, leave, 0) :
+					    leave;
+}
+
 static gva_t compile(struct planner *planner)
 {
 	const struct needs *needs = &planner->needs;
-	const struct site *site = planner->site;
-	unsigned int onward = site->shared ? EXO_CODE_CHAIN : EXO_CODE_RESUME;
-	gva_t leave = step(planner, needs->redirect ? EXO_CODE_REDIRECT : onward, 0, 0, 0);
-
-	if (site->hook)
-		leave = action(planner,
-			       site->hook == HOOK_MODULE ? EXO_ACTION_MODULE : EXO_ACTION_LEAVING,
-			       0, leave, 0);
-
+	gva_t leave = compile_leave(planner);
 	gva_t skip = leave;
 
 	if (needs->counts)
@@ -266,6 +289,30 @@ enum site_path plan_path(const struct needs *needs)
 	return needs->redirect ? PATH_REDIRECT : PATH_NONE;
 }
 
+static struct needs needs_now(const struct site *site)
+{
+	return site->present && !site->fresh && !site->muted ? site->needs : (struct needs){ 0 };
+}
+
+static bool rides(const struct site *rider)
+{
+	struct needs needs = needs_now(rider);
+
+	return rider->registered && plan_path(&needs) != PATH_NONE;
+}
+
+void plan_constants(struct site *site)
+{
+	const struct prototype *prototype = site->function.prototype;
+	const struct site *partner = site->carrier ?: site->rider;
+	uint32_t slot = partner && (site->carrier || partner->registered) ? partner->slot : 0;
+
+	site->ops.tag = exo_tag(site->slot, prototype ? prototype->words : 0, 0);
+	site->ops.stack_words = prototype ? prototype->stack_words : 0;
+	site->ops.partner_high = slot >> 16;
+	site->ops.partner_low = slot;
+}
+
 gva_t plan_site(struct setup *setup, struct site *site)
 {
 	const struct prototype *prototype = site->function.prototype;
@@ -275,8 +322,8 @@ gva_t plan_site(struct setup *setup, struct site *site)
 	/* Without room for tests, the host does the filtering. */
 	bool scarce = steps_are_scarce(&setup->steps);
 
-	if (site->present && !site->fresh && !site->muted)
-		*needs = site->needs;
+	*needs = needs_now(site);
+	site->ridden = site->rider && rides(site->rider);
 	needs->entry.passes_all |= scarce && needs->entry.count;
 	needs->exit.passes_all |= scarce;
 	setup->hypercall_sites -= site->path == PATH_HYPERCALL;
@@ -290,10 +337,13 @@ gva_t plan_site(struct setup *setup, struct site *site)
 
 	gva_t first = compile(&planner);
 
+	/* An event that came after the entry of this call would seem to have ended it. */
+	if (site->hook == HOOK_FORMATTED)
+		first = action(&planner, EXO_ACTION_FORMATTED, 0, first, 0);
 	site->ops.step = setup->steps.failed ? planner.resume : first;
 	site->ops.redirect = needs->redirect;
-	/* These depend on the function alone: a call may be under way in any earlier step. */
-	site->ops.tag = exo_tag(site->slot, planner.words, 0);
-	site->ops.stack_words = prototype ? prototype->stack_words : 0;
-	return site->path == PATH_REDIRECT && !site->hook && !site->shared ? needs->redirect : 0;
+	plan_constants(site);
+	if (site->path != PATH_REDIRECT || site->hook || site->shared || site->ridden)
+		return 0;
+	return needs->redirect;
 }

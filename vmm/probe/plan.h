@@ -11,3 +11,6 @@ gva_t plan_site(struct setup *setup, struct site *site);
 
 /* The path that these needs take, but for a direct jump. */
 enum site_path plan_path(const struct needs *needs);
+
+/* The part of the ops that never changes, since a call may be under way in any earlier step. */
+void plan_constants(struct site *site);

@@ -2,6 +2,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/probe/audit.h"
+#include "vmm/probe/source.h"
 
 #define REFRESH_ATTEMPTS 100
 #define NUDGE_PERIOD_NS (250 * NS_PER_MS)
@@ -48,6 +49,7 @@ void probes_close(struct probes *probes)
 	probes_let_go(probes);
 	probes->setup.target->machine->before_resume = NULL;
 	rings_close(&probes->hits.rings);
+	payloads_free(&probes->hits.payloads);
 	counters_free(&probes->counters);
 	overhead_free(&probes->overhead);
 	requests_free(&probes->requests);
@@ -67,7 +69,8 @@ int probes_refresh(struct probes *probes)
 	for (int attempt = 1;; attempt++) {
 		lock_write(&setup->target->lock);
 
-		int result = table_refresh(&setup->table);
+		int result = table_refresh(&setup->table) ?:
+				     sources_refresh(&setup->table, probes_are_on(probes));
 
 		unlock_write(&setup->target->lock);
 		if (!result || error_kind() == ERROR_UNSUPPORTED || attempt == REFRESH_ATTEMPTS)

@@ -229,8 +229,8 @@ static inline void peek_again(struct rings *rings, struct ring *ring)
 
 static inline bool makes_sense(const struct rings *rings, uint32_t tag)
 {
-	return exo_tag_kind(tag) != EXO_KIND_WRAP && exo_tag_kind(tag) <= EXO_KIND_WIDE_RETURN &&
-	       exo_tag_words(tag) <= EXO_MAX_WORDS && exo_tag_site(tag) < rings->slots;
+	return exo_tag_kind(tag) != EXO_KIND_WRAP && exo_tag_words(tag) <= EXO_MAX_WORDS &&
+	       exo_tag_site(tag) < rings->slots;
 }
 
 /* Moves past the ring's next record. In the guest's ring, nothing behind nonsense can be trusted.

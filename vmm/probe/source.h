@@ -31,9 +31,15 @@ struct patching {
 struct source {
 	/* Optional. Adds to the table the sites that the pattern may mean. */
 	int (*load)(struct table *table, const struct pattern *pattern);
+	/* Optional. Follows the modules, after table_refresh(): see module_sites_refresh(). */
+	int (*refresh)(struct table *table, bool watched);
 	/* Sets `bit` in marks[function.index] for each match, unless NULL. Returns their number. */
 	size_t (*match)(const struct table *table, const struct pattern *pattern, uint8_t *marks,
 			uint8_t bit);
+	/* Gives a prototype to a site that has none. */
+	int (*describe)(struct table *table, struct site *site);
+	/* Optional. Refuses a kernel in which the site cannot be traced. Writes nothing. */
+	int (*check)(struct setup *setup, const struct site *site);
 
 	/* While the guest runs: gets what a site needs besides its slot. May wait. */
 	int (*provide)(struct setup *setup, struct site *site);
@@ -53,7 +59,8 @@ struct source {
 	bool (*is_intact)(const struct setup *setup, struct text *text, const struct site *site);
 };
 
-extern const struct source source_function, source_tracepoint;
+extern const struct source source_function, source_event, source_tracepoint, source_syscall,
+	source_sampler;
 
 /* By enum source_kind. A pattern that could mean several takes the first that has a match. */
 extern const struct source *const sources[SOURCE_COUNT];
@@ -64,6 +71,10 @@ const struct source *source_of_journal(const struct runtime *runtime,
 /* Call it before sizing `marks` by the table. */
 int sources_load(struct table *table, const char *text);
 
+int sources_refresh(struct table *table, bool watched);
+int sources_describe(struct table *table, struct site *site);
+int sources_check(struct setup *setup, const struct site *site);
+
 /* As a source's `match`, for the text of a pattern. */
 size_t sources_match(const struct table *table, const char *text, uint8_t *marks, uint8_t bit);
 
@@ -73,4 +84,17 @@ static inline size_t source_mark(const struct site *site, uint8_t *marks, uint8_
 	if (site && marks)
 		marks[site->function.index] |= bit;
 	return site != NULL;
+}
+
+/* For `match`, among sites whose scope is their system or their module. */
+static inline size_t source_match_scoped(const struct site_list *sites,
+					 const struct pattern *pattern, uint8_t *marks, uint8_t bit)
+{
+	size_t count = 0;
+
+	for_each_site(site, sites)
+		if (site->present && pattern_matches(pattern, site->own_name) &&
+		    pattern_in_scope(pattern, site))
+			count += source_mark(site, marks, bit);
+	return count;
 }

@@ -44,14 +44,14 @@ static size_t mark_aliases(const struct table *table, const struct pattern *patt
 static size_t match(const struct table *table, const struct pattern *pattern, uint8_t *marks,
 		    uint8_t bit)
 {
-	if (pattern->probe.kind == PROBE_TRACEPOINT)
+	if (pattern->probe.kind != PROBE_FUNCTION && pattern->probe.kind != PROBE_EITHER)
 		return 0;
 
 	size_t count = mark_aliases(table, pattern, marks, bit);
 
 	if (count && pattern_is_literal(pattern))
 		return count;
-	for_each_site(site, &table->present[SOURCE_FUNCTION])
+	for_each_site(site, &table->functions)
 		if (pattern_matches_clone(pattern, site->function.name) &&
 		    pattern_in_module(pattern, site->function.module))
 			count += source_mark(site, marks, bit);
@@ -201,7 +201,7 @@ static int follow_move(struct patching *patching, struct site *site)
 	return lookup_enter(&patching->lookup, site->ops.resume, ops);
 }
 
-static int apply(struct patching *patching, struct site *site)
+static int apply_own(struct patching *patching, struct site *site)
 {
 	struct patch_view view = { 0 };
 
@@ -213,7 +213,7 @@ static int apply(struct patching *patching, struct site *site)
 
 	gva_t direct = plan_site(patching->setup, site);
 
-	if (!site->present || (site->path == PATH_NONE && !site->hook))
+	if (!site->present || (site->path == PATH_NONE && !site->hook && !site->ridden))
 		return lift(patching, site, &view, SITE_OFF);
 	if (patching->mode == PATCH_STEP_ASIDE && site->in_use)
 		return lift(patching, site, &view, SITE_ASIDE);
@@ -224,9 +224,18 @@ static int apply(struct patching *patching, struct site *site)
 	return plant(patching, site, &view, direct);
 }
 
+static int apply(struct patching *patching, struct site *site)
+{
+	int result = apply_own(patching, site);
+
+	if (site->rider)
+		site->rider->state = site->ridden ? site->state : SITE_OFF;
+	return result;
+}
+
 static bool owns(const struct runtime *runtime, const struct exo_ops *journal)
 {
-	return journal->resume - journal->address <= CALLSITE_MAX_SIZE;
+	return journal->address && journal->resume - journal->address <= CALLSITE_MAX_SIZE;
 }
 
 static struct site *find(struct table *table, const struct exo_ops *journal)
@@ -245,4 +254,12 @@ static bool is_intact(const struct setup *setup, struct text *text, const struct
 	return view.text_is_ours && (view.literal_is_ours || !site->callsite.literal);
 }
 
-const struct source source_function = { NULL, match, provide, apply, NULL, owns, find, is_intact };
+const struct source source_function = {
+	.match = match,
+	.describe = table_need_prototype,
+	.provide = provide,
+	.apply = apply,
+	.owns = owns,
+	.find = find,
+	.is_intact = is_intact,
+};

@@ -1,189 +1,129 @@
-/* The kernel's tracepoints: our entry stub is registered as a probe, with the site's ops as data.
- */
-#include <errno.h>
+/* Tracepoints with their raw arguments: our entry stub is registered as a probe. */
 #include <fnmatch.h>
-#include <string.h>
 
-#include "vmm/base/error.h"
-#include "vmm/probe/plan.h"
-#include "vmm/probe/runtime/memory.h"
-#include "vmm/probe/source.h"
+#include "vmm/linux/events.h"
+#include "vmm/linux/tracepoints.h"
+#include "vmm/probe/module_sites.h"
+#include "vmm/probe/registration.h"
+#include "vmm/probe/runtime/kits.h"
 
-#define MOST_PROBES 4096
+struct listing {
+	struct table *table;
+	struct map sites; /* by the address of their tracepoint */
+};
 
-/* The table gets them in the kernel's order. */
-static int add_sites(struct table *table)
+static int offer(void *context, const struct tracepoint *tracepoint)
 {
-	const struct tracepoint *tracepoints;
-	size_t count;
+	struct listing *listing = context;
+	const struct function function = {
+		.name = tracepoint->name,
+		.module = tracepoint->module,
+		.address = tracepoint->address,
+		.source = SOURCE_TRACEPOINT,
+		.is_instant = true,
+	};
+	struct site **site = map_get(&listing->sites, &function.address, sizeof(gva_t));
 
-	if (tracepoints_read(table->kernel, &tracepoints, &count))
-		return -1;
-	for (size_t i = table->present[SOURCE_TRACEPOINT].count; i < count; i++) {
-		const struct function function = {
-			.name = tracepoints[i].name,
-			.address = tracepoints[i].address,
-			.prototype = tracepoints[i].prototype,
-			.source = SOURCE_TRACEPOINT,
-			.is_instant = true,
-		};
+	if (site)
+		*site = module_sites_offer(listing->table, TRACEPOINT_PREFIX, &function, NULL);
+	return site && *site ? 0 : -1;
+}
 
-		if (table_add(table, TRACEPOINT_PREFIX, &function))
-			return -1;
-	}
+static int name_system(void *context, const struct trace_event *event)
+{
+	struct listing *listing = context;
+	struct site **site = map_find(&listing->sites, &event->tracepoint, sizeof(gva_t));
+
+	if (site)
+		(*site)->system = event->system;
 	return 0;
+}
+
+/* A kernel can have tracepoints and no events. */
+static int list(struct table *table, const struct module *module)
+{
+	struct listing listing = { table, { .value_size = sizeof(struct site *) } };
+	int result = tracepoints_each(table->kernel, module, offer, &listing);
+
+	if (!result)
+		events_each(table->kernel, module, name_system, &listing);
+	map_free(&listing.sites);
+	return result;
 }
 
 static int load(struct table *table, const struct pattern *pattern)
 {
-	if (pattern->probe.kind == PROBE_FUNCTION)
+	if (pattern->probe.kind != PROBE_TRACEPOINT)
 		return 0;
-	/* A module's functions can be traced in a kernel without tracepoints. */
-	if (add_sites(table))
-		return pattern->probe.kind == PROBE_TRACEPOINT ? -1 : 0;
-	if (pattern->probe.scope[0])
-		tracepoints_find_systems(table->kernel);
-	return 0;
+	return module_sites_load(table, SOURCE_TRACEPOINT, list);
 }
 
-static bool in_system(const struct pattern *pattern, const struct tracepoint *tracepoint)
+static int refresh(struct table *table, bool watched)
 {
-	if (pattern->probe.kind == PROBE_TRACEPOINT && pattern_in_module(pattern, NULL))
-		return true;
-	return tracepoint->system && !fnmatch(pattern->probe.scope, tracepoint->system, 0);
+	return module_sites_refresh(table, SOURCE_TRACEPOINT, list, watched);
 }
 
 static size_t match(const struct table *table, const struct pattern *pattern, uint8_t *marks,
 		    uint8_t bit)
 {
-	const struct site_list *sites = &table->present[SOURCE_TRACEPOINT];
-	const struct tracepoint *tracepoints;
-	size_t count = 0, total;
-
-	if (pattern->probe.kind == PROBE_FUNCTION || !sites->count ||
-	    tracepoints_read(table->kernel, &tracepoints, &total))
+	if (pattern->probe.kind != PROBE_TRACEPOINT)
 		return 0;
-	for (size_t i = 0; i < sites->count; i++)
-		if (pattern_matches(pattern, tracepoints[i].name) &&
-		    in_system(pattern, &tracepoints[i]))
-			count += source_mark(sites->items[i], marks, bit);
-	return count;
+	return source_match_scoped(&table->others[SOURCE_TRACEPOINT], pattern, marks, bit);
 }
 
-/* The kernel warns of an attempt to add a probe twice, or to remove one that is not there. */
-static bool is_registered(const struct kernel *kernel, const struct exo_ops *ops, gva_t ops_address)
+static int describe(struct table *table, struct site *site)
 {
-	struct member list, function, data;
-	struct type probe;
-	gva_t at, words[2];
+	const struct tracepoint tracepoint = { site->own_name, site->function.module,
+					       site->function.address };
 
-	if (struct_member(kernel, "tracepoint", "funcs", &list) ||
-	    !type_find(kernel, "struct tracepoint_func", &probe) ||
-	    !type_member(probe, "func", &function) || !type_member(probe, "data", &data) ||
-	    kernel_read(kernel, ops->address + list.offset, &at, sizeof(at)))
-		return false;
-	for (size_t i = 0; at && i < MOST_PROBES; i++, at += type_size(probe)) {
-		if (kernel_read(kernel, at + function.offset, &words[0], sizeof(gva_t)) ||
-		    !words[0] || kernel_read(kernel, at + data.offset, &words[1], sizeof(gva_t)))
-			break;
-		if (words[0] == ops->resume && words[1] == ops_address)
-			return true;
-	}
-	return false;
+	site->function.prototype = tracepoint_prototype(table->kernel, &tracepoint);
+	return site->function.prototype ? 0 : -1;
 }
 
-/* Writes the journal, unless a call that we gave up on has left the probe there. */
-static int prepare(struct setup *setup, struct site *site, const struct service_call *call)
+static int check(struct setup *setup, const struct site *site)
 {
-	/* The kernel allocates its list of probes with GFP_KERNEL. Asking settles the service too.
-	 */
-	int result = memory_check_room(&setup->runtime, 0);
-
-	if (result)
-		return result;
-	site->registered = site->ops.is_probe &&
-			   is_registered(setup->runtime.kernel, &site->ops, call->arguments[2]);
-	if (site->registered)
-		return 0;
-	site->ops = (struct exo_ops){
-		.address = call->arguments[0],
-		.resume = call->arguments[1],
-		.step = steps_get(&setup->steps, (struct exo_step){ .code = EXO_CODE_RESUME }),
-		.is_probe = true,
-	};
-	return slot_write(&setup->slots, site->slot, &site->ops);
+	return site->function.module ? kits_check_probes(&setup->runtime, KIT_FOR_MODULES) : 0;
 }
 
 static int provide(struct setup *setup, struct site *site)
 {
 	struct runtime *runtime = &setup->runtime;
+	struct exo_ops journal = { .address = site->function.address,
+				   .resume = runtime_entry_stub(runtime, EXO_STUB_TRACEPOINT) };
 
-	if (site->registered)
+	if (registration_holds(setup, site))
 		return 0;
-
-	struct service_call call = {
-		.function = runtime_needs(runtime, "tracepoint_probe_register", NULL),
-		.arguments = { site->function.address,
-			       runtime_entry_stub(runtime, EXO_STUB_TRACEPOINT),
-			       slot_address(&setup->slots, site->slot) },
-		.patches_text = true,
-	};
-	int result = call.function ? 0 : -1;
-
-	if (!result && !service_awaits(runtime, &call))
-		result = prepare(setup, site, &call);
-	if (result || site->registered)
-		return result;
-	result = service_call(runtime, &call);
-	site->registered = !result && (!(int)call.result || (int)call.result == -EEXIST);
-	if (!result && !site->registered)
-		notices_add(&setup->notices, "yielded",
-			    "%s is not traced: the guest refused a probe with %s",
-			    site->function.name,
-			    strerrorname_np(-(int)call.result) ?: "an unknown error");
-	return result;
-}
-
-static int apply(struct patching *patching, struct site *site)
-{
-	plan_site(patching->setup, site);
-
-	bool works = site->registered && site->path != PATH_NONE && !patching->setup->steps.failed;
-
-	site->state = works ? SITE_ON : SITE_OFF;
-	return 0;
-}
-
-static int withdraw(struct runtime *runtime, gva_t ops_address, const struct exo_ops *journal)
-{
-	struct service_call call = {
-		.function = runtime_needs(runtime, "tracepoint_probe_unregister", NULL),
-		.arguments = { journal->address, journal->resume, ops_address },
-		.patches_text = true,
-	};
-
-	if (!service_awaits(runtime, &call)) {
-		int result = call.function ? service_settle(runtime) : -1;
-
-		if (result || !is_registered(runtime->kernel, journal, ops_address))
-			return result;
+	if (site->function.module) {
+		journal.setter = runtime_code(runtime, EXO_CODE_SET_PROBE);
+		journal.in_module = true;
 	}
-	return service_call(runtime, &call);
+	return (journal.setter ? kits_write_probes(runtime, 0) : 0) ?:
+		       registration_add(setup, site, &journal);
 }
 
 static bool owns(const struct runtime *runtime, const struct exo_ops *journal)
 {
-	return journal->is_probe ||
-	       journal->resume == runtime_entry_stub(runtime, EXO_STUB_TRACEPOINT);
+	return !journal->kind &&
+	       (journal->is_probe ||
+		journal->resume == runtime_entry_stub(runtime, EXO_STUB_TRACEPOINT));
 }
 
 static struct site *find(struct table *table, const struct exo_ops *journal)
 {
-	if (!add_sites(table))
-		for_each_site(site, &table->present[SOURCE_TRACEPOINT])
-			if (site->function.address == journal->address)
-				return site;
-	return NULL;
+	if (module_sites_load(table, SOURCE_TRACEPOINT, list))
+		return NULL;
+	return registration_find(&table->others[SOURCE_TRACEPOINT], journal);
 }
 
-const struct source source_tracepoint = { load, match, provide, apply, withdraw, owns, find, NULL };
+const struct source source_tracepoint = {
+	.load = load,
+	.refresh = refresh,
+	.match = match,
+	.describe = describe,
+	.check = check,
+	.provide = provide,
+	.apply = registration_apply,
+	.withdraw = registration_withdraw,
+	.owns = owns,
+	.find = find,
+};

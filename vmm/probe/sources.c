@@ -1,8 +1,9 @@
 #include "vmm/probe/source.h"
 
 const struct source *const sources[SOURCE_COUNT] = {
-	[SOURCE_FUNCTION] = &source_function,
-	[SOURCE_TRACEPOINT] = &source_tracepoint,
+	[SOURCE_FUNCTION] = &source_function,	  [SOURCE_EVENT] = &source_event,
+	[SOURCE_TRACEPOINT] = &source_tracepoint, [SOURCE_SYSCALL] = &source_syscall,
+	[SOURCE_SAMPLER] = &source_sampler,
 };
 
 const struct source *source_of_journal(const struct runtime *runtime, const struct exo_ops *journal)
@@ -21,6 +22,26 @@ int sources_load(struct table *table, const char *text)
 		if (sources[i]->load && sources[i]->load(table, &pattern))
 			return -1;
 	return 0;
+}
+
+int sources_refresh(struct table *table, bool watched)
+{
+	for (size_t i = 0; i < SOURCE_COUNT; i++)
+		if (sources[i]->refresh && sources[i]->refresh(table, watched))
+			return -1;
+	return 0;
+}
+
+int sources_describe(struct table *table, struct site *site)
+{
+	return site->function.prototype ? 0 : sources[site->function.source]->describe(table, site);
+}
+
+int sources_check(struct setup *setup, const struct site *site)
+{
+	const struct source *source = sources[site->function.source];
+
+	return source->check ? source->check(setup, site) : 0;
 }
 
 size_t sources_match(const struct table *table, const char *text, uint8_t *marks, uint8_t bit)

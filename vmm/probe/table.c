@@ -80,7 +80,7 @@ static void keep_unmoved(struct table *table, struct site_list *next)
 	const struct ftrace_site *records = table->records.list.items;
 	size_t at = 0;
 
-	for_each_site(site, &table->present[SOURCE_FUNCTION]) {
+	for_each_site(site, &table->functions) {
 		while (at < next->count && records[at].function < site->function.address)
 			at++;
 		site->present = at < next->count &&
@@ -131,7 +131,8 @@ static int merge(struct table *table, struct site_list *next)
 
 	keep_unmoved(table, next);
 	for_each_site(site, &table->all)
-		if (!site->present && site->function.module && !result)
+		if (!site->present && site->function.source == SOURCE_FUNCTION &&
+		    site->function.module && !result)
 			result = vector_push(&former, site);
 	result = result ?: add_new(table, next, &former);
 	free((void *)former.items);
@@ -155,8 +156,8 @@ static uint64_t hash_modules(const struct kernel *kernel)
 
 bool table_has_fresh_sites(const struct table *table)
 {
-	for_each_site(site, &table->present[SOURCE_FUNCTION])
-		if (site->fresh)
+	for_each_site(site, &table->all)
+		if (site->fresh && site->present)
 			return true;
 	return false;
 }
@@ -169,8 +170,9 @@ bool table_is_current(struct table *table)
 
 int table_refresh(struct table *table)
 {
-	struct site_list next = { 0 }, *present = &table->present[SOURCE_FUNCTION];
+	struct site_list next = { 0 }, *present = &table->functions;
 
+	table->spellings.kernel = table->kernel;
 	table->literals = symbol_address(table->kernel, "ftrace_ops_nop_func");
 	if (modules_refresh(table->kernel) || sites_read(table->kernel, &table->records) ||
 	    vector_reserve(&next, table->records.list.count + 1))
@@ -189,42 +191,51 @@ int table_refresh(struct table *table)
 	return result;
 }
 
-int table_add(struct table *table, const char *prefix, const struct function *function)
+struct site *table_add(struct table *table, const char *prefix, const struct function *function)
 {
-	struct site_list *present = &table->present[function->source];
+	struct site_list *sites = &table->others[function->source];
 	size_t name_size = strlen(prefix) + strlen(function->name) + 1;
-	struct site *site = vector_reserve(present, present->count + 1) ?
+	struct site *site = vector_reserve(sites, sites->count + 1) ?
 				    NULL :
 				    site_create(table, *function, name_size);
 
 	if (!site)
-		return -1;
+		return NULL;
 	snprintf(site->name, name_size, "%s%s", prefix, function->name);
 	site->function.name = site->name;
+	site->own_name = site->name + strlen(prefix);
 	site->present = true;
-	present->items[present->count++] = site;
-	return 0;
+	sites->items[sites->count++] = site;
+	return site;
 }
 
 void table_free(struct table *table)
 {
-	struct site_list *lists[] = { &table->all, &table->by_slot, &table->dirty };
+	struct site_list *lists[] = { &table->all, &table->functions, &table->by_slot,
+				      &table->dirty };
 
 	for_each_site(site, &table->all) {
 		needs_free(&site->needs);
+		if (site->function.source != SOURCE_FUNCTION)
+			free((void *)site->function.prototype);
 		free(site);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		free((void *)lists[i]->items);
-	for (size_t i = 0; i < SOURCE_COUNT; i++)
-		free((void *)table->present[i].items);
+	for (size_t i = 0; i < SOURCE_COUNT; i++) {
+		free((void *)table->others[i].items);
+		free(table->followed[i].items);
+	}
+	map_free(&table->identities);
+	spellings_free(&table->spellings);
+	free(table->syscalls.items);
 	free(table->records.list.items);
 	*table = (struct table){ 0 };
 }
 
 struct site *table_find(const struct table *table, gva_t function)
 {
-	const struct site_list *present = &table->present[SOURCE_FUNCTION];
+	const struct site_list *present = &table->functions;
 	size_t low = 0, high = present->count;
 
 	while (low < high) {
@@ -261,9 +272,11 @@ int table_need_prototype(struct table *table, struct site *site)
 
 void table_mark(struct table *table, struct site *site)
 {
-	if (!site->dirty)
-		table->dirty.items[table->dirty.count++] = site;
-	site->dirty = true;
+	for (; site; site = site->carrier) {
+		if (!site->dirty)
+			table->dirty.items[table->dirty.count++] = site;
+		site->dirty = true;
+	}
 }
 
 void table_set_needs(struct table *table, struct site *site, struct needs needs)

@@ -3,7 +3,9 @@
 
 #include "arch/callsite.h"
 #include "proto/abi.h"
+#include "vmm/linux/modules.h"
 #include "vmm/linux/sites.h"
+#include "vmm/linux/syscalls.h"
 #include "vmm/probe/call.h"
 #include "vmm/probe/needs.h"
 
@@ -11,6 +13,7 @@ enum site_hook {
 	HOOK_NONE,
 	HOOK_MODULE,
 	HOOK_LEAVING,
+	HOOK_FORMATTED,
 };
 
 enum site_state {
@@ -42,6 +45,10 @@ struct site {
 	struct site_load load;
 	struct function function;
 	struct callsite callsite;
+	const char *own_name; /* what patterns match, unless it is a function */
+	const char *system; /* of a trace event, or of the one that a tracepoint has; or NULL */
+	uint64_t subject; /* for its source: an event's call, a system call's index, a period */
+	struct site *rider, *carrier; /* see struct exo_ops */
 	uint32_t slot; /* 0: none yet */
 	uint32_t hazard_waits;
 	enum site_hook hook;
@@ -50,9 +57,11 @@ struct site {
 	bool present; /* the guest has its text */
 	bool fresh; /* it has appeared, and `needs` are those of an earlier life, if any */
 	bool transient; /* the guest may free its text */
+	bool unseen; /* so far, while its module's sites are read again */
 	bool in_use; /* by the guest's ftrace, as of the last refresh */
 	bool shared;
 	bool wraps;
+	bool ridden;
 	bool registered; /* its source has made it known to the kernel */
 	bool muted;
 	bool dirty; /* the guest's copy may be out of date */
@@ -67,11 +76,24 @@ struct site_list {
 	size_t capacity;
 };
 
+struct module_list {
+	struct module *items;
+	size_t count;
+	size_t capacity;
+};
+
 struct table {
 	struct kernel *kernel;
 	bool literals;
 	struct site_list all; /* by function.index */
-	struct site_list present[SOURCE_COUNT]; /* functions are by address */
+	struct site_list functions; /* those that are present, by address */
+	/* The other sources' sites are read when a pattern first asks for them: */
+	struct site_list others[SOURCE_COUNT]; /* present or not */
+	bool loaded[SOURCE_COUNT];
+	struct module_list followed[SOURCE_COUNT]; /* the modules whose sites have been read */
+	struct map identities; /* of sites in modules, so that they can come back */
+	struct spellings spellings;
+	struct syscall_list syscalls;
 	struct site_list by_slot;
 	struct site_list dirty;
 	struct ftrace_sites records;
@@ -86,17 +108,22 @@ int table_refresh(struct table *table);
 bool table_is_current(struct table *table);
 bool table_has_fresh_sites(const struct table *table);
 
-/* A site that ftrace has no record of, and that stays. Its name is copied, behind the prefix. */
-int table_add(struct table *table, const char *prefix, const struct function *function);
+/*
+ * A site that ftrace has no record of. It is named by `prefix` and a copy of the function's name,
+ * and frees the prototype that it is given now or later.
+ */
+struct site *table_add(struct table *table, const char *prefix, const struct function *function);
 void table_free(struct table *table);
 
 struct site *table_find(const struct table *table, gva_t function);
 
 /* By the address in an ops' journal. */
 struct site *table_find_callsite(const struct table *table, gva_t address);
+
+/* Of a function. */
 int table_need_prototype(struct table *table, struct site *site);
 
-/* Cannot fail: there is room for every site. */
+/* Also its carrier. Cannot fail: there is room for every site. */
 void table_mark(struct table *table, struct site *site);
 
 /* Takes over `needs`, and marks the site. Hold the target's lock. */

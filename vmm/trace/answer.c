@@ -103,14 +103,15 @@ static bool read_values(struct answering *answering, struct draft *draft,
 			const struct binding *binding, const struct retry *retry)
 {
 	bool returned = answering->call->returned, absent = false;
+	bool unwinds = !returned && !function_has_stack(answering->call->function);
 
-	if (binding->tracer->info.spec.stack && !returned)
+	if (binding->tracer->info.spec.stack && unwinds)
 		read_stack(answering, draft);
 	for (size_t i = 0; i < draft->head.value_count; i++) {
 		unsigned int traits = traits_of(binding->values[i]);
 		bool late = traits & EXPR_USES_OUTCOME;
 
-		if (traits & EXPR_IS_STACK && !returned) {
+		if (traits & EXPR_IS_STACK && unwinds) {
 			read_stack(answering, draft);
 			set_value(draft, i,
 				  (struct value){ VALUE_STACK, .size = draft->head.stack_depth *

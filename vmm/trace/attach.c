@@ -4,6 +4,7 @@
 #include "vmm/probe/pattern.h"
 #include "vmm/probe/pattern_hints.h"
 #include "vmm/probe/runtime/backtraces.h"
+#include "vmm/probe/source.h"
 #include "vmm/trace/bind.h"
 
 /* Finding the nearest names takes a pass over all sites. */
@@ -67,6 +68,19 @@ static int check_returns(const struct probes *probes, struct tracer *tracer, enu
 	return 0;
 }
 
+/* What a later module or kernel cannot give is refused as a whole, and counted as unfit. */
+static int check_sites(struct probes *probes, struct tracer *tracer)
+{
+	int result = 0;
+
+	for (size_t i = 0;
+	     !result && probes->stage != PROBES_UNCHECKED && i < tracer->pending.count; i++)
+		result = sources_check(&probes->setup, tracer->pending.items[i].site);
+	while (result && tracer->pending.count)
+		binding_free(&tracer->pending.items[--tracer->pending.count].binding);
+	return result;
+}
+
 static int bind(struct intake *intake, struct tracer *tracer, enum bind_scope scope)
 {
 	lock_write(lock_of(intake));
@@ -74,6 +88,7 @@ static int bind(struct intake *intake, struct tracer *tracer, enum bind_scope sc
 	int result = tracer_bind(tracer, scope, table_of(intake), &intake->roster->bindings,
 				 &intake->probes->setup.notices);
 
+	result = result ?: check_sites(intake->probes, tracer);
 	unlock_write(lock_of(intake));
 	result = result ?: roster_assign_cookie(intake->roster, tracer);
 	return result ?: check_returns(intake->probes, tracer, scope);
@@ -116,7 +131,7 @@ static void bind_quietly(struct intake *intake, struct tracer *tracer, enum bind
 
 static void accept_fresh_sites(struct table *table)
 {
-	for_each_site(site, &table->present[SOURCE_FUNCTION])
+	for_each_site(site, &table->all)
 		site->fresh = false;
 }
 

@@ -1,5 +1,6 @@
 #include "vmm/trace/bind.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "vmm/probe/pattern_hints.h"
@@ -27,7 +28,7 @@ struct binder {
 	const struct bindings *bindings;
 	struct notices *notices;
 	struct attempts roots;
-	struct attempts shown[TRACER_MAX_VALUES];
+	struct attempts shown[TRACER_MAX_ASKED];
 };
 
 static void note_attempt(struct attempts *attempts, bool bound)
@@ -62,6 +63,32 @@ static int bind_override(const struct binder *binder, const struct site *site,
 	return 0;
 }
 
+/* Returns their traits. One that cannot be bound stays a pointer. */
+static unsigned int bind_strings(const struct binder *binder, const struct function *function,
+				 struct binding *binding)
+{
+	const struct tracer *tracer = binder->tracer;
+	unsigned int traits = 0;
+
+	if (function->source != SOURCE_SYSCALL || tracer->values.count == tracer->asked)
+		return 0;
+	for (size_t i = 0; i < function->prototype->count; i++) {
+		enum parameter_text kind = function->prototype->parameters[i].text;
+		struct expr_program **program = &binding->values[tracer->asked + i];
+		char text[32];
+
+		snprintf(text, sizeof(text), kind == TEXT_VECTOR ? "argv($arg%zu)" : "str($arg%zu)",
+			 i);
+
+		struct expr *expr = kind ? expr_parse(text) : NULL;
+
+		*program = expr ? expr_bind(expr, binder->table->kernel, function) : NULL;
+		traits |= *program ? expr_traits(*program) : 0;
+		expr_free(expr);
+	}
+	return traits;
+}
+
 /* Returns the traits of them all, or -1. */
 static int bind_values(struct binder *binder, const struct site *site, struct binding *binding)
 {
@@ -72,8 +99,8 @@ static int bind_values(struct binder *binder, const struct site *site, struct bi
 	if (!tracer->values.count)
 		return 0;
 	binding->values = (struct expr_program **)allocate(tracer->values.count, sizeof(void *));
-	for (size_t i = 0; binding->values && i < tracer->values.count; i++) {
-		bool is_sample = tracer->info.spec.hist && i == tracer->values.count - 1;
+	for (size_t i = 0; binding->values && i < tracer->asked; i++) {
+		bool is_sample = tracer->info.spec.hist && i == tracer->asked - 1;
 		struct expr_program *program =
 			expr_bind(tracer->values.items[i], binder->table->kernel, &site->function);
 
@@ -96,7 +123,7 @@ static int bind_values(struct binder *binder, const struct site *site, struct bi
 		traits |= own;
 		binding->waits_at_return |= own & EXPR_USES_OUTCOME && own & EXPR_USES_MEMORY;
 	}
-	return binding->values ? traits : -1;
+	return binding->values ? traits | (int)bind_strings(binder, &site->function, binding) : -1;
 }
 
 static int check_root(const struct tracer *tracer, const struct site *site,
@@ -106,8 +133,8 @@ static int check_root(const struct tracer *tracer, const struct site *site,
 	bool changes = spec->override || spec->redirect;
 
 	if (site->function.is_instant && (changes || binding->deferred))
-		return error_of(ERROR_USAGE, "%s is a tracepoint, which has no outcome",
-				site->function.name);
+		return error_of(ERROR_USAGE, "%s is %s, which has no outcome", site->function.name,
+				function_noun(&site->function));
 	if (changes && binding->tests_outcome)
 		return error_of(ERROR_USAGE,
 				"%s is decided before the call, so --if cannot use its outcome",
@@ -156,6 +183,11 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 	int read = bind_values(binder, site, binding);
 	bool handles_returns = tracer->handler && handler_wants_returns(tracer->handler);
 
+	if (tracer->redirect && site->function.source == SOURCE_SYSCALL)
+		return error_of(
+			ERROR_USAGE,
+			"--redirect takes functions, such as '*_sys_%s', and no system call",
+			site->function.name);
 	if (read < 0 || (tracer->override && bind_override(binder, site, binding)) ||
 	    (tracer->redirect && redirect_check(tracer, binder->table, binder->bindings, site)))
 		return -1;
@@ -167,16 +199,18 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 			    (tracer->lists && (spec->ret || spec->graph.count)));
 	binding->waits_at_return |= (binding->tests_outcome && tested & EXPR_USES_MEMORY) ||
 				    (handles_returns && tracer->acts && binding->returns);
-	binding->waits_at_entry = binding->waits_at_return || tracer->acts || spec->stack ||
-				  (tested | read) & (EXPR_USES_MEMORY | EXPR_IS_STACK);
+	binding->takes_stack = spec->stack || read & EXPR_IS_STACK;
+	binding->waits_at_entry = binding->waits_at_return || tracer->acts ||
+				  (tested | read) & EXPR_USES_MEMORY ||
+				  (binding->takes_stack && !function_has_stack(&site->function));
 	wait_for_references(site->function.prototype, binding);
 	binding->may_retry = may_retry(site, binding);
 
 	bool every_call =
 		!tracer->condition && !spec->limit && !tracer->handler && !binding->waits_at_entry;
 
-	binding->plain =
-		every_call && tracer->lists && !tracer->values.count && !tracer_grows_trees(tracer);
+	binding->plain = every_call && tracer->lists && !tracer->asked && !binding->takes_stack &&
+			 !tracer_grows_trees(tracer);
 	binding->counted = every_call && tracer->keyed_by_function && !spec->via;
 	binding->only_handled = tracer->handler && tracer->acts && !tracer->condition &&
 				!spec->limit && !tracer->lists && !tracer->aggregate &&
@@ -196,7 +230,7 @@ static int bind_site(struct binder *binder, struct site *site, uint8_t marks)
 	};
 	struct binding binding = member;
 
-	if (table_need_prototype(binder->table, site))
+	if (sources_describe(binder->table, site))
 		return -1;
 	if (marks & MARK_ROOT) {
 		binding.root = !bind_root(binder, site, &binding);
@@ -246,9 +280,27 @@ static int mark_pattern(const struct binder *binder, struct tracer_pattern *patt
 /* They are never listed. Without them, what they call would pass for the interrupted task's. */
 static void mark_interrupt_edges(const struct table *table, uint8_t *marks)
 {
-	for_each_site(site, &table->present[SOURCE_FUNCTION])
+	for_each_site(site, &table->functions)
 		if (site->interrupt_edge)
 			marks[site->function.index] |= MARK_MEMBER;
+}
+
+static int tell_expressions(const struct binder *binder, const uint8_t *marks)
+{
+	const struct tracer *tracer = binder->tracer;
+
+	for_each_site(site, &binder->table->all) {
+		if ((marks[site->function.index] & (MARK_ROOT | MARK_EXCLUDED)) != MARK_ROOT ||
+		    !function_has_fields(&site->function))
+			continue;
+		if (sources_describe(binder->table, site))
+			return -1;
+		if (tracer->condition)
+			expr_expect(tracer->condition, &site->function);
+		for (size_t i = 0; i < tracer->asked; i++)
+			expr_expect(tracer->values.items[i], &site->function);
+	}
+	return 0;
 }
 
 static int check_outcome(const struct binder *binder, bool awaits)
@@ -262,7 +314,7 @@ static int check_outcome(const struct binder *binder, bool awaits)
 			return error_restore(&roots->first_error);
 		if (!roots->bound && !awaits)
 			return error_of(ERROR_NOT_FOUND, "--exclude leaves no function to trace");
-		for (size_t i = 0; i < tracer->values.count && !awaits; i++)
+		for (size_t i = 0; i < tracer->asked && !awaits; i++)
 			if (binder->shown[i].failed && !binder->shown[i].bound)
 				return error_restore(&binder->shown[i].first_error);
 	}
@@ -295,6 +347,8 @@ static int bind_all(struct binder *binder)
 			return -1;
 	if (tracer_grows_trees(tracer))
 		mark_interrupt_edges(binder->table, marks);
+	if (tell_expressions(binder, marks))
+		return -1;
 	for (size_t i = 0; i < binder->table->all.count; i++) {
 		if (!marks[i] || marks[i] & MARK_EXCLUDED)
 			continue;

@@ -73,6 +73,7 @@ static void add_needs(struct needs *needs, const struct binding *binding)
 	if (binding->counted)
 		return;
 	needs->records = true;
+	needs->stack |= binding->takes_stack;
 	needs->hypercall |= forced || binding->waits_at_entry;
 	needs->returns |= binding->returns;
 	needs->return_hypercall |= binding->returns && (forced || binding->waits_at_return);

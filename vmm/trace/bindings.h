@@ -22,6 +22,7 @@ struct binding {
 	bool returns;
 	bool deferred; /* a call's fate is known only at its return */
 	bool tests_outcome;
+	bool takes_stack;
 	bool waits_at_entry; /* it has work to do while the vCPU waits */
 	bool waits_at_return;
 	bool may_retry; /* at the return, to read user memory that was not there at the entry */

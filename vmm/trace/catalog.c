@@ -4,6 +4,18 @@
 #include "vmm/probe/source.h"
 #include "vmm/trace/tracer.h"
 
+/* A system call has a site for each ABI, of which the usual one comes first. */
+static int is_repeated(struct map *listed, const struct function *function)
+{
+	size_t before = listed->entries.count;
+
+	if (function->source != SOURCE_SYSCALL)
+		return 0;
+	return map_get(listed, function->name, strlen(function->name)) ?
+		       listed->entries.count == before :
+		       -1;
+}
+
 int catalog_functions(struct table *table, const struct spec_list *patterns,
 		      const struct function_sink *sink, const char **unmatched)
 {
@@ -18,14 +30,21 @@ int catalog_functions(struct table *table, const struct spec_list *patterns,
 	for (size_t i = 0; i < patterns->count; i++)
 		if (!sources_match(table, patterns->items[i], marks, 1) && !*unmatched)
 			*unmatched = patterns->items[i];
-	for_each_site(site, &table->all) {
-		if (!marks[site->function.index])
+
+	struct map listed = { 0 };
+	int result = 0;
+
+	for (size_t i = 0; result >= 0 && i < table->all.count; i++) {
+		struct site *site = table->all.items[i];
+
+		if (!marks[i])
 			continue;
-		if (table_need_prototype(table, site))
-			return -1;
-		sink->take(sink->context, &site->function);
+		result = is_repeated(&listed, &site->function) ?: sources_describe(table, site);
+		if (!result)
+			sink->take(sink->context, &site->function);
 	}
-	return 0;
+	map_free(&listed);
+	return MIN(result, 0);
 }
 
 static const char *path_name(const struct setup *setup, const struct site *site)

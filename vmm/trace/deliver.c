@@ -89,7 +89,10 @@ static bool gather_one(const struct sighting *sighting, size_t index, struct exp
 
 	if (!call)
 		return false;
-	if (!(traits & (EXPR_USES_MEMORY | EXPR_IS_STACK)))
+	if (traits & EXPR_IS_STACK && function_has_stack(call->function))
+		*out = (struct value){ VALUE_STACK, .size = call->payload->size,
+				       .bytes = call->payload->bytes };
+	else if (!(traits & (EXPR_USES_MEMORY | EXPR_IS_STACK)))
 		expr_evaluate(program, call, scratch, out);
 	else if (!verdict_value(verdict, index, out))
 		value_set_error(out, "not read");
@@ -104,7 +107,7 @@ static void gather(struct delivery *delivery, const struct sighting *sighting, s
 	struct expr_scratch scratch = { delivery->scratch, DELIVER_SCRATCH_SIZE, 0 };
 
 	out->mask = 0;
-	for (size_t i = 0; i < sighting->tracer->values.count; i++) {
+	for (size_t i = 0; i < sighting->tracer->asked; i++) {
 		if (!gather_one(sighting, i, &scratch, &out->values[i]))
 			value_set_error(&out->values[i], "not read");
 		else if (i < 64)
@@ -140,7 +143,7 @@ static void add_sample(struct delivery *delivery, const struct sighting *sightin
 	}
 	gather(delivery, sighting, &gathered);
 	if (tracer->info.spec.hist)
-		sample = &gathered.values[tracer->values.count - 1];
+		sample = &gathered.values[tracer->asked - 1];
 	if (sample && sample->kind == VALUE_ERROR) {
 		deliver_rejection(delivery, tracer, sighting->entry->cpu,
 				  (struct expr_result){ false, sample->bits, cause_of(sample) });
@@ -189,12 +192,34 @@ static void run_late_handler(struct delivery *delivery, const struct sighting *s
 		send_notes(delivery, tracer, call, delivery->notes.data, delivery->notes.size);
 }
 
+/* A NULL stays one: many calls take it in place of a string. */
+static const struct payload *gather_strings(struct delivery *delivery,
+					    const struct sighting *sighting)
+{
+	const struct tracer *tracer = sighting->tracer;
+	const struct prototype *prototype = sighting->entry->function->prototype;
+	struct buffer *out = &delivery->strings;
+	struct value value;
+
+	out->size = 0;
+	for (size_t i = 0; i < prototype->count && tracer->asked + i < tracer->values.count; i++) {
+		const struct parameter *parameter = &prototype->parameters[i];
+
+		if (parameter->text && sighting->entry->words[parameter->word] &&
+		    verdict_value(sighting->entry_verdict, tracer->asked + i, &value) &&
+		    gather_one(sighting, tracer->asked + i, NULL, &value))
+			value_pack_text(out, parameter, &value);
+	}
+	return out->size && !out->failed ? (const struct payload *)out->data : NULL;
+}
+
 static void list(struct delivery *delivery, const struct sighting *sighting, bool at_return)
 {
 	const struct tracer *tracer = sighting->tracer;
 	const struct verdict *verdict = sighting->entry_verdict;
 	const struct call *call = at_return ? sighting->exit : sighting->entry;
 	struct gathered gathered;
+	struct call with_strings;
 	struct event event = {
 		.type = at_return ? EVENT_RETURN : EVENT_ENTRY,
 		.ts = call->ts,
@@ -204,7 +229,13 @@ static void list(struct delivery *delivery, const struct sighting *sighting, boo
 		.no_return = sighting->no_return,
 	};
 
-	if (sighting->binding ? !!sighting->binding->values : verdict && verdict->awaits_retry) {
+	if (verdict && call->function->source == SOURCE_SYSCALL) {
+		with_strings = *call;
+		with_strings.payload = gather_strings(delivery, sighting);
+		event.call = &with_strings;
+	}
+	if (tracer->asked &&
+	    (sighting->binding ? !!sighting->binding->values : verdict && verdict->awaits_retry)) {
 		struct sighting so_far = *sighting;
 
 		so_far.exit = at_return ? call : NULL;
@@ -212,7 +243,10 @@ static void list(struct delivery *delivery, const struct sighting *sighting, boo
 		event.shown = gathered.values;
 		event.shown_mask = gathered.mask;
 	}
-	if (verdict && tracer->info.spec.stack && !at_return) {
+	if (tracer->info.spec.stack && function_has_stack(call->function)) {
+		event.stack = (const struct stack_frame *)call->payload->bytes;
+		event.stack_depth = call->payload->size / sizeof(*event.stack);
+	} else if (verdict && tracer->info.spec.stack && !at_return) {
 		event.stack = verdict_part(verdict, verdict->stack_at);
 		event.stack_depth = verdict->stack_depth;
 	}

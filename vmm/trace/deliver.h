@@ -17,6 +17,7 @@ struct delivery {
 	const struct bindings *bindings;
 	size_t kept_events; /* in all trees */
 	struct buffer notes;
+	struct buffer strings; /* the payload of a system call that is being listed */
 	char scratch[DELIVER_SCRATCH_SIZE];
 };
 

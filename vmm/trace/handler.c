@@ -53,6 +53,18 @@ static const struct parameter *parameter_of(const struct call *call, unsigned in
 									NULL;
 }
 
+/* Of an event. A string or an array gives 0. */
+static uint64_t get_field(const struct call *call, unsigned int n)
+{
+	const struct prototype *prototype = call->function->prototype;
+	struct value value;
+
+	if (!prototype->event || n >= prototype->count)
+		return 0;
+	value_of_parameter(call, &prototype->parameters[n], &value);
+	return value.bytes ? 0 : value.bits;
+}
+
 static uint64_t get_argument(const struct call_view *view, unsigned int n)
 {
 	const struct call *call = view->guest.call;
@@ -60,7 +72,7 @@ static uint64_t get_argument(const struct call_view *view, unsigned int n)
 	unsigned int registers = kernel_arch(view->guest.handler->host.kernel)->argument_registers;
 
 	if (!parameter)
-		return 0;
+		return get_field(call, n);
 	return word_value(view->answer && parameter->word < registers ?
 				  view->answer->words[parameter->word] :
 				  call->words[parameter->word],
@@ -110,6 +122,9 @@ static int api_set(struct exotrace_call *public, enum exotrace_value what, unsig
 	struct exo_answer *answer = view->answer;
 
 	if (!answer || !host->allow_writes || call->function->is_instant)
+		return -1;
+	/* A system call's arguments are only copies of the user's registers. */
+	if (call->function->source == SOURCE_SYSCALL && what != EXOTRACE_RETURN_VALUE)
 		return -1;
 	if (what == EXOTRACE_RETURN_VALUE && n == call->returned) {
 		answer->flags |= EXO_ANSWER_RESULT;

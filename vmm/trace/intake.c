@@ -15,6 +15,7 @@ void intake_free(struct intake *intake)
 {
 	frames_free(&intake->calls.frames);
 	buffer_free(&intake->delivery.notes);
+	buffer_free(&intake->delivery.strings);
 }
 
 void intake_set_kernel(struct intake *intake, const struct kernel *kernel)

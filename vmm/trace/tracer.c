@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proto/probe.h"
 #include "vmm/trace/gaps.h"
 #include "vmm/trace/tracer_check.h"
 
@@ -56,6 +57,23 @@ static int add_patterns(struct tracer *tracer, const struct spec_list *list, enu
 	return 0;
 }
 
+static int add_places_for_strings(struct tracer *tracer)
+{
+	const struct spec *spec = &tracer->info.spec;
+	struct spec_problem problem;
+	struct probe probe;
+	bool needed = false;
+
+	for (size_t i = 0; tracer->lists && spec->via != SPEC_VIA_RING && i < spec->functions.count;
+	     i++)
+		needed |= probe_parse(&probe, spec->functions.items[i], &problem) &&
+			  probe.kind == PROBE_SYSCALL;
+	for (size_t i = 0; needed && i < SYSCALL_MAX_ARGUMENTS; i++)
+		if (vector_push(&tracer->values, NULL))
+			return -1;
+	return 0;
+}
+
 static int parse(struct tracer *tracer)
 {
 	const struct spec *spec = &tracer->info.spec;
@@ -73,8 +91,11 @@ static int parse(struct tracer *tracer)
 			return -1;
 	if (tracer->info.aggregates && create_aggregate(tracer))
 		return -1;
-	if (tracer->values.count > TRACER_MAX_VALUES)
+	tracer->asked = tracer->values.count;
+	if (tracer->asked > TRACER_MAX_ASKED)
 		return error_of(ERROR_USAGE, "a tracer takes at most 64 expressions");
+	if (add_places_for_strings(tracer))
+		return -1;
 	return spec->handler && !(tracer->handler = handler_open(spec->handler)) ? -1 : 0;
 }
 

@@ -8,7 +8,8 @@
 #include "vmm/trace/handler.h"
 #include "vmm/trace/retries.h"
 
-#define TRACER_MAX_VALUES 66 /* 64 keys, the stack and a histogram's sample */
+#define TRACER_MAX_ASKED 66 /* 64 keys, the stack and a histogram's sample */
+#define TRACER_MAX_VALUES (TRACER_MAX_ASKED + SYSCALL_MAX_ARGUMENTS)
 
 struct pending_binding {
 	struct site *site;
@@ -61,6 +62,8 @@ struct tracer {
 	struct expr *override;
 	/* What --show names; or the keys of its table, and then a histogram's sample. */
 	VECTOR(struct expr *) values;
+	/* Behind so many of them come NULLs, one for each string that a system call may have. */
+	size_t asked;
 	bool keyed_by_function; /* a count whose one key is not among `values` */
 	bool lists;
 	bool acts; /* on the guest, or by a handler: each match counts at once against the limit */

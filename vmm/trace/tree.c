@@ -26,8 +26,15 @@ struct tree *tree_create(void)
 static struct kept *keep(struct delivery *delivery, struct tree *tree, const struct call *call,
 			 const struct verdict *verdict)
 {
-	if (vector_push(&tree->events, (struct kept){ .call = *call }))
+	size_t extent = payload_extent(call->payload);
+	struct kept kept = { .call = *call };
+	struct payload *payload = extent ? malloc(extent) : NULL;
+
+	kept.call.payload = payload ? memcpy(payload, call->payload, extent) : NULL;
+	if ((extent && !payload) || vector_push(&tree->events, kept)) {
+		free(payload);
 		return NULL;
+	}
 	delivery->kept_events++;
 	tree->events.items[tree->events.count - 1].verdict = verdict_copy(verdict);
 	return &tree->events.items[tree->events.count - 1];
@@ -131,6 +138,7 @@ void tree_finish(struct delivery *delivery, struct tree *tree, struct tracer *tr
 	for (size_t i = 0; i < tree->events.count; i++) {
 		loss.calls += fate == TREE_LOST && !tree->events.items[i].call.returned;
 		free(tree->events.items[i].verdict);
+		free((void *)tree->events.items[i].call.payload);
 	}
 	if (fate == TREE_KEPT || fate == TREE_LOST)
 		deliver_loss(delivery, tracer, loss);

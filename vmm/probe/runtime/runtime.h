@@ -54,6 +54,11 @@ struct runtime {
 	struct region shared, cpu_blocks, table, rings;
 	struct region next_table; /* on its way to replace `table` */
 	uint64_t next_table_size;
+
+	/* For kits.c: */
+	unsigned int checked_uses;
+	bool has_probe_kit;
+	bool has_quiet_event;
 };
 
 /* Writes nothing. Finds what an earlier vmm left, and fails if that cannot be understood. */

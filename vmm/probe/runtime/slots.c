@@ -159,6 +159,12 @@ int slot_turn_off(const struct slots *slots, size_t slot, gva_t resume_step)
 		       region_store(chunk, offset + MEMBER(exo_ops, size), 0);
 }
 
+int slot_clear_probe(const struct slots *slots, size_t slot)
+{
+	return region_store(chunk_of(slots, slot),
+			    ops_offset(slots, slot) + MEMBER(exo_ops, is_probe), 0);
+}
+
 int slots_read_counters(const struct slots *slots, size_t first, size_t count, unsigned int cpu,
 			struct exo_counters *out)
 {

@@ -53,6 +53,9 @@ int slot_fetch(const struct slots *slots, struct slot_run *run, size_t slot, str
 /* Makes the ops do nothing, and clears their journal. */
 int slot_turn_off(const struct slots *slots, size_t slot, gva_t resume_step);
 
+/* Notes in their journal that the kernel no longer has them. */
+int slot_clear_probe(const struct slots *slots, size_t slot);
+
 /* One CPU's counters of `count` slots that lie in one chunk. */
 int slots_read_counters(const struct slots *slots, size_t first, size_t count, unsigned int cpu,
 			struct exo_counters *out);

@@ -1,0 +1,69 @@
+/*
+ * Trace events with their fields. Our probe on the tracepoint calls the one that perf would have
+ * there, with a stand-in for the event. That fills in a record and hands it to
+ * perf_trace_run_bpf_submit(), where a hook of ours takes a copy. The stand-in has no listener, so
+ * the kernel then drops the record.
+ */
+#include "guest/common/runtime.h"
+
+struct formatting {
+	struct exo_live *live;
+	const struct exo_step *recorder; /* NULL once it has run */
+	uint64_t began;
+	uint64_t stand_in[EXO_MAX_EVENT_CALL / 8];
+};
+
+/* An event that has BPF programs is filled in on every CPU, with or without a listener there. */
+static void make_stand_in(uint64_t *stand_in, const uint64_t *call)
+{
+	struct exo_shared *all = shared();
+
+	for (uint32_t i = 0; i < all->probe_kit.call_size / 8; i++)
+		stand_in[i] = call[i];
+	stand_in[all->probe_kit.call_listeners / 8] = all->holdings.no_listeners;
+	stand_in[all->probe_kit.call_programs / 8] = (uint64_t)all->holdings.no_programs;
+}
+
+const struct exo_step *event_format(struct exo_live *live, const struct exo_step *step)
+{
+	const struct exo_step *recorder = (const struct exo_step *)step->next;
+	const struct exo_ops *ops = (const struct exo_ops *)live->ops;
+	uint64_t words[LONG_CALL_WORDS];
+	struct formatting formatting;
+
+	formatting.live = live;
+	formatting.recorder = recorder;
+	formatting.began = cpu_counter();
+	make_stand_in(formatting.stand_in, (const uint64_t *)ops->event_call);
+	words[0] = (uint64_t)formatting.stand_in;
+	for (uint32_t i = 1; i < CPU_ARGUMENT_REGISTERS; i++)
+		words[i] = live->words[i];
+	for (uint32_t i = CPU_ARGUMENT_REGISTERS; i < LONG_CALL_WORDS; i++)
+		words[i] = ((const uint64_t *)live->sp)[i - CPU_ARGUMENT_REGISTERS];
+	exo_call_long(words, ops->formatter);
+	/* perf makes no record inside another, and our hook may have stepped aside for ftrace. */
+	if (formatting.recorder)
+		record_with_payload(live, recorder, &(struct payload){ .words = NULL });
+	return (const struct exo_step *)recorder->next;
+}
+
+/* The arguments are the record, its size, perf's context and the event. */
+const struct exo_step *event_formatted(const struct exo_live *live, const struct exo_step *step)
+{
+	struct exo_shared *all = shared();
+	uint64_t call = live->words[3];
+
+	if (word_at(call + all->probe_kit.call_programs) == (uint64_t)all->holdings.no_programs &&
+	    (uint32_t)live->words[1] <= EXO_MAX_PAYLOAD) {
+		struct formatting *formatting =
+			(struct formatting *)(call - offsetof(struct formatting, stand_in));
+		const struct payload payload = { (const uint64_t *)live->words[0], live->words[1],
+						 formatting->began };
+
+		formatting->live->words[EXO_EVENT_ADDRESS] = live->words[0];
+		formatting->live->words[EXO_EVENT_SIZE] = payload.size;
+		record_with_payload(formatting->live, formatting->recorder, &payload);
+		formatting->recorder = NULL;
+	}
+	return (const struct exo_step *)step->next;
+}

@@ -1,0 +1,116 @@
+#include "vmm/probe/payloads.h"
+
+#include "vmm/linux/unwind.h"
+
+void payloads_add(struct payloads *payloads, unsigned int cpu, const struct exo_piece *piece)
+{
+	if (vector_reserve(&payloads->by_cpu, cpu + 1))
+		return;
+
+	struct buffer *pieces = &payloads->by_cpu.items[cpu];
+
+	/* Those of an entry that was lost stay behind. */
+	if (!piece->offset) {
+		pieces->size = 0;
+		buffer_append(pieces, &(struct payload){ 0 }, sizeof(struct payload));
+	}
+	if (pieces->size == sizeof(struct payload) + piece->offset &&
+	    piece->offset < EXO_MAX_PAYLOAD)
+		buffer_append(pieces, piece->words, sizeof(uint64_t) * exo_tag_words(piece->tag));
+}
+
+static bool fits_format(const struct call *call, uint64_t size)
+{
+	return size <= EXO_MAX_PAYLOAD && size >= call->function->prototype->event->size;
+}
+
+/* The interrupted code stands for the caller, whose address lies behind its last byte. */
+static void place_sample(struct call *call)
+{
+	if (!call->words[EXO_SAMPLE_IN_KERNEL])
+		call->caller = ADDRESS_OF_USER;
+	else if (!call->tid && call->context == CONTEXT_TASK)
+		call->caller = ADDRESS_OF_IDLE;
+	else
+		call->caller = call->words[EXO_SAMPLE_PC] + 1;
+}
+
+static bool give_stack(struct buffer *room, const struct kernel *kernel, struct call *call,
+		       const gva_t *addresses, size_t count)
+{
+	struct payload *payload = (struct payload *)buffer_room(
+		room, sizeof(*payload) + UNWIND_MAX_FRAMES * sizeof(struct stack_frame));
+
+	if (!payload)
+		return false;
+
+	struct stack_frame *frames = (struct stack_frame *)payload->bytes;
+
+	place_sample(call);
+	if (call->caller == ADDRESS_OF_USER || call->caller == ADDRESS_OF_IDLE) {
+		frames[0] = (struct stack_frame){ .address = call->caller, .is_return = true };
+		count = 1;
+	} else {
+		count = unwind_sampled(kernel, call->words[EXO_SAMPLE_PC],
+				       call->words[EXO_SAMPLE_LINK], addresses, count, frames);
+	}
+	payload->size = count * sizeof(*frames);
+	call->payload = payload;
+	return true;
+}
+
+bool payloads_give(struct payloads *payloads, const struct kernel *kernel, struct call *call)
+{
+	bool is_event = call->function->source == SOURCE_EVENT;
+	uint64_t size = call->words[is_event ? EXO_EVENT_SIZE : EXO_SAMPLE_SIZE];
+
+	if (vector_reserve(&payloads->by_cpu, call->cpu + 1))
+		return false;
+
+	struct buffer *pieces = &payloads->by_cpu.items[call->cpu];
+	struct payload *payload = (struct payload *)pieces->data;
+	bool is_whole =
+		size <= EXO_MAX_PAYLOAD &&
+		(!size || pieces->size == sizeof(*payload) + align_up(size, sizeof(uint64_t)));
+
+	pieces->size = 0;
+	if (!is_whole || (is_event && (!size || !fits_format(call, size))))
+		return false;
+	if (!is_event)
+		return give_stack(&payloads->stack, kernel, call,
+				  size ? (const gva_t *)payload->bytes : NULL,
+				  size / sizeof(gva_t));
+	payload->size = size;
+	call->payload = payload;
+	return true;
+}
+
+bool payload_read(const struct kernel *kernel, struct buffer *room, struct call *call)
+{
+	uint64_t size = call->words[EXO_EVENT_SIZE];
+
+	if (call->function->source == SOURCE_SAMPLER) {
+		place_sample(call);
+		return true;
+	}
+
+	struct payload *payload =
+		fits_format(call, size) ?
+			(struct payload *)buffer_room(room, sizeof(*payload) + size) :
+			NULL;
+
+	if (!payload || kernel_read(kernel, call->words[EXO_EVENT_ADDRESS], payload->bytes, size))
+		return false;
+	payload->size = size;
+	call->payload = payload;
+	return true;
+}
+
+void payloads_free(struct payloads *payloads)
+{
+	for (size_t i = 0; i < payloads->by_cpu.capacity; i++)
+		buffer_free(&payloads->by_cpu.items[i]);
+	free(payloads->by_cpu.items);
+	buffer_free(&payloads->stack);
+	*payloads = (struct payloads){ 0 };
+}

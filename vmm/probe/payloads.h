@@ -1,0 +1,26 @@
+/* What comes with the entry of an event or of a sample, besides its argument words. */
+#pragma once
+
+#include "vmm/linux/context.h"
+#include "vmm/probe/table.h"
+
+/* Collects the pieces of each CPU's next payload. Start with zeros. */
+struct payloads {
+	VECTOR(struct buffer) by_cpu;
+	struct buffer stack;
+};
+
+static inline bool site_has_payload(const struct site *site)
+{
+	return site->function.source == SOURCE_EVENT || site->function.source == SOURCE_SAMPLER;
+}
+
+void payloads_add(struct payloads *payloads, unsigned int cpu, const struct exo_piece *piece);
+
+/* Completes a decoded entry, for as long as no more is added. False if the pieces do not fit it. */
+bool payloads_give(struct payloads *payloads, const struct kernel *kernel, struct call *call);
+
+/* The same while the vCPU waits, from guest memory into `room`. A sample gets no stack. */
+bool payload_read(const struct kernel *kernel, struct buffer *room, struct call *call);
+
+void payloads_free(struct payloads *payloads);

@@ -1,0 +1,197 @@
+#include "vmm/probe/runtime/kits.h"
+
+#include "vmm/base/error.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/tracepoints.h"
+#include "vmm/linux/unwinder.h"
+
+#define CREATE_COUNTER "perf_event_create_kernel_counter"
+#define RELEASE_COUNTER "perf_event_release_kernel"
+
+/* Gathers facts, and keeps the name of the first that is missing. */
+struct search {
+	const struct runtime *runtime;
+	const char *missing;
+};
+
+static gva_t function(struct search *search, const char *name, const char *other_name)
+{
+	gva_t address = runtime_function(search->runtime, name, other_name, NULL);
+
+	if (!address && !search->missing)
+		search->missing = name;
+	return address;
+}
+
+static uint32_t offset(struct search *search, const char *name, const char *member)
+{
+	struct field field = field_find(search->runtime->kernel, name, member);
+
+	if (!field.size && !search->missing)
+		search->missing = member;
+	return field.offset;
+}
+
+static uint32_t enumerator(struct search *search, const char *type_name, const char *name)
+{
+	struct type type;
+	int64_t value = 0;
+
+	if ((!type_find(search->runtime->kernel, type_name, &type) ||
+	     !enumerator_of(type, name, &value)) &&
+	    !search->missing)
+		search->missing = name;
+	return value;
+}
+
+static void expect(struct search *search, bool holds, const char *what)
+{
+	if (!holds && !search->missing)
+		search->missing = what;
+}
+
+static int conclude(const struct search *search, const char *options)
+{
+	if (!search->missing)
+		return 0;
+	return error_of(ERROR_UNSUPPORTED, "this kernel has no %s that vmm knows; it needs %s",
+			search->missing, options);
+}
+
+static void find_for_probes(struct search *search, struct exo_probe_kit *kit)
+{
+	kit->stub = runtime_entry_stub(search->runtime, EXO_STUB_TRACEPOINT);
+	kit->add_probe = function(search, "tracepoint_probe_register", NULL);
+	kit->remove_probe = function(search, "tracepoint_probe_unregister", NULL);
+	kit->tracepoint_probes = offset(search, "tracepoint", "funcs");
+	kit->probe_size = struct_size(search->runtime->kernel, "tracepoint_func");
+	expect(search,
+	       offset(search, "tracepoint_func", "func") == 0 &&
+		       offset(search, "tracepoint_func", "data") == sizeof(gva_t),
+	       "struct tracepoint_func");
+}
+
+static void find_for_modules(struct search *search, struct exo_probe_kit *kit)
+{
+	const struct kernel *kernel = search->runtime->kernel;
+
+	kit->add_notifier = function(search, "register_tracepoint_module_notifier", NULL);
+	kit->remove_notifier = function(search, "unregister_tracepoint_module_notifier", NULL);
+	kit->noted_module = offset(search, "tp_module", "mod");
+	kit->module_table = offset(search, "module", "tracepoints_ptrs");
+	kit->module_table_count = offset(search, "module", "num_tracepoints");
+	kit->table_entry_size = tracepoint_entry_size(kernel);
+	kit->module_going = enumerator(search, "enum module_state", "MODULE_STATE_GOING");
+	expect(search,
+	       offset(search, "notifier_block", "notifier_call") == 0 &&
+		       struct_size(kernel, "notifier_block") <=
+			       sizeof(((struct exo_holdings *)0)->notifier),
+	       "struct notifier_block");
+}
+
+static void find_for_events(struct search *search, struct exo_probe_kit *kit)
+{
+	const struct kernel *kernel = search->runtime->kernel;
+	struct member items;
+
+	function(search, CREATE_COUNTER, NULL);
+	function(search, RELEASE_COUNTER, NULL);
+	kit->alloc_per_cpu = function(search, "__alloc_percpu", "pcpu_alloc_noprof");
+	kit->gfp_flags = search->runtime->gfp_flags;
+	kit->call_size = struct_size(kernel, "trace_event_call");
+	kit->call_listeners = offset(search, "trace_event_call", "perf_events");
+	kit->call_programs = offset(search, "trace_event_call", "prog_array");
+	function(search, "trace_call_bpf", NULL);
+	expect(search, kit->call_size <= EXO_MAX_EVENT_CALL, "struct trace_event_call");
+	expect(search,
+	       !struct_member(kernel, "bpf_prog_array", "items", &items) &&
+		       items.offset + struct_size(kernel, "bpf_prog_array_item") <=
+			       sizeof(((struct exo_holdings *)0)->no_programs),
+	       "struct bpf_prog_array");
+}
+
+int kits_check_probes(struct runtime *runtime, unsigned int uses)
+{
+	struct search search = { .runtime = runtime };
+	struct exo_probe_kit kit;
+
+	uses &= ~runtime->checked_uses;
+	if (uses)
+		find_for_probes(&search, &kit);
+	if (uses & KIT_FOR_MODULES)
+		find_for_modules(&search, &kit);
+	if (uses & KIT_FOR_EVENTS)
+		find_for_events(&search, &kit);
+	if (!search.missing)
+		runtime->checked_uses |= uses;
+	return conclude(&search, uses & KIT_FOR_EVENTS ?
+					 "CONFIG_PERF_EVENTS and CONFIG_BPF_EVENTS" :
+					 "CONFIG_TRACEPOINTS");
+}
+
+static int write_counters(const struct runtime *runtime)
+{
+	return region_store(&runtime->shared, MEMBER(exo_shared, create_counter), runtime_function(runtime, CREATE_COUNTER, NULL)) ?:
+		       region_store(&runtime->shared, MEMBER(exo_shared, release_counter),
+				    runtime_function(runtime, RELEASE_COUNTER, NULL));
+}
+
+int kits_write_probes(struct runtime *runtime, uint32_t quiet_event)
+{
+	struct search search = { .runtime = runtime };
+	struct exo_probe_kit kit = { .quiet_event = quiet_event };
+
+	if (runtime->has_probe_kit && !quiet_event)
+		return 0;
+	find_for_probes(&search, &kit);
+	find_for_modules(&search, &kit);
+	find_for_events(&search, &kit);
+	if (write_counters(runtime) ||
+	    region_write(&runtime->shared, offsetof(struct exo_shared, probe_kit), &kit,
+			 sizeof(kit)))
+		return -1;
+	runtime->has_probe_kit = true;
+	runtime->has_quiet_event = quiet_event;
+	return 0;
+}
+
+static void find_for_sampler(struct search *search, struct exo_sampler_kit *kit)
+{
+	const struct saved_fields saved = *saved_fields_of(search->runtime->kernel);
+
+	function(search, CREATE_COUNTER, NULL);
+	function(search, RELEASE_COUNTER, NULL);
+	expect(search, saved.pc.size && saved.status.size, "struct pt_regs");
+	*kit = (struct exo_sampler_kit){
+		.add_hotplug_state = function(search, "__cpuhp_setup_state", NULL),
+		.remove_hotplug_state = function(search, "__cpuhp_remove_state", NULL),
+		.save_stack = function(search, "stack_trace_save_regs", NULL),
+		.mode_mask = saved.mode_mask,
+		.mode_of_user = saved.mode_of_user,
+		.dynamic_state = enumerator(search, "enum cpuhp_state", "CPUHP_AP_ONLINE_DYN"),
+		.event_context = offset(search, "perf_event", "overflow_handler_context"),
+		.pc = saved.pc.offset,
+		.link = saved.link.size ? saved.link.offset : saved.pc.offset,
+		.status = saved.status.offset,
+	};
+}
+
+int kits_check_sampler(const struct runtime *runtime)
+{
+	struct search search = { .runtime = runtime };
+	struct exo_sampler_kit kit;
+
+	find_for_sampler(&search, &kit);
+	return conclude(&search, "CONFIG_PERF_EVENTS and CONFIG_STACKTRACE");
+}
+
+int kits_write_sampler(const struct runtime *runtime)
+{
+	struct search search = { .runtime = runtime };
+	struct exo_sampler_kit kit;
+
+	find_for_sampler(&search, &kit);
+	return write_counters(runtime) ?:
+		       region_write(&runtime->shared, offsetof(struct exo_shared, sampler_kit),
+				    &kit, sizeof(kit));
+}
