@@ -127,6 +127,17 @@ class OneGuest:
         assert {worker["tid"] for worker in workers} <= {
             event["tid"] for event in rig.of_type(events, "entry")}
 
+    def test_system_calls_events_and_samples(self, guest):
+        with tracing(guest, "sys:openat,sched:sched_process_exec,profile:hz:49",
+                     "--if", '$comm == "opener" || fn != "openat"') as events:
+            opener, = guest.workload("open /missing --comm opener")
+        assert [(event["args"]["filename"], event["err"]) for event in
+                rig.of_type(events, "return", fn="openat")] == [("/missing", "ENOENT")]
+        assert [event["args"]["filename"] for event in rig.of_type(
+            events, "entry", fn="sched:sched_process_exec", pid=opener["pid"])] == ["/bin/workload"]
+        samples = rig.of_type(events, "entry", fn="profile:hz:49")
+        assert {sample["cpu"] for sample in samples} == {0, 1}
+
     def test_stacks(self, guest):
         pid = int(guest.out("sleep 1000 & echo $!"))
         rig.wait_until(lambda: "nanosleep" in guest.out(f"cat /proc/{pid}/wchan"), "the sleep")

@@ -74,6 +74,12 @@ class Vmm(Process):
         """What `output` holds so far. It is complete after `wait` or `stop`."""
         return read_jsonl(self.output)
 
+    def finish(self):
+        """Stops it, which must go well, and returns the events."""
+        if self.stop():
+            raise RigError(self.report())
+        return self.events()
+
     def close(self):
         for client in self._clients:
             client.close()
