@@ -8,6 +8,7 @@ from table import Row
 
 UNIT = "instructions"
 ALL = CALLS * ROUNDS
+EVENT = "raw_syscalls:sys_enter"
 
 
 class Counter:
@@ -39,6 +40,9 @@ def rows(arch):
         counter = Counter(guest)
         function = counter.added_by(ftrace.tracer("function", FUNCTION, ALL))
         graph = counter.added_by(ftrace.tracer("function_graph", FUNCTION, 2 * ALL))
+        call = counter.added_by(ftrace.events("sys_enter_readahead", "sys_exit_readahead",
+                                              at_least=2 * ALL))
+        event = counter.added_by(ftrace.events(EVENT, at_least=ALL))
         with attached(guest) as tracing:
             yield Row("Entry with arguments", counter.delivering(tracing), UNIT,
                       "`function`", function, share="1/10")
@@ -48,6 +52,13 @@ def rows(arch):
             for condition in ("fd == 3", "pid == 1"):
                 yield Row(f"Rejected by `--if '{condition}'`",
                           counter.rejecting(tracing, condition), UNIT, at_most=30)
+            yield Row("`sys:`, with the result",
+                      counter.added_by(tracing.of("sys:readahead", expect={"delivered": ALL})),
+                      UNIT, "`syscalls` events", call, share="1/2")
+            yield Row("`sys:`, `--count`", counter.added_by(
+                tracing.of("sys:readahead", expect={"delivered": ALL}, count=True)), UNIT)
+            yield Row("An event with its fields", counter.added_by(tracing.of(EVENT)), UNIT,
+                      "the same event", event)
             yield Row("Another function traced", counter.added_by(tracing.of(OTHER_FUNCTION)), UNIT,
                       at_most=0)
             yield Row("Attached, no tracer", counter.added(), UNIT, at_most=0)

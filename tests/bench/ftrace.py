@@ -47,6 +47,9 @@ class Ftrace:
         return self._recording(f"{choice} && echo {name} >current_tracer",
                                "echo nop >current_tracer", at_least)
 
+    def events(self, *names, at_least):
+        return self._recording(f"echo {' '.join(names)} >set_event", "echo >set_event", at_least)
+
     def all_events(self):
         """What `trace-cmd start -e all` does."""
         return self._recording("echo 1 >events/enable", "echo 0 >events/enable", 1)

@@ -114,9 +114,9 @@ class RestoredGuest(PlainGuest):
         self._has_shell = True
 
 
-def debian_guest(restored=False, **options):
+def debian_guest(variant="debian", restored=False, **options):
     """With systemd, bpftrace and trace-cmd. What it writes to its root is dropped."""
-    system = DebianSystem()
+    system = DebianSystem(variant)
     guest = (RestoredGuest(system, **options) if restored
              else PlainGuest(system, disks=[f"{system.disk},snapshot=on"], **options))
     guest.put("/usr/local/bin/workload", initramfs.workload(system.arch).read_bytes())

@@ -54,8 +54,7 @@ static void add_sites(struct table *table)
 		functions[i] = model_function(names[i]);
 		*site = (struct site){ .function = *functions[i], .slot = i, .present = true };
 		site->function.index = i;
-		require(!vector_push(&table->all, site) &&
-			!vector_push(&table->present[SOURCE_FUNCTION], site) &&
+		require(!vector_push(&table->all, site) && !vector_push(&table->functions, site) &&
 			!vector_push(&table->by_slot, site));
 	}
 }

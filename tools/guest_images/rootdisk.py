@@ -7,9 +7,10 @@ from . import archive, cache
 
 PACKAGES = ["systemd-sysv", "udev", "kmod", "procps", "linux-image-amd64", "initramfs-tools",
             "e2fsprogs"]
-# What each disk has besides. The second is a host of guests, which AppArmor confines.
+# What each disk has besides. The last is a host of guests, which AppArmor confines.
 VARIANTS = {
     "debian": ["bpftrace", "trace-cmd", "rt-tests", "bpftool"],
+    "debian-perf": ["linux-perf"],
     "debian-libvirt": ["apparmor", "dbus", "libvirt-daemon", "libvirt-daemon-driver-qemu",
                        "libvirt-daemon-log", "libvirt-clients", "qemu-system-x86", "libbpf1",
                        "libjson-c5"],
