@@ -123,6 +123,11 @@ def test_ps_as_text(guest):
     assert len(text_of(guest, "--ps", "--state", "zombie").splitlines()) == 3
 
 
+def on_frozen_file_system(lines):
+    """A kernel thread may be in state D too, for a moment."""
+    return [stack for stack in rig.of_type(lines, "stack") if "mnt_want_write" in stack["stack"]]
+
+
 def uptime_said(guest):
     return float(guest.out("cat /proc/uptime").split()[0])
 
@@ -135,8 +140,8 @@ def test_blocked_tasks_are_grouped_and_timed(guest):
         with inspection.pauses_of(guest) as pauses:
             stacks = lines_of(guest, "--stacks", "--state", "d")
         last = uptime_said(guest)
-    stacks = [stack for stack in stacks if stack["comm"] != "sh"]
-    assert not pauses
+    assert not pauses and {stack["state"] for stack in stacks} == {"D"}
+    stacks = on_frozen_file_system(stacks)
     assert [(stack["comm"], stack["state"], stack["group"]) for stack in stacks] == [
         *[("touch", "D", 1)] * 3, ("mkdir", "D", stacks[3]["group"])] and stacks[3]["group"] > 1
     for stack in stacks:
@@ -173,7 +178,7 @@ def test_triage_equals_proc(guest):
     assert "W" in system["taint_flags"]
     for ours, *theirs in zip(system["load"], *(map(float, load.split()[:3]) for load in loads)):
         assert min(theirs) - 0.011 <= ours <= max(theirs) + 0.011
-    assert system["load"][0] > 0 and (system["blocked"], system["zombies"]) == (4, 1)
+    assert system["load"][0] > 0 and system["blocked"] >= 4 and system["zombies"] == 1
     assert abs(system["threads"] - int(loads[1].split()[3].split("/")[1])) <= 3
     # Each CPU holds back some pages of each count, and the guest's own reader needs a few.
     for key in MEMINFO:
@@ -184,7 +189,7 @@ def test_triage_equals_proc(guest):
     assert min(reserved[:2]) - (256 << 10) <= reserved[2] <= max(reserved[:2]) + (256 << 10)
     assert {"hoarder", "headless"} <= {task["comm"] for task in rig.of_type(lines, "task")
                                        if task["rss"] > 20 << 20}
-    assert len(rig.of_type(lines, "stack", state="D")) == 4
+    assert len(on_frozen_file_system(lines)) == 4
 
 
 def test_triage_shows_a_busy_cpu_in_the_kernel(guest):
@@ -257,12 +262,13 @@ def test_the_socket_and_a_second_vmm_give_the_same_beside_a_tracer(guest):
         frame = client.call("guest.top", interval=0.1, sort="memory", rows=2)
         assert largest(frame) == largest(lines) and len(largest(frame)) == 2
         assert client.call("guest.top", interval=0, rows=1)[0] == frame[0]
-        assert client.call("guest.triage", interval=0.01)[0]["blocked"] == 4
-        assert len(client.call("guest.stacks", state="D")) == 4
+        assert len(on_frozen_file_system(client.call("guest.triage", interval=0.01))) == 4
+        assert len(on_frozen_file_system(client.call("guest.stacks", state="D"))) == 4
         schema.check_traffic(client)
         assert "3 tasks in state D" in vmmctl("triage", "--interval", "10ms")
         assert vmmctl("ps", "--state", "d").count("{touch}") == 3
-        assert "-- and 1 more stacks" in vmmctl("stacks", "--state", "D", "--rows", 1)
+        assert re.fullmatch(r"3 tasks.*\n(  .*\n)+\n-- and \d more stacks\n",
+                            vmmctl("stacks", "--state", "D", "--rows", 1))
         assert vmmctl("top", "--interval", "100ms", "--duration", "100ms").count("Guest ") == 1
         assert vmm.stop() == 0
 
@@ -283,7 +289,7 @@ def recipe(guest, tmp_path):
 
 
 def test_who_holds_the_memory(guest, recipe):
-    guest.out("dd if=/dev/zero of=/dev/hoard bs=1M count=40; sysctl -q vm.stat_refresh=1")
+    guest.out("fallocate -l 40M /dev/hoard; sysctl -q vm.stat_refresh=1")
     shared = meminfo_said(guest)["shmem"] / 2**20
     text = recipe("Who holds the memory")
     guest.out("rm /dev/hoard")

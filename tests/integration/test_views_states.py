@@ -9,6 +9,7 @@ import pytest
 import rig
 from rig import inspection, schema
 from rig.inspection import frames_of_top, lines_of, text_of
+from rig.libvirt import LibvirtGuest
 from rig.memory import guest_with_open_memory
 from rig.screen import Terminal
 from rig.tracing import addresses_of
@@ -259,3 +260,39 @@ def test_a_real_system_agrees_with_its_ps_and_free():
     assert memory["total"] == total and memory["available"] == pytest.approx(available, rel=0.01)
     assert float(re.search(r"Memory +([\d.]+)M of", page)[1]) == pytest.approx(used / 2**20, abs=8)
     assert "systemd-journald" in page and max(map(len, page.splitlines())) <= 100
+
+
+@pytest.mark.long
+def test_the_screen_waits_for_a_domain_that_has_stopped(kernel):
+    with LibvirtGuest(kernel) as guest:
+        flags = ["--domain", guest.name, "--connect", guest.daemon.uri]
+        page = rig.run(*flags, "--triage")
+        assert page.status == 0 and "unreadable" not in page.stdout, page.stderr
+        with Terminal(rig.VMM, *flags, "--top", "--wait") as terminal:
+            terminal.wait_for(fills, "a frame")
+            guest.virsh("destroy")
+            terminal.wait_for(lambda lines: lines[0].startswith("Waiting"), "the guest to be missed")
+            terminal.type("q")
+            assert terminal.wait() == 0
+
+
+@pytest.mark.long
+def test_a_launched_guests_console_stays_off_the_screen(kernel):
+    with Terminal(rig.VMM, "--kernel", kernel.vmlinuz, "--initrd", kernel.initrd, "--append",
+                  kernel.command_line("", False), "--top") as terminal:
+        terminal.wait_for(lambda lines: any(line.endswith(" sh") for line in lines) and fills(lines),
+                          "the guest's shell")
+        terminal.type("q")
+        assert terminal.wait() == 0
+    assert b"test guest ready" not in terminal.data
+
+
+@pytest.mark.long
+@rig.on_kernels("x86_64-trixie")
+def test_our_own_machine_shows_a_busy_cpu(kernel):
+    with rig.KvmGuest(kernel, socket=True) as guest:
+        pid = int(guest.out("dd if=/dev/zero of=/dev/null bs=1M & sleep 1; echo $!"))
+        lines = rig.wait_until(lambda: rig.of_type(guest.vmmctl("triage"), "cpu", pid=pid), "dd")
+        assert "stack" in lines[0]
+        lines = guest.vmmctl("top", "--duration", "1s", "--rows", "1")
+    assert rig.of_type(lines, "task", pid=pid) and not rig.of_type(lines, "notice")

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <term.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -18,8 +19,9 @@
 #define CONTROL_L 12
 #define MOST_KEYS 256
 
-/* term.h declares it too, among macros for such words as `lines` and `columns`. */
-int setupterm(const char *name, int descriptor, int *failure);
+/* term.h has a macro for each capability of a terminal. */
+#undef columns
+#undef lines
 
 static const struct {
 	const char *name;
@@ -65,8 +67,14 @@ bool screen_is_possible(void)
 	pid_t foreground = tcgetpgrp(STDOUT_FILENO);
 	int failure;
 
-	return isatty(STDOUT_FILENO) && (foreground <= 0 || foreground == getpgrp()) &&
-	       setupterm(NULL, STDOUT_FILENO, &failure) == OK && *capability("cup");
+	if (!isatty(STDOUT_FILENO) || (foreground > 0 && foreground != getpgrp()) ||
+	    setupterm(NULL, STDOUT_FILENO, &failure) != OK)
+		return false;
+
+	bool moves_cursor = *capability("cup");
+
+	del_curterm(cur_term);
+	return moves_cursor;
 }
 
 /* A shell that has noticed our death first has made its own settings, which must stay. */
@@ -100,18 +108,26 @@ static void append_capability(struct buffer *out, const char *name)
 	buffer_append(out, text, delay ? (size_t)(delay - text) : strlen(text));
 }
 
+/* What undoes a live screen. */
+static const char *farewell_of_terminal(struct buffer *out)
+{
+	static const char *const names[] = { "sgr0", "cnorm", "rmkx", "rmcup" };
+	int failure;
+
+	if (setupterm(NULL, STDOUT_FILENO, &failure) != OK)
+		return "";
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		append_capability(out, names[i]);
+	del_curterm(cur_term);
+	return buffer_text(out);
+}
+
 static int start_restorer(struct screen_state *state)
 {
 	AUTO_BUFFER farewell = { 0 };
+	const char *text = farewell_of_terminal(&farewell);
 	struct termios saved;
 	int ends[2];
-
-	append_capability(&farewell, "sgr0");
-	append_capability(&farewell, "cnorm");
-	append_capability(&farewell, "rmkx");
-	append_capability(&farewell, "rmcup");
-
-	const char *text = buffer_text(&farewell);
 
 	if (tcgetattr(STDOUT_FILENO, &saved) || pipe2(ends, O_CLOEXEC))
 		return error_errno("cannot set up the terminal");

@@ -60,6 +60,14 @@ static int check_same_kernel(const struct invocation *call)
 	return 0;
 }
 
+/* A client that has hung up must not keep its place for the rest of a long interval. */
+static int heed_client(const struct invocation *call, int progress)
+{
+	if (progress == PROGRESS_WAITING && call->client->gone)
+		return error_of(ERROR_INTERRUPTED, "the client has gone");
+	return progress;
+}
+
 static int begin_listing(struct invocation *call, enum listing_kind kind)
 {
 	struct view view = { 0 };
@@ -77,7 +85,7 @@ static int list(struct invocation *call, enum listing_kind kind)
 {
 	if (call->listing ? check_same_kernel(call) : begin_listing(call, kind))
 		return -1;
-	return listing_step(call->listing);
+	return heed_client(call, listing_step(call->listing));
 }
 
 int method_guest_ps(struct invocation *call)
@@ -145,7 +153,7 @@ int method_guest_top(struct invocation *call)
 	const struct sample *sample = sampler_latest(call->client->sampler);
 
 	if (sample && !call->is_sampling && now_ns() - sample->vitals.read_at < view.interval)
-		return PROGRESS_WAITING;
+		return heed_client(call, PROGRESS_WAITING);
 	if (view.interval || !sample || !sample->interval) {
 		int progress = take_sample(call);
 

@@ -120,12 +120,11 @@ static void share_process(const struct sample *before, const struct sample *now,
 		old ? pace * (double)(row->read_at - old->read_at) : (double)now->interval;
 	uint64_t used = growth(old ? old->process_ns + old->uncounted_ns : 0,
 			       row->process_ns + row->uncounted_ns);
-	/* Threads may have ended that ran beside those that are left. */
-	size_t threads = MAX(row->threads, old ? old->threads : 0);
-	double most = 100.0 * (double)(threads > 1 ? MAX(now->vitals.cpus.count, threads) : 1);
+	bool has_had_threads = (uint64_t)row->process_ns != row->task.cpu_ns;
+	size_t cpus = has_had_threads ? vitals_cpus_online(&now->vitals) ?: row->threads : 1;
 
 	if (row->process_ns >= 0 && !before->tasks_problem[0] && interval > 0)
-		row->cpu_percent = MIN(100 * (double)used / interval, most);
+		row->cpu_percent = MIN(100 * (double)used / interval, 100 * (double)cpus);
 }
 
 /* A nohz_full CPU has its task's time counted once a second, and a stalled one never. */

@@ -65,6 +65,13 @@ static bool is_only_member(const uint8_t *copy, struct field node)
 	       !memcmp(copy + node.offset, copy + node.offset + sizeof(gva_t), sizeof(gva_t));
 }
 
+/* list_del_rcu() leaves a poison, which is no aligned address, in the link back. */
+static bool is_unlisted(const uint8_t *copy, struct field node)
+{
+	return node.size == 2 * sizeof(gva_t) &&
+	       number_at(copy + node.offset + sizeof(gva_t), sizeof(gva_t)) % sizeof(gva_t);
+}
+
 int task_glimpse(struct reader *reader, gva_t address, struct task *out)
 {
 	const struct task_fields *fields = reader->kernel->task;
@@ -93,7 +100,8 @@ int task_glimpse(struct reader *reader, gva_t address, struct task *out)
 		.kernel_thread = field_get(copy, fields->flags) & FLAG_KERNEL_THREAD,
 		.on_cpu = field_get(copy, fields->on_cpu),
 		.alone = is_only_member(copy, fields->thread_node),
-		.released = fields->handlers.size && !field_get(copy, fields->handlers),
+		.released = is_unlisted(copy, fields->thread_node) ||
+			    (fields->handlers.size && !field_get(copy, fields->handlers)),
 	};
 	memcpy(out->comm, copy + fields->comm.offset, TASK_COMM_SIZE);
 	return 0;

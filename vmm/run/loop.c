@@ -399,7 +399,7 @@ static void report(struct loop *loop)
 	struct served *served = &loop->served;
 	struct kernel *kernel = NULL;
 
-	if (served->kernel)
+	if (served->kernel || loop->options->top)
 		kernel = served->engine ? engine_kernel(served->engine) : loop->target.kernel;
 	ending_report(&loop->ending, served->outputs, kernel);
 }

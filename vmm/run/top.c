@@ -196,7 +196,7 @@ static int follow_guest(struct top *top)
 	return 0;
 }
 
-static int attend_screen(struct top *top)
+static int attend_screen(struct top *top, bool is_outdated)
 {
 	bool is_new = !top->screen.state;
 
@@ -205,7 +205,7 @@ static int attend_screen(struct top *top)
 		if (screen_open(&top->screen))
 			return -1;
 	}
-	if (!screen_poll(&top->screen) && !is_new)
+	if (!screen_poll(&top->screen) && !is_new && !is_outdated)
 		return 0;
 	if (top->screen.quit)
 		ending_set(top->vigil->ending, "quit", STATUS_DONE);
@@ -215,10 +215,13 @@ static int attend_screen(struct top *top)
 uint64_t top_step(struct top *top)
 {
 	struct ending *ending = top->vigil->ending;
+	/* Under --wait, the guest may have gone since the last step. */
+	bool has_gone = top->sampler && !target_of(top)->kernel;
 
-	if (!target_of(top)->kernel)
+	if (has_gone)
 		drop_sampler(top);
-	if ((top->uses_screen && attend_screen(top)) || (!ending->reason && follow_guest(top)))
+	if ((top->uses_screen && attend_screen(top, has_gone)) ||
+	    (!ending->reason && follow_guest(top)))
 		ending_fail(ending);
 
 	uint64_t now = now_ns(), due = top->sampler ? top->sample_at : UINT64_MAX;
