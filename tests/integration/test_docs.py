@@ -37,6 +37,17 @@ def recipe(shared_guest, start):
     return run
 
 
+def test_what_eats_the_cpu(recipe):
+    text = recipe("What is eating", "timeout 1 dd if=/dev/zero of=/dev/null bs=1M; true")
+    busy = [line for line in text.splitlines() if "|" in line and "[idle]" not in line]
+    assert re.search(r"\| dd +\w*(clear_user|read_zero)", busy[0]) and "[idle]" in text
+
+
+def test_what_a_process_asks_of_the_kernel(recipe):
+    text = recipe("What does this process", "! cat /proc/uptime /proc/version /missing")
+    assert re.search(r" 3 \|.*\| openat\n", text) and re.search(r" 2 \|.*\| close\n", text)
+
+
 def test_a_drivers_probe(recipe):
     text = recipe("What did this driver", "modprobe virtio_pci && modprobe virtio_blk")
     assert re.search(r"virtblk_probe\(.*\{\n.* init_vq\(.*= 0\n", text)

@@ -15,6 +15,7 @@ from rig.examples import printed_tracers
 
 PID = 30000
 FREES = "as many as the guest's own tracepoint"
+SOME = "at least one"
 SYNCS = {"*_sys_fsync": 5, "*_sys_fdatasync": 7}
 # For --trace and --if: the calls that the program makes, by function. A glob may match others too.
 ANSWERS = {
@@ -37,6 +38,14 @@ ANSWERS = {
     ("kmem_cache_free", None): {"*": FREES},
     ("tcp_*", None): {"tcp_v4_init_sock": 1, "tcp_close": 1},
     ("virtio_blk:virtblk_probe", None): {"*": 1},
+    ("sys:*", 'comm == "postgres"'): {"fsync": 5, "fdatasync": 7, "mount": 2, "setuid": 0},
+    ("sys:*", 'comm == "cat"'): {"write": 2, "setuid": 1, "truncate": 1, "fsync": 0},
+    ("sys:open*", None): {"*": 5, "openat2": 1},
+    ("sched:sched_switch", None): {"*": SOME},
+    ("sched:sched_switch,sched:sched_wak*", None): {"sched:sched_switch": SOME},
+    ("sock:inet_sock_set_state", None): {"*": SOME},
+    ("tracepoint:task:task_rename", 'args->newcomm == "cat"'): {"*": 1},
+    ("profile:hz:99", None): {"*": SOME},
 }
 EVENT = "/sys/kernel/tracing/events/kmem/kmem_cache_free"
 
@@ -85,7 +94,7 @@ def test_the_examples_count_every_call(shared_guest, client):
         counts = {row["key"]["fn"].split(".")[0]: row["count"] for row in rows}
         for glob, wanted in answer.items():
             counted = sum(counts[name] for name in fnmatch.filter(counts, glob))
-            if counted != (frees if wanted == FREES else wanted):
+            if counted != {FREES: frees, SOME: max(counted, 1)}.get(wanted, wanted):
                 wrong.append((question, glob, counted))
     assert frees and not wrong
 

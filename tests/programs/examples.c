@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define FILE_NAME "/etc/example"
@@ -80,7 +81,13 @@ static void make_calls(const char *disk)
 	prctl(PR_SET_NAME, "postgres");
 	use_files();
 	fail();
-	close((int)must(socket(AF_INET, SOCK_STREAM, 0), "socket"));
+
+	int server = (int)must(socket(AF_INET, SOCK_STREAM, 0), "socket");
+
+	must(listen(server, 1), "listen");
+	close(server);
+	while (clock() < CLOCKS_PER_SEC / 5)
+		;
 	prctl(PR_SET_NAME, "cat");
 	write_file(DRIVER "unbind", disk);
 	write_file(DRIVER "bind", disk);

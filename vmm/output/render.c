@@ -93,7 +93,7 @@ void render_tracer(struct buffer *out, enum style style, const struct tracer_inf
 		text_tracer_title(out, tracer);
 		buffer_printf(out, ": %zu site%s%s, ", tracer->sites, tracer->sites == 1 ? "" : "s",
 			      tracer->muted ? " (some muted)" : "");
-		text_counters(out, style == STYLE_COLOR, &tracer->counters);
+		text_counters(out, style == STYLE_COLOR, tracer);
 	}
 	buffer_putc(out, '\n');
 }

@@ -291,7 +291,7 @@ void text_note(struct buffer *out, bool color, const struct event *event)
 	if (event->type == EVENT_SUMMARY) {
 		text_tracer_title(out, event->tracer);
 		buffer_puts(out, ": ");
-		text_counters(out, color, &event->tracer->counters);
+		text_counters(out, color, event->tracer);
 		return;
 	}
 	if (event->type == EVENT_LOST) {
@@ -316,6 +316,19 @@ void text_note(struct buffer *out, bool color, const struct event *event)
 		buffer_printf(out, " (tracer %u)", event->tracer->id);
 }
 
+/* Behind the last comma of the line that begins at `start`. */
+static void break_line(struct buffer *out, size_t start)
+{
+	const char *comma = out->failed ? NULL : memrchr(out->data + start, ',', out->size - start);
+	AUTO_BUFFER rest = { 0 };
+
+	if (!comma)
+		return;
+	buffer_append(&rest, comma + 1, out->data + out->size - comma - 1);
+	out->size -= rest.size;
+	buffer_printf(out, "\n--  %s", buffer_text(&rest));
+}
+
 /* The counters get a line of their own where they would not fit behind the title. */
 static void emit_summary(const struct text *text, struct buffer *out, const struct event *event)
 {
@@ -327,8 +340,12 @@ static void emit_summary(const struct text *text, struct buffer *out, const stru
 		out->size = start;
 		buffer_puts(out, "-- ");
 		text_tracer_title(out, event->tracer);
-		buffer_puts(out, ":\n--   ");
-		text_counters(out, text->settings.color, &event->tracer->counters);
+		buffer_puts(out, ":\n");
+		start = out->size;
+		buffer_puts(out, "--   ");
+		text_counters(out, text->settings.color, event->tracer);
+		if (text_width(out, start) > TEXT_WIDTH)
+			break_line(out, start);
 	}
 	buffer_putc(out, '\n');
 }

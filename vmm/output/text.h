@@ -29,7 +29,7 @@ void text_aggregate(struct buffer *out, const struct text_settings *settings,
 void text_tracer_title(struct buffer *out, const struct tracer_info *tracer);
 
 /* What the counters come to, in words and without a newline. */
-void text_counters(struct buffer *out, bool color, const struct tracer_counters *counters);
+void text_counters(struct buffer *out, bool color, const struct tracer_info *tracer);
 
 #define PAINT_OFF "\033[0m"
 #define PAINT_BOLD "\033[1m"

@@ -1,4 +1,5 @@
 /* The text format's counts, histograms and summaries. */
+#include "proto/probe.h"
 #include "vmm/output/text.h"
 #include "vmm/output/values.h"
 #include "vmm/trace/gaps.h"
@@ -47,14 +48,31 @@ static void emit_counter(struct buffer *out, uint64_t count, const char *what)
 		buffer_printf(out, ", %llu %s", (unsigned long long)count, what);
 }
 
-void text_counters(struct buffer *out, bool color, const struct tracer_counters *counters)
+/* Only a function can be inlined. */
+static bool names_functions(const struct spec *spec)
 {
+	struct spec_problem problem;
+	struct probe probe;
+
+	for (size_t i = 0; i < spec->functions.count; i++)
+		if (!probe_parse(&probe, spec->functions.items[i], &problem) ||
+		    probe.kind == PROBE_FUNCTION || probe.kind == PROBE_EITHER)
+			return true;
+	return spec->graph.count;
+}
+
+void text_counters(struct buffer *out, bool color, const struct tracer_info *tracer)
+{
+	const struct tracer_counters *counters = &tracer->counters;
+
 	buffer_printf(out, "%llu call%s, %llu delivered", (unsigned long long)counters->hits,
 		      counters->hits == 1 ? "" : "s", (unsigned long long)counters->delivered);
 	emit_counter(out, counters->filtered, "filtered out");
 	emit_counter(out, counters->in_flight, "not yet returned");
 	if (counters->complete) {
-		buffer_puts(out, ", none lost that reached the function's own code");
+		buffer_puts(out, ", none lost");
+		if (names_functions(&tracer->spec))
+			buffer_puts(out, " that reached the function's own code");
 		return;
 	}
 	paint(out, color, PAINT_RED);

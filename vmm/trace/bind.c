@@ -184,10 +184,8 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 	bool handles_returns = tracer->handler && handler_wants_returns(tracer->handler);
 
 	if (tracer->redirect && site->function.source == SOURCE_SYSCALL)
-		return error_of(
-			ERROR_USAGE,
-			"--redirect takes functions, such as '*_sys_%s', and no system call",
-			site->function.name);
+		return error_of(ERROR_USAGE, "--redirect takes functions, and %s is a system call",
+				site->function.name);
 	if (read < 0 || (tracer->override && bind_override(binder, site, binding)) ||
 	    (tracer->redirect && redirect_check(tracer, binder->table, binder->bindings, site)))
 		return -1;
