@@ -271,7 +271,7 @@ def test_the_screen_waits_for_a_domain_that_has_stopped(kernel):
         with Terminal(rig.VMM, *flags, "--top", "--wait") as terminal:
             terminal.wait_for(fills, "a frame")
             guest.virsh("destroy")
-            terminal.wait_for(lambda lines: lines[0].startswith("Waiting"), "the guest to be missed")
+            terminal.wait_for(lambda lines: lines[0].startswith("Waiting"), "the guest to go")
             terminal.type("q")
             assert terminal.wait() == 0
 
@@ -280,7 +280,7 @@ def test_the_screen_waits_for_a_domain_that_has_stopped(kernel):
 def test_a_launched_guests_console_stays_off_the_screen(kernel):
     with Terminal(rig.VMM, "--kernel", kernel.vmlinuz, "--initrd", kernel.initrd, "--append",
                   kernel.command_line("", False), "--top") as terminal:
-        terminal.wait_for(lambda lines: any(line.endswith(" sh") for line in lines) and fills(lines),
+        terminal.wait_for(lambda lines: any(row.endswith(" sh") for row in lines) and fills(lines),
                           "the guest's shell")
         terminal.type("q")
         assert terminal.wait() == 0
