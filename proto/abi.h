@@ -395,7 +395,15 @@ struct exo_ops {
 		uint8_t places[8]; /* of a system call's arguments, as words of struct pt_regs */
 		uint8_t in_module; /* the tracepoint is a module's */
 	};
-	uint8_t patched[8];
+	union {
+		uint8_t patched[8];
+		struct {
+			uint16_t fixed_size; /* of an event's records */
+			uint16_t
+				last_location; /* where the last located field is described; or 0 */
+			uint16_t location_base; /* what its offset counts from */
+		};
+	};
 	uint32_t size; /* of the patch; 0 for none */
 	uint32_t is_probe; /* it may be registered with the kernel */
 };
@@ -574,6 +582,8 @@ struct exo_probe_kit {
 	uint64_t add_notifier; /* for modules with tracepoints */
 	uint64_t remove_notifier;
 	uint64_t alloc_per_cpu;
+	uint64_t take_buffer; /* 0 where EXO_ACTION_FORMATTED has a site */
+	uint64_t leave_buffer;
 	/* Offsets and sizes: */
 	uint32_t tracepoint_probes;
 	uint32_t probe_size; /* it begins with the function and its data */

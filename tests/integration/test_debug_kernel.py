@@ -1,4 +1,4 @@
-"""A fuzzer's kernel: KASAN, lockdep, debug objects, KCOV, IBT and frame pointers, and no BPF."""
+"""A fuzzer's kernel: KASAN, lockdep, debug objects, KCOV, IBT and frame pointers, and no BPF JIT."""
 
 import pytest
 
@@ -28,6 +28,22 @@ def test_our_presence_logs_nothing(kernel):
         # The kernel notes each record depth of a stack, with or without us.
         assert [line for line in guest.out("dmesg").removeprefix(before).splitlines()
                 if line and "used greatest stack depth" not in line] == []
+
+
+def test_system_calls_events_and_samples_log_nothing(kernel):
+    """All events, but for those of lockdep's own locks, which come too fast for an emulator."""
+    online = "/sys/devices/system/cpu/cpu1/online"
+    with rig.PlainGuest(kernel, append="panic_on_warn=1") as guest:
+        with guest.attach("--trace", "sys:*", "--trace", "profile:hz:49", "--stack",
+                          "--trace", "tracepoint:*,tracepoint:ext4:*,tp:ext4:*", "--by", "fn,cpu",
+                          "--exclude", "tracepoint:lock:*,tracepoint:preemptirq:*", *EXACT) as vmm:
+            guest.out(f"echo 0 >{online} && echo 1 >{online} && modprobe brd && modprobe ext4 && "
+                      "{ mount -t ext4 /dev/ram0 /mnt; rmmod ext4 && modprobe ext4; }")
+            events = vmm.finish()
+        assert rig.of_type(events, "return", fn="mount") and rig.of_type(events, "count")
+        assert rig.of_type(events, "entry", fn="profile:hz:49", cpu=1)
+        assert guest.out("grep debug_locks: /proc/lockdep_stats").split()[1] == "1"
+        guest.assert_clean_log()
 
 
 def test_a_launch_logs_nothing(kernel):

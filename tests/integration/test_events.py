@@ -10,7 +10,7 @@ from rig import formats
 from rig.programs import put_program
 from rig.tracing import EXACT, addresses_of, traced
 
-pytestmark = rig.on_kernels(*rig.kernels.ONE_PER_CPU, long=rig.ALL)
+pytestmark = rig.on_kernels(*rig.kernels.ONE_PER_CPU, long=[*rig.ALL, "x86_64-bullseye", "arm64-bullseye"])
 
 TRACEFS = "/sys/kernel/tracing"
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
@@ -61,7 +61,8 @@ def test_every_event_has_the_guests_fields(guest):
     theirs = {}
     for system, event, line in re.findall(r"([^/\n]+)/(\w+)/format:(.*)", text):
         fields = theirs.setdefault(f"{system}:{event}", [])
-        fields += re.findall(r"\b(?!common_)(\w+)(?:\[[^;]*\])?;\toffset", line)
+        fields += [f"arg{len(fields)}" if name in fields else name
+                   for name in re.findall(r"\b(?!common_)(\w+)(?:\[[^;]*\])?;\toffset", line)]
     theirs = {name: fields for name, fields in theirs.items()
               if not name.startswith(("ftrace:", "syscalls:"))}
     assert "ext4:ext4_unlink_enter" in theirs and ours == theirs
@@ -147,16 +148,18 @@ def test_a_cpu_is_heard_from_its_first_event_to_its_last(guest):
 
 
 def test_a_module_comes_and_goes_as_ever_also_after_a_kill(guest):
+    has_types = "CONFIG_DEBUG_INFO_BTF_MODULES" in guest.kernel.config
+    name = f"{'dentry' if has_types else '((struct dentry *)arg1)'}->d_name.name"
     guest.out(f"{LOAD_EXT4} && rmmod ext4")
     with guest.attach("--trace", "tracepoint:ext4:ext4_unlink_enter",
-                      "--trace", "tp:ext4:ext4_unlink_enter", "--show", "dentry->d_name.name",
+                      "--trace", "tp:ext4:ext4_unlink_enter", "--show", name,
                       "--trace", "tracepoint:ext4:ext4_unlink_exit", "--count") as vmm:
         for _ in range(2):
             guest.out(f"{LOAD_EXT4} && {USE_EXT4} && rmmod ext4")
         events = vmm.finish()
     assert [(each["module"], each["args"]["size"]) for each in
             rig.of_type(events, "entry", fn="ext4:ext4_unlink_enter")] == [("ext4", 2)] * 2
-    assert [each["show"]["dentry->d_name.name"] for each in
+    assert [each["show"][name] for each in
             rig.of_type(events, "entry", fn="tp:ext4_unlink_enter")] == ["file"] * 2
     assert rig.of_type(events, "count")[0]["count"] == 2
     assert all(each["complete"] for each in rig.of_type(events, "summary"))

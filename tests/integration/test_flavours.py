@@ -37,3 +37,26 @@ def test_returns_are_traced_in_an_attached_guest(kernel):
                 assert_exact(vmm.events(), workers, "return")
                 assert {call["err"] for call in rig.of_type(vmm.events(), "return")} == {"EBADF"}
         guest.assert_clean_log()
+
+
+def test_system_calls_events_and_samples(kernel):
+    """A kernel that lacks an option for one of them is told which."""
+    needs = {"sys:readahead": "CONFIG_FUNCTION_TRACER", "profile:hz:99": "CONFIG_PERF_EVENTS",
+             "raw_syscalls:sys_enter": "CONFIG_BPF_EVENTS"}
+    with rig.PlainGuest(kernel, cpu=CPUS[kernel.arch]) as guest:
+        for pattern, option in needs.items():
+            if option not in kernel.config:
+                refused = rig.run("--qmp", guest.qmp, "--trace", pattern)
+                assert refused.status == 1 and option in refused.stderr
+                continue
+            with guest.attach("--trace", pattern, "--stack", "--on-full", "wait",
+                              "--max-overhead", "100") as vmm:
+                worker, = guest.workload("calls --count 200 --cpu 1; sleep 0.1")
+                events = vmm.finish()
+            entries = rig.of_type(events, "entry")
+            assert rig.of_type(events, "summary")[0]["complete"]
+            assert entries and all(entry["stack"] for entry in entries)
+            words = [entry["args"].get("args") or [*entry["args"].values()] for entry in entries]
+            assert pattern.startswith("profile") or [
+                each[1] for each in words if each[2:3] == [worker["tid"]]] == list(range(200))
+        guest.assert_clean_log()

@@ -1,7 +1,5 @@
 #include "vmm/probe/hooks.h"
 
-#include "vmm/base/error.h"
-
 #define FORMATTED "perf_trace_run_bpf_submit"
 
 static const struct {
@@ -42,23 +40,18 @@ bool hooks_are_on(const struct setup *setup)
 	return true;
 }
 
-int hooks_check_formatted(struct setup *setup)
+bool hooks_can_see_records(struct setup *setup)
 {
 	struct site *site =
 		table_find(&setup->table, runtime_function(&setup->runtime, FORMATTED, NULL));
+	const struct prototype *prototype = site && !table_need_prototype(&setup->table, site) ?
+						    site->function.prototype :
+						    NULL;
 
-	if (site && table_need_prototype(&setup->table, site))
-		return -1;
-
-	const struct prototype *prototype = site ? site->function.prototype : NULL;
-
-	if (!prototype || prototype->count < 4 ||
-	    strcmp(prototype->parameters[0].name, "raw_data") != 0 ||
-	    strcmp(prototype->parameters[1].name, "size") != 0 ||
-	    strcmp(prototype->parameters[3].name, "call") != 0)
-		return error_of(ERROR_UNSUPPORTED, "this kernel's " FORMATTED
-						   "() has no callsite, or other arguments");
-	return 0;
+	return prototype && prototype->count >= 4 &&
+	       !strcmp(prototype->parameters[0].name, "raw_data") &&
+	       !strcmp(prototype->parameters[1].name, "size") &&
+	       !strcmp(prototype->parameters[3].name, "call");
 }
 
 static bool records_events(const struct table *table)
@@ -73,7 +66,8 @@ void hooks_set(struct setup *setup, bool on)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
 		struct site *site = site_of(setup, i);
-		bool needed = hooks[i].hook != HOOK_FORMATTED || records_events(&setup->table);
+		bool needed = hooks[i].hook != HOOK_FORMATTED ||
+			      (records_events(&setup->table) && hooks_can_see_records(setup));
 		enum site_hook wanted = on && needed ? hooks[i].hook : HOOK_NONE;
 
 		if (site && site->hook != wanted) {

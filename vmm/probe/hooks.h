@@ -1,4 +1,7 @@
-/* Sites of our own, at which the guest waits for us: before a module's init, and before its end. */
+/*
+ * Sites of our own. The guest waits for us before a module's init and before its own end, and shows
+ * us the records of trace events.
+ */
 #pragma once
 
 #include "vmm/probe/setup.h"
@@ -11,5 +14,5 @@ bool hooks_are_on(const struct setup *setup);
 /* Marks those that change as dirty. */
 void hooks_set(struct setup *setup, bool on);
 
-/* Refuses a kernel in which the records of trace events cannot be had. */
-int hooks_check_formatted(struct setup *setup);
+/* Does the kernel have the site where it hands perf a trace event's record? Hold the lock. */
+bool hooks_can_see_records(struct setup *setup);

@@ -82,9 +82,10 @@ static int describe(struct table *table, struct site *site)
 
 static int check(struct setup *setup, const struct site *site)
 {
-	unsigned int uses = KIT_FOR_EVENTS | (site->function.module ? KIT_FOR_MODULES : 0);
+	unsigned int uses = KIT_FOR_EVENTS | (site->function.module ? KIT_FOR_MODULES : 0) |
+			    (hooks_can_see_records(setup) ? 0 : KIT_FOR_FETCHING);
 
-	if (!kits_check_probes(&setup->runtime, uses) && !hooks_check_formatted(setup))
+	if (!kits_check_probes(&setup->runtime, uses))
 		return 0;
 	return error_context("cannot trace %s, though tp:%s gives its raw arguments",
 			     site->function.name, site->own_name);
@@ -101,6 +102,21 @@ static uint32_t quiet_event(const struct table *table)
 			   "event.type");
 }
 
+/* The data of located fields follow each other in the order of the fields. */
+static void note_size(const struct prototype *prototype, struct exo_ops *ops)
+{
+	ops->fixed_size = prototype->event->size;
+	for (size_t i = 0; i < prototype->count; i++) {
+		const struct parameter *field = &prototype->parameters[i];
+
+		if (field->place == PLACE_RECORD)
+			continue;
+		ops->last_location = field->offset;
+		ops->location_base =
+			field->place == PLACE_RELATIVE ? field->offset + field->size : 0;
+	}
+}
+
 static int provide(struct setup *setup, struct site *site)
 {
 	struct runtime *runtime = &setup->runtime;
@@ -108,7 +124,7 @@ static int provide(struct setup *setup, struct site *site)
 	if (registration_holds(setup, site))
 		return 0;
 
-	const struct exo_ops journal = {
+	struct exo_ops journal = {
 		.resume = runtime_entry_stub(runtime, EXO_STUB_TRACEPOINT),
 		.formatter =
 			event_formatter(runtime->kernel, site->subject, site->function.address),
@@ -119,6 +135,7 @@ static int provide(struct setup *setup, struct site *site)
 		.in_module = site->function.module != NULL,
 	};
 
+	note_size(site->function.prototype, &journal);
 	/* Its module has gone since the sites were read. */
 	if (!journal.formatter) {
 		site->registered = false;

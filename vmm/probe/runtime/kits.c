@@ -110,6 +110,27 @@ static void find_for_events(struct search *search, struct exo_probe_kit *kit)
 	       "struct bpf_prog_array");
 }
 
+static void find_for_fetching(struct search *search, struct exo_probe_kit *kit)
+{
+	kit->take_buffer = function(search, "perf_trace_buf_alloc", NULL);
+	kit->leave_buffer = function(search, "perf_swevent_put_recursion_context", NULL);
+}
+
+/*
+ * Fetching has interrupts off around the kernel's code. Probes that may fault would mind, and so
+ * would a lockdep that checks its own idea of them.
+ */
+static int check_may_fetch(const struct kernel *kernel)
+{
+	bool may_fault = struct_size(kernel, "tracepoint_ext");
+
+	if (!may_fault && !struct_size(kernel, "lockdep_stats"))
+		return 0;
+	return error_of(ERROR_UNSUPPORTED,
+			"this kernel has no callsite in perf_trace_run_bpf_submit(), and %s",
+			may_fault ? "tracepoints that may fault" : "CONFIG_DEBUG_LOCKDEP");
+}
+
 int kits_check_probes(struct runtime *runtime, unsigned int uses)
 {
 	struct search search = { .runtime = runtime };
@@ -122,6 +143,10 @@ int kits_check_probes(struct runtime *runtime, unsigned int uses)
 		find_for_modules(&search, &kit);
 	if (uses & KIT_FOR_EVENTS)
 		find_for_events(&search, &kit);
+	if (uses & KIT_FOR_FETCHING)
+		find_for_fetching(&search, &kit);
+	if (uses & KIT_FOR_FETCHING && !search.missing && check_may_fetch(runtime->kernel))
+		return -1;
 	if (!search.missing)
 		runtime->checked_uses |= uses;
 	return conclude(&search, uses & KIT_FOR_EVENTS ?
@@ -146,6 +171,8 @@ int kits_write_probes(struct runtime *runtime, uint32_t quiet_event)
 	find_for_probes(&search, &kit);
 	find_for_modules(&search, &kit);
 	find_for_events(&search, &kit);
+	if (runtime->checked_uses & KIT_FOR_FETCHING)
+		find_for_fetching(&search, &kit);
 	if (write_counters(runtime) ||
 	    region_write(&runtime->shared, offsetof(struct exo_shared, probe_kit), &kit,
 			 sizeof(kit)))

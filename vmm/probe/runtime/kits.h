@@ -9,6 +9,7 @@
 enum {
 	KIT_FOR_EVENTS = 1,
 	KIT_FOR_MODULES = 2,
+	KIT_FOR_FETCHING = 4, /* the records of events, where no hook can see them */
 };
 
 /* These refuse a kernel, and write nothing. */
