@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
@@ -102,6 +104,31 @@ def test_a_paused_guest_stays_so_and_shows_no_change(shared_guest):
     assert rig.of_type(page, "finding", kind="paused") and rig.of_type(page, "cpu", pid=pid)
 
 
+def test_top_leaves_the_monitor_to_a_tracer_and_still_sees_a_pause(shared_guest):
+    def holder_keeps_the_monitor():
+        """Whoever waits for it stands in the socket's backlog."""
+        for _ in range(10):
+            time.sleep(0.03)
+            sockets = Path("/proc/net/unix").read_text()
+            if re.search(rf" 02 +\d+ {shared_guest.qmp}$", sockets, re.M):
+                return False
+        return True
+
+    def state():
+        return rig.of_type(top.events(), "system")[-1]["state"]
+
+    pid = int(shared_guest.out("while :; do usleep 20000; done & echo $!"))
+    with shared_guest.attach(socket=True) as holder:
+        top = shared_guest.attach("--top", "--interval", "200ms", "--rows", 1)
+        rig.wait_until(lambda: top.output.exists() and top.events(), "a frame")
+        rig.wait_until(holder_keeps_the_monitor, "--top to leave the monitor alone")
+        for method, expected in ("vm.pause", "paused"), ("vm.resume", "running"):
+            holder.client().call(method)
+            rig.wait_until(lambda: state() == expected, expected)
+        assert (top.stop(), top.stderr, holder.stop()) == (0, "", 0)
+    shared_guest.out(f"kill {pid}")
+
+
 def test_an_oom_kill_and_a_panic_are_found(shared_guest):
     """It ends the guest, so it comes last. User space cannot forge a report."""
     shared_guest.out("mkdir /cg; mount -t cgroup2 none /cg; mkdir /cg/small; "
@@ -154,6 +181,19 @@ def test_top_follows_a_reboot_and_a_kexec_without_a_pause(kernel):
         rig.wait_until(lambda: rig.of_type(vmm.events(), "system", hostname="last"), "the name")
         guest.power_off()
         assert vmm.wait() == 0 and vmm.events()[-1]["reason"] == "poweroff"
+
+
+@pytest.mark.long
+@rig.on_kernels(*rig.ONE_PER_CPU)
+def test_top_follows_a_reset_of_which_only_a_tracer_hears(kernel):
+    with rig.PlainGuest(kernel, cpus=1) as guest, guest.attach(socket=True):
+        guest.out("hostname first; while :; do usleep 20000; done &")
+        vmm = guest.attach("--top", "--interval", "500ms", "--rows", 1)
+        frames_after_restart(vmm, 0)
+        start = len(guest.process.out.data)
+        guest.monitor.call("system_reset")
+        guest.wait_for_shell(start)
+        assert frames_after_restart(vmm)[-1][0]["hostname"] == "(none)"
 
 
 @pytest.mark.long

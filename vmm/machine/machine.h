@@ -158,6 +158,12 @@ struct machine {
 	size_t ram_count;
 	unsigned int pauses; /* nesting of machine_pause() */
 	bool refuses_pauses; /* set by a caller that would rather fail, with ERROR_BUSY */
+	/*
+	 * Set by a reader that can do without news of stops and resets for now. It then leaves a
+	 * shared QMP socket to a vmm that traces, which can empty its rings only while it has the
+	 * socket.
+	 */
+	bool needs_no_news;
 	/* Where not NULL, called at the end of each pause, while the guest still stands. */
 	void (*before_resume)(void *context);
 	void *context;

@@ -39,6 +39,7 @@ int follower_search(struct follower *follower)
 {
 	struct target *target = follower->target;
 
+	target->machine->needs_no_news = false;
 	if (!target->machine->arch || !look_is_due(follower, target->search_began_at))
 		return PROGRESS_WAITING;
 
@@ -87,6 +88,9 @@ bool follower_sees_successor(struct follower *follower, const struct sample *sam
 {
 	const struct vitals *vitals = &sample->vitals;
 
+	/* A guest whose clock goes on has been neither stopped nor reset. */
+	follower->target->machine->needs_no_news =
+		vitals->monotonic > follower->clock && !sample->held;
 	if (vitals_have(vitals, VITAL_CLOCK) && vitals->monotonic + NS_PER_SECOND < follower->clock)
 		return true;
 	if (vitals->monotonic != follower->clock || sample->held || !follower->clock_moved_at)

@@ -131,6 +131,12 @@ static void look_around(struct attached *attached)
 	attached->next_look = now_ns() + LOOK_INTERVAL;
 	if (!qemu->monitor.relay)
 		lifecycle_poll(&qemu->lifecycle, &qemu->monitor);
+
+	bool has_tracer = qemu->monitor.seat && !qemu->ram.writable && claim_is_taken(qemu->pid);
+
+	qemu->monitor.is_aloof = has_tracer && qemu->machine.needs_no_news;
+	if (has_tracer)
+		attached->absence_told = qemu->lifecycle.heard_until;
 	tell_of_absence(attached);
 	/* Where we do not speak to QEMU itself, its end does not close our connection. */
 	if (qemu->monitor.relay || qemu->lifecycle.hearing == HEARING_NOTHING)

@@ -63,6 +63,13 @@ bool claim_find_holder(pid_t qemu, struct holder *out)
 	return true;
 }
 
+bool claim_is_taken(pid_t qemu)
+{
+	AUTO_CLOSE fd = proc_open(qemu, O_RDONLY, "environ");
+
+	return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+}
+
 static int refuse_if_held(pid_t qemu, struct holder *held_by)
 {
 	struct holder holder;

@@ -21,6 +21,9 @@ void claim_release(struct claim *claim);
 /* Is there a vmm that traces this QEMU, and that we may look into? If so, fills `out`. */
 bool claim_find_holder(pid_t qemu, struct holder *out);
 
+/* The same without who it is, for a few microseconds. Not for the vmm that traces. */
+bool claim_is_taken(pid_t qemu);
+
 int claim_lock_stub(struct claim *claim);
 bool claim_try_stub(struct claim *claim);
 void claim_unlock_stub(struct claim *claim);

@@ -115,13 +115,24 @@ struct root_search {
 	uint64_t entries[SMALLEST_PAGE / sizeof(uint64_t)];
 };
 
+/* Most pages that are tried lead nowhere, and a read outside RAM asks QEMU if it has gained any. */
+static bool is_in_ram(const struct machine *machine, gpa_t address)
+{
+	for (size_t i = 0; i < machine->ram_count; i++) {
+		if (address.value - machine->ram[i].start.value < machine->ram[i].size)
+			return true;
+	}
+	return false;
+}
+
 static bool read_entry(void *context, gpa_t address, uint64_t *entry)
 {
 	struct root_search *search = context;
 	uint64_t offset = address.value - search->page.value;
 
 	if (offset >= SMALLEST_PAGE)
-		return !machine_read(search->machine, address, entry, sizeof(*entry));
+		return is_in_ram(search->machine, address) &&
+		       !machine_read(search->machine, address, entry, sizeof(*entry));
 	*entry = search->entries[offset / sizeof(*entry)];
 	return true;
 }

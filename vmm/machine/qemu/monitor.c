@@ -117,9 +117,11 @@ static void take_hangup(struct monitor *monitor)
 }
 
 /* Says whether there is a connection to read from. */
-static bool stay_connected(struct monitor *monitor)
+static bool stay_connected(struct monitor *monitor, bool has_request)
 {
 	if (!monitor->closed && monitor->seat && monitor->fd < 0) {
+		if (monitor->is_aloof && !has_request)
+			return false;
 		monitor->fd = seat_queue(monitor->seat);
 		if (monitor->fd < 0 && errno == EAGAIN)
 			return false;
@@ -129,11 +131,11 @@ static bool stay_connected(struct monitor *monitor)
 }
 
 /* Takes in what has arrived. Returns the reply to the last request if that is among it. */
-static json_object *take_messages(struct monitor *monitor)
+static json_object *take_messages(struct monitor *monitor, bool has_request)
 {
 	json_object *reply = NULL, *message;
 
-	for (ssize_t got = 1; got && stay_connected(monitor);) {
+	for (ssize_t got = 1; got && stay_connected(monitor, has_request);) {
 		got = wire_take(monitor->fd, &monitor->input);
 		monitor->closed |= monitor->input.size > LINE_LIMIT;
 		while (next_message(&monitor->input, &message)) {
@@ -184,7 +186,7 @@ void monitor_drain(struct monitor *monitor, uint64_t deadline)
 	pthread_mutex_lock(&monitor->lock);
 	if (deadline && !monitor->closed && !monitor->undelivered.count)
 		await_input(monitor, deadline);
-	json_object_put(take_messages(monitor));
+	json_object_put(take_messages(monitor, false));
 	deliver_and_unlock(monitor);
 }
 
@@ -206,7 +208,7 @@ static json_object *exchange_once(struct monitor *monitor, const char *request, 
 	*changed = false;
 	send_request(monitor, request, deadline);
 	while (!reply && !*changed && !monitor->closed && await_input(monitor, deadline)) {
-		reply = take_messages(monitor);
+		reply = take_messages(monitor, true);
 		*changed = monitor->hangups != hangups || (queued && monitor->greeted);
 	}
 	return reply;
@@ -237,7 +239,7 @@ static json_object *exchange_by_relay(struct monitor *monitor, const char *reque
 
 	if (text && !reply)
 		error_set("QEMU's reply is not JSON");
-	json_object_put(take_messages(monitor));
+	json_object_put(take_messages(monitor, true));
 	return reply;
 }
 

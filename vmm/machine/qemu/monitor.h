@@ -33,6 +33,7 @@ struct monitor {
 	struct monitor_relay *relay;
 	struct seat
 		*seat; /* the monitor's, if others use the socket too: then `fd` comes and goes */
+	atomic_bool is_aloof; /* once it has lost the seat, it queues again only for a request */
 	/* `data` may be NULL. */
 	void (*listener)(void *context, const char *event, json_object *data);
 	void *context;
