@@ -90,6 +90,7 @@
 /* At a return, steps find the result in argument register 0 and the duration in this one. */
 #define EXO_WORD_ELAPSED 3
 #define EXO_MAX_WORDS 16
+#define EXO_MAX_PROBE_WORDS 13 /* a tracepoint's twelve arguments at most, and its probe's data */
 
 #define EXO_STEP_CODE 0
 #define EXO_STEP_NEXT 8
@@ -402,6 +403,7 @@ struct exo_ops {
 			uint16_t
 				last_location; /* where the last located field is described; or 0 */
 			uint16_t location_base; /* what its offset counts from */
+			uint16_t probe_words; /* how many arguments its probes get */
 		};
 	};
 	uint32_t size; /* of the patch; 0 for none */

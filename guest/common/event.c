@@ -81,7 +81,8 @@ const struct exo_step *event_format(struct exo_live *live, const struct exo_step
 	words[0] = (uint64_t)formatting.stand_in;
 	for (uint32_t i = 1; i < CPU_ARGUMENT_REGISTERS; i++)
 		words[i] = live->words[i];
-	for (uint32_t i = CPU_ARGUMENT_REGISTERS; i < LONG_CALL_WORDS; i++)
+	/* No more than there are: the caller's frame may be the topmost of an interrupt's stack. */
+	for (uint32_t i = CPU_ARGUMENT_REGISTERS; i < ops->probe_words; i++)
 		words[i] = ((const uint64_t *)live->sp)[i - CPU_ARGUMENT_REGISTERS];
 	if (shared()->probe_kit.take_buffer)
 		format_and_fetch(&formatting, words, ops);

@@ -95,8 +95,7 @@ static inline bool is_error(uint64_t pointer)
 /* The rest is in assembly. This goes through an entry stub as a tracepoint would. */
 void exo_probe(uint64_t ops, uint64_t argument);
 
-/* A tracepoint has at most twelve arguments, and its probe one more. */
-#define LONG_CALL_WORDS 13
+#define LONG_CALL_WORDS EXO_MAX_PROBE_WORDS
 
 /* As exo_call(). */
 uint64_t exo_call_long(const uint64_t words[LONG_CALL_WORDS], uint64_t function);

@@ -104,6 +104,20 @@ def test_records_are_the_guests_own_in_json_trace_dat_and_perfetto(guest, tmp_pa
     assert not perf_holds_events(guest)
 
 
+def test_arguments_on_the_stack_are_passed_on_and_no_more_are_read(guest):
+    """An interrupt's own events fire a few words below the guard page of its stack."""
+    form = "delta {delta} total_scan {total_scan} priority {priority}"
+    with guest.attach("--trace", "tracepoint:vmscan:mm_shrink_slab_start",
+                      "--trace", "tracepoint:i*:*", "--by", "fn") as vmm:
+        theirs = guests_own(guest, "vmscan:mm_shrink_slab_start",
+                            "ls -R /sys/bus >/dev/null; echo 2 >/proc/sys/vm/drop_caches")
+        events = vmm.finish()
+    assert_within([(cpu, text[text.index("delta"):]) for cpu, _, _, text in theirs],
+                  [(each["cpu"], form.format(**each["args"]))
+                   for each in rig.of_type(events, "entry")])
+    assert rig.of_type(events, "count")
+
+
 def test_expressions_see_the_fields(guest):
     with guest.attach(*EXACT, socket=True) as vmm:
         with (traced(vmm, "sched:sched_process_exec", when='args->filename ~ "*/true"', stack=True,

@@ -1,9 +1,12 @@
 #include "vmm/linux/events.h"
 
+#include <stdlib.h>
+
 #include "vmm/base/error.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/structs.h"
 #include "vmm/linux/symbols.h"
+#include "vmm/linux/tracepoints.h"
 
 #define MAX_EVENTS 65536
 
@@ -96,4 +99,33 @@ gva_t event_formatter(const struct kernel *kernel, gva_t call, gva_t tracepoint)
 	if (member_read(kernel, call, "trace_event_call", "tp") != tracepoint)
 		return 0;
 	return member_read(kernel, class, "trace_event_class", "perf_probe");
+}
+
+/* A module may lack types, but it tells BPF how many arguments each of its tracepoints has. */
+static uint32_t words_in_module(const struct kernel *kernel, gva_t module, gva_t tracepoint)
+{
+	struct field subject = field_find(kernel, "bpf_raw_event_map", "tp");
+	uint32_t size = struct_size(kernel, "bpf_raw_event_map");
+	gva_t entry = member_read(kernel, module, "module", "bpf_raw_events");
+	uint64_t count = member_read(kernel, module, "module", "num_bpf_raw_events");
+
+	for (size_t i = 0; i < MIN(count, MAX_EVENTS); i++, entry += size)
+		if (field_read(kernel, entry, subject) == tracepoint)
+			return 1 + member_read(kernel, entry, "bpf_raw_event_map", "num_args");
+	return 0;
+}
+
+uint32_t event_probe_words(struct kernel *kernel, const struct trace_event *event)
+{
+	const struct module *module = module_at(kernel, event->call);
+
+	if (event->module)
+		return module ? words_in_module(kernel, module->address, event->tracepoint) : 0;
+
+	const struct tracepoint tracepoint = { event->name, NULL, event->tracepoint };
+	struct prototype *prototype = tracepoint_prototype(kernel, &tracepoint);
+	uint32_t words = prototype && prototype->trusted ? prototype->words : 0;
+
+	free(prototype);
+	return words;
 }

@@ -23,6 +23,9 @@ int events_each(struct kernel *kernel, const struct module *module,
 /* The probe with which perf fills in the event's records; 0 unless it is still this event. */
 gva_t event_formatter(const struct kernel *kernel, gva_t call, gva_t tracepoint);
 
+/* How many argument words its probes get, with their own data; 0 if that is not known. */
+uint32_t event_probe_words(struct kernel *kernel, const struct trace_event *event);
+
 /* A malloc'ed prototype whose parameters are the event's own fields. */
 struct prototype *event_prototype(struct kernel *kernel, struct spellings *spellings,
 				  const struct trace_event *event);

@@ -71,10 +71,24 @@ static size_t match(const struct table *table, const struct pattern *pattern, ui
 	return source_match_scoped(&table->others[SOURCE_EVENT], pattern, marks, bit);
 }
 
+static struct trace_event event_of(const struct site *site)
+{
+	return (struct trace_event){ site->system, site->own_name, site->function.module,
+				     site->subject, site->function.address };
+}
+
+/* 0 where the guest's code could not pass them on. */
+static uint32_t probe_words(struct kernel *kernel, const struct site *site)
+{
+	const struct trace_event event = event_of(site);
+	uint32_t words = event_probe_words(kernel, &event);
+
+	return words <= EXO_MAX_PROBE_WORDS ? words : 0;
+}
+
 static int describe(struct table *table, struct site *site)
 {
-	const struct trace_event event = { site->system, site->own_name, site->function.module,
-					   site->subject, site->function.address };
+	const struct trace_event event = event_of(site);
 
 	site->function.prototype = event_prototype(table->kernel, &table->spellings, &event);
 	return site->function.prototype ? 0 : -1;
@@ -84,8 +98,14 @@ static int check(struct setup *setup, const struct site *site)
 {
 	unsigned int uses = KIT_FOR_EVENTS | (site->function.module ? KIT_FOR_MODULES : 0) |
 			    (hooks_can_see_records(setup) ? 0 : KIT_FOR_FETCHING);
+	struct kernel *kernel = setup->runtime.kernel;
+	int result = kits_check_probes(&setup->runtime, uses);
 
-	if (!kits_check_probes(&setup->runtime, uses))
+	if (!result && !site->registered &&
+	    event_formatter(kernel, site->subject, site->function.address) &&
+	    !probe_words(kernel, site))
+		result = error_of(ERROR_UNSUPPORTED, "the number of its arguments is not known");
+	if (!result)
 		return 0;
 	return error_context("cannot trace %s, though tp:%s gives its raw arguments",
 			     site->function.name, site->own_name);
@@ -136,8 +156,9 @@ static int provide(struct setup *setup, struct site *site)
 	};
 
 	note_size(site->function.prototype, &journal);
+	journal.probe_words = probe_words(runtime->kernel, site);
 	/* Its module has gone since the sites were read. */
-	if (!journal.formatter) {
+	if (!journal.formatter || !journal.probe_words) {
 		site->registered = false;
 		return 0;
 	}
