@@ -132,6 +132,24 @@ def test_a_dump_gives_the_triage_of_the_paused_guest(taken):
 
 
 @one_kernel
+def test_a_dump_is_served_on_the_socket(taken):
+    with rig.Vmm("--dump", taken.elf, socket=True) as vmm:
+        vmm.err.expect("vmm: listening")
+        client = vmm.client()
+        assert client.call("status")["backend"] == "dump"
+        assert client.call("guest.ps") == rig.of_type(taken.live, "task")
+        assert client.call("guest.read", expr="init_task.comm")["value"] == "swapper/0"
+        assert client.call("functions.list", pattern="vfs_read")[0]["fn"] == "vfs_read"
+        assert "sleep 10000" in client.call("guest.triage", format="text")
+        frame = client.call("guest.top", interval=0.01)
+        assert all(task.get("cpu_percent") is None for task in rig.of_type(frame, "task"))
+        for method, params in ("tracer.attach", {"functions": ["vfs_read"]}), ("vm.resume", {}):
+            with pytest.raises(rig.RpcError, match="dump"):
+                client.call(method, params)
+        assert vmm.stop() == 0
+
+
+@one_kernel
 def test_gzip_and_pipes_are_read(taken, folder):
     shell('gzip -1 <"$1" >"$2"', taken.kdump, folder / "kdump.gz")
     assert listings("--dump", folder / "kdump.gz", env={"TMPDIR": folder}) == taken.live

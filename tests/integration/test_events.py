@@ -112,7 +112,8 @@ def test_arguments_on_the_stack_are_passed_on_and_no_more_are_read(guest):
         theirs = guests_own(guest, "vmscan:mm_shrink_slab_start",
                             "ls -R /sys/bus >/dev/null; echo 2 >/proc/sys/vm/drop_caches")
         events = vmm.finish()
-    assert_within([(cpu, text[text.index("delta"):]) for cpu, _, _, text in theirs],
+    assert_within([(cpu, re.search(r"delta.* priority \d+", text)[0])
+                   for cpu, _, _, text in theirs],
                   [(each["cpu"], form.format(**each["args"]))
                    for each in rig.of_type(events, "entry")])
     assert rig.of_type(events, "count")

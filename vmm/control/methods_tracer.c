@@ -63,6 +63,8 @@ static int begin_attach(struct invocation *call)
 		return error_of(ERROR_USAGE, "%s", problem.text);
 	if (spec.handler && admit_handler(call->served, &spec))
 		return -1;
+	if (call->served->target->machine->dump)
+		return error_of(ERROR_UNSUPPORTED, "a dump can only be read");
 	if (call->served->panicked)
 		return error_of(ERROR_UNSUPPORTED,
 				"the guest has panicked and calls nothing any more");

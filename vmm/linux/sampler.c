@@ -152,7 +152,7 @@ static void compare(const struct sample *before, struct sample *now)
 	now->interval = by_guest ?: by_host;
 	if (!before->held && !now->held)
 		share_cpus(before, now, by_guest);
-	for (size_t i = 0; i < now->processes.rows.count; i++)
+	for (size_t i = 0; !(before->held && now->held) && i < now->processes.rows.count; i++)
 		share_process(before, now, (double)now->interval / (double)by_host,
 			      &now->processes.rows.items[i]);
 }

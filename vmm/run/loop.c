@@ -205,6 +205,19 @@ static void begin_arming(struct loop *loop)
 	loop->phase = PHASE_ARMING;
 }
 
+static void begin_serving(struct loop *loop)
+{
+	signals_install(true);
+	log_line("listening %s", loop->options->socket);
+	start_clock(loop);
+	loop->phase = PHASE_SERVING;
+}
+
+static uint64_t serve(struct loop *loop)
+{
+	return LONGEST_WAIT_NS;
+}
+
 static uint64_t begin(struct loop *loop)
 {
 	const struct options *options = loop->options;
@@ -225,6 +238,8 @@ static uint64_t begin(struct loop *loop)
 		loop->phase = PHASE_CLEANING;
 	else if (options_inspect(options))
 		loop->phase = PHASE_INSPECTING;
+	else if (options->machine.dump)
+		begin_serving(loop);
 	else
 		begin_arming(loop);
 	return 0;
@@ -455,6 +470,7 @@ static const struct {
 	[PHASE_BEGINNING] = { begin, SERVE_STATUS, "looking for the guest's kernel" },
 	[PHASE_INSPECTING] = { inspect, SERVE_READS, "reading the guest" },
 	[PHASE_SHOWING] = { show, SERVE_STATUS, NULL },
+	[PHASE_SERVING] = { serve, SERVE_ALL, NULL },
 	[PHASE_CLEANING] = { clean, SERVE_STATUS, "cleaning up" },
 	[PHASE_ARMING] = { attach_tracers, SERVE_READS, "arming the tracers" },
 	[PHASE_TRACING] = { trace, SERVE_ALL, NULL },

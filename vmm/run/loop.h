@@ -14,6 +14,7 @@ enum phase {
 	PHASE_BEGINNING, /* a launched guest runs to its gate */
 	PHASE_INSPECTING,
 	PHASE_SHOWING, /* --top */
+	PHASE_SERVING, /* a dump, to the socket's clients */
 	PHASE_CLEANING,
 	PHASE_ARMING,
 	PHASE_TRACING,

@@ -81,10 +81,12 @@ static int check_job(const struct options *options)
 		return error_of(ERROR_USAGE, "--ignore-log needs --fail-on or --fail-on-log");
 	if (options->cleanup && (lasting || options_inspect(options)))
 		return error_of(ERROR_USAGE, "--cleanup does nothing else: run it by itself");
-	if (options->machine.dump && !options_inspect(options))
+	if (options->machine.dump &&
+	    (options->tracers.list.count || options->paused || options_fail_on_log(options) ||
+	     (!options_inspect(options) && !options->socket)))
 		return error_of(
 			ERROR_USAGE,
-			"a --dump can only be read: give --triage, --top, --ps, --stacks, --dmesg, --lsmod or --list");
+			"a --dump can only be read: give --triage, --top, --ps, --stacks, --dmesg, --lsmod, --list or --socket");
 	if (options->view.states && !options->stacks && !options->ps)
 		return error_of(ERROR_USAGE, "--state needs --stacks or --ps");
 	if (options->has_order && !options->top)
