@@ -1,5 +1,6 @@
 """What tests use to boot guests and run vmm. DEVELOPERS.md has the tour."""
 
+from . import bpf
 from .control import Client, RpcError
 from .emulators import qemu10
 from .guest import Guest, GuestLost, log_problems
@@ -13,7 +14,7 @@ from .vmm import VMM, VMMCTL, LaunchedGuest, Vmm, of_type, parse_jsonl, read_jso
 __all__ = [
     "ALL", "BUILD", "CHECKOUT", "Client", "DEADLINE", "FLAVOURS", "Guest", "GuestLost", "KVM_HOST",
     "Kernel", "KvmGuest", "LaunchedGuest", "Monitor", "ONE_PER_CPU", "PlainGuest", "Process",
-    "RestoredGuest", "RigError", "RpcError", "VMM", "VMMCTL", "Vmm", "all_kernels", "debian_guest",
-    "each_cpu", "kvm_host", "log_problems", "of_type", "on_kernels", "parse_jsonl", "qemu10",
-    "read_jsonl", "run", "wait_until",
+    "RestoredGuest", "RigError", "RpcError", "VMM", "VMMCTL", "Vmm", "all_kernels", "bpf",
+    "debian_guest", "each_cpu", "kvm_host", "log_problems", "of_type", "on_kernels", "parse_jsonl",
+    "qemu10", "read_jsonl", "run", "wait_until",
 ]

@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import archive, bootdisk, cache, emulator, initramfs, kernels, rootdisk, sysroot
+from . import archive, bootdisk, bpf_tools, cache, emulator, initramfs, kernels, rootdisk, sysroot
 
 DESCRIPTION = """Fetches from Debian's archive into EXOTRACE_CACHE (default ~/.cache/exotrace) and
 prints where the result is. What is cached is not fetched again: delete it to get a newer version.
@@ -21,6 +21,8 @@ def parser() -> argparse.ArgumentParser:
     commands.add_parser("qemu10", help="QEMU 10, as a folder to put at the front of PATH")
     commands.add_parser("debian", help="an x86-64 Debian root disk, its kernel and its initramfs")
     commands.add_parser("debian-libvirt", help="the same with libvirt, QEMU and AppArmor")
+    tools = commands.add_parser("bpf-tools", help="bpftrace and libbpf-tools, in bin/ and scripts/")
+    tools.add_argument("suite", choices=bpf_tools.SUITES)
     libraries = commands.add_parser("sysroot", help="the libraries that a cross build links")
     libraries.add_argument("arch", choices=archive.DEBIAN_ARCH)
     return top
@@ -36,6 +38,8 @@ def main() -> int:
             print(bootdisk.ensure(arguments.name, arguments.layout))
         elif arguments.command == "sysroot":
             print(sysroot.ensure(arguments.arch))
+        elif arguments.command == "bpf-tools":
+            print(bpf_tools.ensure(arguments.suite))
         elif arguments.command == "qemu10":
             print(emulator.ensure())
         else:
