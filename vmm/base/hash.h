@@ -38,6 +38,20 @@ static inline void hash_index_add(struct hash_index *index, uint32_t hash, uint3
 	index->heads[hash & index->mask] = item + 1;
 }
 
+/* The item must have been added with this hash. */
+static inline void hash_index_remove(struct hash_index *index, uint32_t hash, uint32_t item)
+{
+	uint32_t before = hash_index_first(index, hash);
+
+	if (before == item) {
+		index->heads[hash & index->mask] = index->links[item] + 1;
+		return;
+	}
+	while (index->links[before] != item)
+		before = index->links[before];
+	index->links[before] = index->links[item];
+}
+
 /* The items that were added with this hash, the latest first, among a few others. */
 #define hash_index_for_each(item, index, hash)                                   \
 	for (uint32_t item = hash_index_first(index, hash); (item) != HASH_NONE; \

@@ -8,6 +8,9 @@
 
 #include "vmm/base/util.h"
 
+/* Of one map when it is full. Memory is taken as it fills. */
+#define BPFMAP_MOST_BYTES (1ULL << 32)
+
 struct bpfmap_shape {
 	uint32_t type; /* BPF_MAP_TYPE_* */
 	uint32_t key_size;
@@ -21,7 +24,10 @@ struct bpfmap_shape {
 struct bpfmap;
 struct outlet;
 
-/* With one reference. For a type that we lack, it also sets the error, of ERROR_UNSUPPORTED. */
+/*
+ * With one reference. A failure also sets the error: of ERROR_UNSUPPORTED for a type that we lack or
+ * a size past our limit, and of ERROR_USAGE for what the kernel refuses too.
+ */
 int bpfmap_create(const struct bpfmap_shape *shape, struct bpfmap **out);
 struct bpfmap *bpfmap_hold(struct bpfmap *map);
 void bpfmap_release(struct bpfmap *map);
@@ -48,6 +54,9 @@ struct outlet *bpfmap_outlet(const struct bpfmap *map);
 /* Of a perf event array, which takes a reference. */
 int bpfmap_set_outlet(struct bpfmap *map, uint32_t index, struct outlet *outlet);
 
-/* Of a stack trace map, as bpf_get_stackid() with these BPF_F_* flags: an id or a negative errno. */
+/*
+ * Of a stack trace map, as bpf_get_stackid() with these BPF_F_* flags: an id or a negative errno. It
+ * skips the frames that the flags ask to. Only a full map loses a stack, with ENOMEM.
+ */
 int64_t bpfmap_add_stack(struct bpfmap *map, const uint64_t *addresses, size_t count,
 			 uint64_t flags);

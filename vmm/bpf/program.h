@@ -11,6 +11,10 @@
 #define HELPER_FIRST_KFUNC 0x10000
 #define HELPER_MAP_SUM_ELEM_COUNT HELPER_FIRST_KFUNC
 
+/* Of one run, with what its helpers spend. */
+#define PROGRAM_MOST_STEPS (8 << 20)
+#define PROGRAM_MOST_CPU_MS 100
+
 struct program;
 struct execution;
 
@@ -57,6 +61,8 @@ int program_run(const struct program *program, const struct surroundings *surrou
 const struct surroundings *execution_surroundings(const struct execution *execution);
 /* Is it a tagged pointer, valid or not? */
 bool execution_owns(uint64_t address);
+/* Counts work that takes as long as so many instructions. -1, with the error set, if it is too much. */
+int execution_spend(struct execution *execution, uint64_t steps);
 /* These give NULL, with the error set, for what the program has no right to. */
 void *execution_memory(struct execution *execution, uint64_t address, size_t size, bool writes);
 struct bpfmap *execution_map(struct execution *execution, uint64_t handle);
