@@ -101,14 +101,12 @@ int64_t bpfmap_add_stack(struct bpfmap *map, const uint64_t *addresses, size_t c
 {
 	uint64_t known = BPF_F_SKIP_FIELD_MASK | BPF_F_USER_STACK | BPF_F_FAST_STACK_CMP |
 			 BPF_F_REUSE_STACKID;
-	size_t skipped = flags & BPF_F_SKIP_FIELD_MASK;
 
 	if (map->kind != &map_kind_stack_traces || flags & ~known)
 		return -EINVAL;
-	if (count <= skipped)
+	if (!count)
 		return -EFAULT;
-	addresses += skipped;
-	count = MIN(count - skipped, map->shape.value_size / sizeof(*addresses));
+	count = MIN(count, map->shape.value_size / sizeof(*addresses));
 
 	struct stack_map *stacks = stack_map_of(map);
 	uint32_t hash = hash_bytes(stacks->seed, addresses, count * sizeof(*addresses));

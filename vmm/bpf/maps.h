@@ -55,8 +55,8 @@ struct outlet *bpfmap_outlet(const struct bpfmap *map);
 int bpfmap_set_outlet(struct bpfmap *map, uint32_t index, struct outlet *outlet);
 
 /*
- * Of a stack trace map, as bpf_get_stackid() with these BPF_F_* flags: an id or a negative errno. It
- * skips the frames that the flags ask to. Only a full map loses a stack, with ENOMEM.
+ * Of a stack trace map, as bpf_get_stackid() with these BPF_F_* flags: an id or a negative errno. The
+ * caller has left out the frames that they skip. Only a full map loses a stack, with ENOMEM.
  */
 int64_t bpfmap_add_stack(struct bpfmap *map, const uint64_t *addresses, size_t count,
 			 uint64_t flags);
