@@ -119,6 +119,7 @@
 #define EXO_SYSCALL_WORDS 6
 #define EXO_MAX_SAMPLERS 4
 #define EXO_MAX_PAYLOAD 8192
+#define EXO_NEAR_PAYLOAD 256
 #define EXO_MAX_EVENT_CALL 256 /* bytes in the kernel's struct trace_event_call */
 #define EXO_MAX_FRAMES 120
 
@@ -131,6 +132,8 @@
 #define EXO_SAMPLE_IN_KERNEL 2
 #define EXO_SAMPLE_SIZE 3 /* of the payload, which is the addresses of its stack */
 #define EXO_SAMPLE_WORDS 4
+#define EXO_SAMPLE_FRAMES 4 /* only in a question: where its payload is, and its registers */
+#define EXO_SAMPLE_REGISTERS 5
 
 #define EXO_OPS_RESUME 8
 #define EXO_OPS_STEP 16
@@ -502,7 +505,8 @@ struct exo_question {
 	uint64_t task;
 	uint64_t fp;
 	uint64_t cookie; /* at a return: that of the entry's answer */
-	uint64_t can_ask_at_return; /* EXO_ANSWER_ASK_AT_RETURN would be obeyed */
+	/* EXO_ANSWER_ASK_AT_RETURN would be obeyed. At a return: no question came at the entry. */
+	uint64_t can_ask_at_return;
 	struct exo_record record;
 };
 
@@ -547,6 +551,9 @@ struct exo_cpu {
 
 	_Alignas(128) uint32_t reply;
 	struct exo_answer answer;
+
+	/* A copy of the question's payload, if it fits: the host need not walk page tables. */
+	_Alignas(128) uint64_t payload[EXO_NEAR_PAYLOAD / 8];
 };
 EXO_AT(exo_cpu, room, EXO_CPU_ROOM);
 EXO_AT(exo_cpu, busy, EXO_CPU_BUSY);

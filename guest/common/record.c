@@ -183,6 +183,12 @@ static bool record_pieces(struct exo_cpu *cpu, const struct exo_live *live,
 	return true;
 }
 
+static void copy_near(struct exo_cpu *cpu, const struct payload *payload)
+{
+	for (uint32_t i = 0; payload->size <= EXO_NEAR_PAYLOAD && 8 * i < payload->size; i++)
+		WRITE(cpu->payload[i], payload->words[i]);
+}
+
 static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag,
 				   const struct exo_step *step)
 {
@@ -290,6 +296,8 @@ record(struct exo_live *live, const struct exo_step *step, const struct payload 
 		WRITE(cpu->busy, EXO_BUSY_WRITING);
 		__atomic_signal_fence(__ATOMIC_SEQ_CST);
 		record_clock(cpu);
+		if (hypercall && payload && payload->words)
+			copy_near(cpu, payload);
 		if (!payload || (payload->words && record_pieces(cpu, live, payload)))
 			done = hypercall ? ask_host(cpu, live, tag, step) :
 					   record_in_ring(cpu, live, tag);

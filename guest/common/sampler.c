@@ -34,6 +34,8 @@ const struct exo_step *sampler_record(struct exo_live *live, const struct exo_st
 	live->words[EXO_SAMPLE_LINK] = word_at(registers + kit()->link);
 	live->words[EXO_SAMPLE_IN_KERNEL] = in_kernel;
 	live->words[EXO_SAMPLE_SIZE] = payload.size;
+	live->words[EXO_SAMPLE_FRAMES] = (uint64_t)frames;
+	live->words[EXO_SAMPLE_REGISTERS] = registers;
 	record_with_payload(live, recorder, &payload);
 	return (const struct exo_step *)recorder->next;
 }

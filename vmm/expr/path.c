@@ -16,6 +16,7 @@ struct walk {
 	const uint32_t *offsets;
 	gva_t dentry;
 	gva_t mount; /* a struct mount; 0 to stay within the file system */
+	gva_t reader; /* a task; 0 for PID 1 */
 	gva_t root_dentry, root_mount; /* where it ends early; 0 for nowhere */
 	char *room;
 	size_t start; /* the path grows towards the front of `room` */
@@ -236,8 +237,12 @@ static void find_root(struct walk *walk, gva_t init_task)
 {
 	struct evaluation attempt = *walk->eval;
 	const struct walk search = { .eval = &attempt, .offsets = walk->offsets };
-	gva_t first = word_of(&search, init_task, PATH_TASK_LINK) - walk->offsets[PATH_TASK_LINK];
-	gva_t root = word_of(&search, first, PATH_TASK_FS) + walk->offsets[PATH_FS_ROOT];
+	gva_t reader = walk->reader;
+
+	if (!reader)
+		reader = word_of(&search, init_task, PATH_TASK_LINK) - walk->offsets[PATH_TASK_LINK];
+
+	gva_t root = word_of(&search, reader, PATH_TASK_FS) + walk->offsets[PATH_FS_ROOT];
 
 	walk->root_mount = mount_of(&search, root);
 	walk->root_dentry = word_of(&search, root, PATH_PATH_DENTRY);
@@ -301,20 +306,35 @@ static void name_ordinary_file(struct walk *walk, gva_t init_task)
 		prepend_text(walk, "/");
 }
 
-struct string evaluate_path(struct evaluation *eval, const struct node *node, gva_t object,
-			    char room[STRING_ROOM])
+/* `object` is a struct path, or else a dentry. */
+static struct string name_file(struct walk walk, const struct path_layout *layout, gva_t object,
+			       bool is_path)
 {
-	const struct path_layout *layout = node->data;
-	struct walk walk = {
-		.eval = eval, .offsets = layout->offsets, .room = room, .start = VALUE_MAX_STRING
-	};
-
+	walk.offsets = layout->offsets;
+	walk.start = VALUE_MAX_STRING;
 	walk.dentry = object;
-	if (node->number) {
+	if (is_path) {
 		walk.mount = mount_of(&walk, object);
 		walk.dentry = word_of(&walk, object, PATH_PATH_DENTRY);
 	}
 	if (!name_special_file(&walk))
 		name_ordinary_file(&walk, layout->init_task);
-	return (struct string){ room + walk.start, VALUE_MAX_STRING - walk.start, false };
+	return (struct string){ walk.room + walk.start, VALUE_MAX_STRING - walk.start, false };
+}
+
+struct string evaluate_path(struct evaluation *eval, const struct node *node, gva_t object,
+			    char room[STRING_ROOM])
+{
+	return name_file((struct walk){ .eval = eval, .room = room }, node->data, object,
+			 node->number);
+}
+
+struct string path_seen_by(const struct kernel *kernel, const struct path_layout *layout,
+			   gva_t task, gva_t path, char room[STRING_ROOM])
+{
+	struct evaluation eval = { .kernel = kernel };
+	struct string name = name_file(
+		(struct walk){ .eval = &eval, .reader = task, .room = room }, layout, path, true);
+
+	return eval.failure ? (struct string){ 0 } : name;
 }

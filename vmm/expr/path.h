@@ -1,4 +1,4 @@
-/* path(): a file's name as the guest's /proc/PID/fd has it. Private to this folder. */
+/* A file's name as the guest's /proc/PID/fd has it. */
 #pragma once
 
 #include "vmm/expr/evaluation.h"
@@ -45,3 +45,7 @@ int path_layout_read(const struct kernel *kernel, struct path_layout *out);
 /* Evaluates an OP_PATH whose operand is `object`. */
 struct string evaluate_path(struct evaluation *eval, const struct node *node, gva_t object,
 			    char room[STRING_ROOM]);
+
+/* Of a struct path, from the root of `task` on. Its `bytes` are NULL if it cannot be read. */
+struct string path_seen_by(const struct kernel *kernel, const struct path_layout *layout,
+			   gva_t task, gva_t path, char room[STRING_ROOM]);

@@ -4,9 +4,36 @@
 
 #define SEARCH_CHUNK (256U << 10)
 
+static _Thread_local struct walks *remembered;
+
+void walks_remember(struct walks *walks)
+{
+	walks->count = 0;
+	remembered = walks;
+}
+
+void walks_forget(struct walks *walks)
+{
+	remembered = NULL;
+}
+
 static bool read_entry(void *machine, gpa_t address, uint64_t *entry)
 {
-	return !machine_read(machine, address, entry, sizeof(*entry));
+	struct walks *walks = remembered;
+
+	for (size_t i = 0; walks && i < MIN(walks->count, WALKS_ENTRIES); i++) {
+		if (walks->entries[i].at.value == address.value) {
+			*entry = walks->entries[i].value;
+			return true;
+		}
+	}
+	if (machine_read(machine, address, entry, sizeof(*entry)))
+		return false;
+	if (walks) {
+		walks->entries[walks->count % WALKS_ENTRIES].at = address;
+		walks->entries[walks->count++ % WALKS_ENTRIES].value = *entry;
+	}
+	return true;
 }
 
 bool tables_walk(struct machine *machine, const struct page_tables *tables, gva_t address,

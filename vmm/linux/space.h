@@ -42,6 +42,25 @@ static inline uint64_t space_page_size(const struct space *space)
 	return 1ULL << space->tables.page_shift;
 }
 
+#define WALKS_ENTRIES 32
+
+/* Page table entries that one thread has read. */
+struct walks {
+	unsigned int count;
+	struct {
+		gpa_t at;
+		uint64_t value;
+	} entries[WALKS_ENTRIES];
+};
+
+/*
+ * Until `walks` leaves its scope, this thread reads each entry only once. That is for the moment
+ * that a vCPU waits: with private RAM each entry costs system calls, and most walks share theirs.
+ */
+void walks_remember(struct walks *walks);
+void walks_forget(struct walks *walks);
+#define AUTO_WALKS __attribute__((cleanup(walks_forget))) struct walks
+
 /* Sets no error. */
 bool space_walk(const struct space *space, gva_t address, struct page_mapping *out);
 

@@ -170,6 +170,44 @@ int syscalls_read(struct kernel *kernel, struct syscall_list *out)
 	return result;
 }
 
+gva_t syscall_native_wrapper(const struct kernel *kernel, const char *kernel_name)
+{
+	char name[MAX_NAME + 32];
+	gva_t wrapper = 0;
+
+	for (size_t i = 0; !wrapper && i < ARRAY_SIZE(abis); i++) {
+		snprintf(name, sizeof(name), "%s%s", abis[i].prefix, kernel_name);
+		if (!abis[i].is_narrow && !abis[i].is_compat)
+			wrapper = core_symbol(kernel, name);
+	}
+	return wrapper;
+}
+
+int32_t syscall_native_number(const struct kernel *kernel, gva_t registers)
+{
+	static const struct {
+		const char *number, *mode;
+		uint64_t mask, narrow;
+	} places[] = {
+		{ "orig_ax", "cs", 0xffff, 0x23 },
+		{ "syscallno", "pstate", 0x10, 0x10 },
+		{ "a7", "status", 3ULL << 32, 1ULL << 32 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+		struct field number = field_find(kernel, "pt_regs", places[i].number);
+
+		if (!number.size)
+			continue;
+
+		uint64_t mode = member_read(kernel, registers, "pt_regs", places[i].mode);
+
+		if ((mode & places[i].mask) != places[i].narrow)
+			return (int32_t)field_read(kernel, registers, number);
+	}
+	return -1;
+}
+
 /* Data that a call reads or writes has a length beside it, and need not end in a NUL. */
 static enum parameter_text text_of(const char *type, const char *name, const char *next)
 {

@@ -29,6 +29,12 @@ struct syscall_list {
 
 int syscalls_read(struct kernel *kernel, struct syscall_list *out);
 
+/* The wrapper for the kernel's own ABI, by the kernel's name of the call; or 0. */
+gva_t syscall_native_wrapper(const struct kernel *kernel, const char *kernel_name);
+
+/* Of the call that these user registers are in; -1 for none, and for a 32-bit program. */
+int32_t syscall_native_number(const struct kernel *kernel, gva_t registers);
+
 /* A malloc'ed prototype with the call's own arguments, in argument words 0 and up. */
 struct prototype *syscall_prototype(struct kernel *kernel, struct spellings *spellings,
 				    const struct syscall *syscall);

@@ -207,6 +207,25 @@ static bool tables_of(const struct kernel *kernel, gva_t mm, struct page_tables 
 	return true;
 }
 
+int user_read_resident(const struct kernel *kernel, gva_t mm, gva_t address, void *to, size_t size)
+{
+	struct page_tables tables;
+	struct page_mapping found;
+
+	if (!tables_of(kernel, mm, &tables))
+		return not_mapped(address);
+	for (size_t done = 0, length; done < size; done += length) {
+		gva_t at = kernel_untag(kernel, address + done);
+
+		if (address_is_kernel(at) || !tables_walk(kernel->space.machine, &tables, at, &found))
+			return not_mapped(at);
+		length = MIN(size - done, found.size);
+		if (machine_read(kernel->space.machine, found.address, (char *)to + done, length))
+			return -1;
+	}
+	return 0;
+}
+
 struct noting_walk {
 	struct machine *machine;
 	struct user_place *place;

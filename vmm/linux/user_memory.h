@@ -17,6 +17,9 @@ int kernel_read_as(const struct kernel *kernel, gva_t task, gva_t address, void 
 int kernel_read_string(const struct kernel *kernel, gva_t task, gva_t address, char *to,
 		       size_t size);
 
+/* Only what the page tables of `mm` map just now, as for code in the guest that must not fault. */
+int user_read_resident(const struct kernel *kernel, gva_t mm, gva_t address, void *to, size_t size);
+
 /* Where a user address lies, for a caller that reads it again and again. */
 struct user_place {
 	gpa_t physical;

@@ -108,11 +108,27 @@ int64_t clock_skipped(const struct guest_clock *clock, uint64_t from, uint64_t t
 	return ns;
 }
 
-uint64_t clock_await_duration(struct guest_clock *clock, uint64_t from, uint64_t to)
+static void await_sample(const struct guest_clock *clock)
 {
 	for (uint64_t waited = 0; clock->awaits_sample && waited < SAMPLE_PATIENCE_NS;
 	     waited += SAMPLE_POLL_NS)
 		sleep_ns(SAMPLE_POLL_NS);
+}
+
+uint64_t clock_await_time(struct guest_clock *clock, uint64_t counter)
+{
+	await_sample(clock);
+	pthread_mutex_lock(&clock->skips_lock);
+
+	uint64_t ns = clock_predict(clock, counter) - clock_between(clock, counter, clock->counter);
+
+	pthread_mutex_unlock(&clock->skips_lock);
+	return ns;
+}
+
+uint64_t clock_await_duration(struct guest_clock *clock, uint64_t from, uint64_t to)
+{
+	await_sample(clock);
 	if ((int64_t)(clock->skipped_at - from) <= 0)
 		return clock_between(clock, from, to);
 	pthread_mutex_lock(&clock->skips_lock);
@@ -143,12 +159,14 @@ void clock_sample(struct guest_clock *clock, uint64_t counter, uint64_t ns)
 {
 	if (clock->has_skipped)
 		look_for_skip(clock, counter, ns);
-	clock->awaits_sample = false;
 	if (clock->measures)
 		measure_rate(clock, counter, ns);
+	pthread_mutex_lock(&clock->skips_lock);
 	clock->counter = counter;
 	clock->ns = ns;
 	clock->ahead = clock->last > ns ? clock->last - ns : 0;
+	pthread_mutex_unlock(&clock->skips_lock);
+	clock->awaits_sample = false;
 	clock->sampled_at = now_ns();
 }
 

@@ -31,7 +31,7 @@ struct guest_clock {
 	struct clock_skip skips[CLOCK_MOST_SKIPS]; /* oldest first */
 	size_t skip_count;
 	_Atomic uint64_t skipped_at; /* the counter of the latest skip */
-	pthread_mutex_t skips_lock; /* to change the skips, and for other threads to read them */
+	pthread_mutex_t skips_lock; /* to change the skips or the sample, and for others to read them */
 };
 
 void clock_start(struct guest_clock *clock, uint64_t frequency, bool exact, uint64_t counter,
@@ -51,6 +51,9 @@ void clock_note_stop(struct guest_clock *clock, bool drained);
  * the main thread to take the sample that says how long that was.
  */
 uint64_t clock_await_duration(struct guest_clock *clock, uint64_t from, uint64_t to);
+
+/* The time of a hypercall, likewise. It can go back by the error of a sample. */
+uint64_t clock_await_time(struct guest_clock *clock, uint64_t counter);
 
 /* Parts of the inline functions below. */
 void clock_skip_to(struct guest_clock *clock, uint64_t counter);

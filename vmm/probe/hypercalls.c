@@ -1,6 +1,7 @@
 #include "vmm/probe/hypercalls.h"
 
 #include "vmm/base/error.h"
+#include "vmm/linux/space.h"
 
 #define QUEUE_POLL_NS (200 * NS_PER_US)
 
@@ -86,7 +87,7 @@ static uint64_t *ask_server(const struct hypercalls *hypercalls, struct hypercal
 	if (kind != EXO_KIND_ENTRY && kind != EXO_KIND_CALL && kind != EXO_KIND_WHOLE)
 		return NULL;
 	if (site_has_payload(hypercall->site) &&
-	    !payload_read(runtime_of(hypercalls)->kernel,
+	    !payload_read(runtime_of(hypercalls),
 			  &hypercalls->lines[hypercall->call.cpu].payload, &hypercall->call)) {
 		hypercall->attachment->failed = true;
 		return NULL;
@@ -123,21 +124,25 @@ static void serve(struct hypercalls *hypercalls, unsigned int cpu, uint32_t requ
 		return;
 	hypercall.site = hits_decode(hypercalls->hits, cpu, &question.record, &hypercall.call);
 	hypercall.question = &question;
+	hypercall.clock = &hypercalls->hits->setup->clock;
 	hypercall.attachment = &line->attachment;
 	hypercall.scratch = line->scratch;
 	*answer = (struct exo_answer){ 0 };
 	line->attachment.size = 0;
 	line->attachment.failed = false;
-	if (hypercall.site && hypercall.site->needs.wanted)
+	if (hypercall.site && hypercall.site->needs.wanted) {
+		AUTO_WALKS walks;
+
+		walks_remember(&walks);
 		finished = ask_server(hypercalls, &hypercall);
-	else if (page_has_gone(runtime_of(hypercalls), cpu))
+	} else if (page_has_gone(runtime_of(hypercalls), cpu)) {
 		return;
+	}
 	if (!still_waits(hypercalls, cpu, request))
 		return;
 	if (finished)
 		__atomic_fetch_add(finished, 1, __ATOMIC_RELAXED);
-	else if (exo_tag_kind(question.record.tag) != EXO_KIND_ENTRY ||
-		 !(answer->flags & EXO_ANSWER_ASK_AT_RETURN))
+	else if (!hypercall_comes_again(&hypercall) && !hypercall_is_lone_return(&hypercall))
 		enqueue(hypercalls, cpu, &hypercall);
 	if (exo_tag_words(question.record.tag) <
 	    runtime_of(hypercalls)->machine->arch->argument_registers)

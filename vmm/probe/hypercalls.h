@@ -9,11 +9,25 @@ struct hypercall {
 	const struct site *site;
 	struct call call;
 	const struct exo_question *question;
-	/* To fill in. An ENTRY that is answered with EXO_ANSWER_ASK_AT_RETURN comes again. */
+	struct guest_clock *clock;
+	/* To fill in: */
 	struct exo_answer answer;
 	struct buffer *attachment;
 	char *scratch;
 };
+
+/* A return for `all_returns` in the site's needs. The main thread must not hear of it. */
+static inline bool hypercall_is_lone_return(const struct hypercall *hypercall)
+{
+	return exo_tag_kind(hypercall->question->record.tag) == EXO_KIND_WHOLE &&
+	       hypercall->question->can_ask_at_return;
+}
+
+static inline bool hypercall_comes_again(const struct hypercall *hypercall)
+{
+	return exo_tag_kind(hypercall->question->record.tag) == EXO_KIND_ENTRY &&
+	       hypercall->answer.flags & EXO_ANSWER_ASK_AT_RETURN;
+}
 
 /*
  * Called while the vCPU waits, with the target's lock held to read. If the main thread need not

@@ -52,6 +52,7 @@ struct needs {
 	bool hypercall : 1; /* the vCPU waits for an answer at each record */
 	bool returns : 1;
 	bool return_hypercall : 1;
+	bool all_returns : 1; /* each is a hypercall of its own, whatever becomes of the entry */
 	bool retries : 1; /* an answer may ask for a hypercall at the return, call by call */
 	bool tree_root : 1; /* while a call lasts, its task's calls of members pass their filters */
 	bool tree_member : 1;

@@ -1,6 +1,7 @@
 #include "vmm/probe/payloads.h"
 
 #include "vmm/linux/unwind.h"
+#include "vmm/probe/runtime/runtime.h"
 
 void payloads_add(struct payloads *payloads, unsigned int cpu, const struct exo_piece *piece)
 {
@@ -85,7 +86,15 @@ bool payloads_give(struct payloads *payloads, const struct kernel *kernel, struc
 	return true;
 }
 
-bool payload_read(const struct kernel *kernel, struct buffer *room, struct call *call)
+static int read_record(const struct runtime *runtime, const struct call *call, void *to, size_t size)
+{
+	if (size > EXO_NEAR_PAYLOAD)
+		return kernel_read(runtime->kernel, call->words[EXO_EVENT_ADDRESS], to, size);
+	return region_read(&runtime->cpu_blocks,
+			   cpu_block(call->cpu) + offsetof(struct exo_cpu, payload), to, size);
+}
+
+bool payload_read(const struct runtime *runtime, struct buffer *room, struct call *call)
 {
 	uint64_t size = call->words[EXO_EVENT_SIZE];
 
@@ -99,7 +108,7 @@ bool payload_read(const struct kernel *kernel, struct buffer *room, struct call 
 			(struct payload *)buffer_room(room, sizeof(*payload) + size) :
 			NULL;
 
-	if (!payload || kernel_read(kernel, call->words[EXO_EVENT_ADDRESS], payload->bytes, size))
+	if (!payload || read_record(runtime, call, payload->bytes, size))
 		return false;
 	payload->size = size;
 	call->payload = payload;

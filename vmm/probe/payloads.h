@@ -4,6 +4,8 @@
 #include "vmm/linux/context.h"
 #include "vmm/probe/table.h"
 
+struct runtime;
+
 /* Collects the pieces of each CPU's next payload. Start with zeros. */
 struct payloads {
 	VECTOR(struct buffer) by_cpu;
@@ -21,6 +23,6 @@ void payloads_add(struct payloads *payloads, unsigned int cpu, const struct exo_
 bool payloads_give(struct payloads *payloads, const struct kernel *kernel, struct call *call);
 
 /* The same while the vCPU waits, from guest memory into `room`. A sample gets no stack. */
-bool payload_read(const struct kernel *kernel, struct buffer *room, struct call *call);
+bool payload_read(const struct runtime *runtime, struct buffer *room, struct call *call);
 
 void payloads_free(struct payloads *payloads);

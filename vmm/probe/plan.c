@@ -259,10 +259,27 @@ static gva_t compile_leave(struct planner *planner)
 					    leave;
 }
 
+/* A wrap of its own, inside any other. A call that is too deep in its stack counts as lost. */
+static gva_t ask_at_return(struct planner *planner, gva_t leave)
+{
+	gva_t ask = steps_get(&planner->setup->steps,
+			      (struct exo_step){ EXO_CODE_ACTION, planner->finish,
+						 .low = EXO_KIND_WHOLE, .mask = true,
+						 .action = EXO_ACTION_HYPERCALL });
+	gva_t miss = step(planner, EXO_CODE_COUNT, leave, 0,
+			  offsetof(struct exo_counters, lost_returns));
+
+	return step(planner, EXO_CODE_WRAP_SAVING, leave, miss, ask);
+}
+
 static gva_t compile(struct planner *planner)
 {
 	const struct needs *needs = &planner->needs;
 	gva_t leave = compile_leave(planner);
+
+	if (needs->all_returns)
+		leave = ask_at_return(planner, leave);
+
 	gva_t skip = leave;
 
 	if (needs->counts)
@@ -282,6 +299,8 @@ static gva_t compile(struct planner *planner)
 
 enum site_path plan_path(const struct needs *needs)
 {
+	if (needs->all_returns)
+		return PATH_HYPERCALL;
 	if (needs->records)
 		return needs->hypercall ? PATH_HYPERCALL : PATH_RING;
 	if (needs->counts)
@@ -299,6 +318,11 @@ static bool rides(const struct site *rider)
 	struct needs needs = needs_now(rider);
 
 	return rider->registered && plan_path(&needs) != PATH_NONE;
+}
+
+bool plan_can_wrap(const struct site *site)
+{
+	return site->function.prototype->trusted;
 }
 
 void plan_constants(struct site *site)
@@ -329,7 +353,7 @@ gva_t plan_site(struct setup *setup, struct site *site)
 	setup->hypercall_sites -= site->path == PATH_HYPERCALL;
 	site->path = plan_path(needs);
 	setup->hypercall_sites += site->path == PATH_HYPERCALL;
-	site->wraps = needs->returns && prototype->trusted;
+	site->wraps = needs->returns && plan_can_wrap(site);
 	planner.words = prototype ? prototype->words : 0;
 	planner.resume = step(&planner, EXO_CODE_RESUME, 0, 0, 0);
 	planner.count_resume = step(&planner, EXO_CODE_COUNT_RESUME, 0, 0, 0);

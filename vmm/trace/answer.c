@@ -262,7 +262,7 @@ static bool decide_entry(struct answering *answering, const struct binding *bind
 	struct retry stale;
 
 	if (!binding->waits_at_entry)
-		return binding->returns;
+		return binding->returns && !binding->silent;
 	/* An earlier call in this very place of a stack has never returned. */
 	if (binding->may_retry && !answering->rehearsal &&
 	    retries_take(tracer->retries, answering->call, &stale))
@@ -336,11 +336,9 @@ static void run_lone_handler(const struct binding *binding, const struct call *c
 	}
 }
 
-uint64_t *answer_hypercall(const struct kernel *kernel, const struct bindings *bindings,
-			   struct hypercall *hypercall)
+static uint64_t *answer_tracers(const struct kernel *kernel, const struct binding_list *list,
+				struct hypercall *hypercall)
 {
-	const struct binding_list *list = bindings_at(bindings, hypercall->site);
-
 	if (list->count != 1 || !list->items->only_handled ||
 	    exo_tag_kind(hypercall->question->record.tag) != EXO_KIND_ENTRY) {
 		decide_for_all(kernel, list, hypercall);
@@ -348,4 +346,40 @@ uint64_t *answer_hypercall(const struct kernel *kernel, const struct bindings *b
 	}
 	run_lone_handler(list->items, &hypercall->call, &hypercall->answer, hypercall->attachment);
 	return hypercall->attachment->size ? NULL : &list->items->tracer->answered;
+}
+
+static void show_observers(const struct kernel *kernel, const struct binding_list *list,
+			   struct hypercall *hypercall)
+{
+	const struct observation observation = { kernel, &hypercall->call,
+						 hypercall->site->callsite.address,
+						 hypercall->question->fp, &hypercall->answer };
+
+	hypercall->call.ts = clock_await_time(hypercall->clock, hypercall->question->record.time);
+	for_each_binding(binding, list) {
+		struct observer *observer = binding->tracer->info.observer;
+
+		if (observer && observer->of_returns == hypercall->call.returned)
+			observer->see(observer, &observation);
+	}
+}
+
+uint64_t *answer_hypercall(const struct kernel *kernel, const struct bindings *bindings,
+			   struct hypercall *hypercall)
+{
+	const struct binding_list *list = bindings_at(bindings, hypercall->site);
+	bool is_lone_return = hypercall_is_lone_return(hypercall);
+	uint64_t *finished = NULL;
+	size_t observers = 0;
+
+	for_each_binding(binding, list)
+		observers += binding->tracer->info.observer != NULL;
+	if (observers && observers == list->count)
+		finished = &list->items->tracer->answered;
+	else if (!is_lone_return)
+		finished = answer_tracers(kernel, list, hypercall);
+	if (observers && hypercall->call.returned == is_lone_return &&
+	    !hypercall_comes_again(hypercall))
+		show_observers(kernel, list, hypercall);
+	return finished;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/probe/pattern_hints.h"
+#include "vmm/probe/plan.h"
 #include "vmm/probe/source.h"
 #include "vmm/trace/redirect.h"
 #include "vmm/trace/words.h"
@@ -217,6 +218,28 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 	return check_root(tracer, site, binding);
 }
 
+static int bind_observer(struct binder *binder, struct site *site)
+{
+	struct tracer *tracer = binder->tracer;
+	const struct observer *observer = tracer->info.observer;
+	const struct binding binding = {
+		.tracer = tracer, .root = true, .silent = true, .returns = observer->of_returns
+	};
+
+	if (observer->only && observer->only != site->function.address)
+		return 0;
+	if (sources_describe(binder->table, site))
+		return -1;
+
+	bool fits = !observer->of_returns || plan_can_wrap(site);
+
+	if (!fits)
+		error_of(ERROR_UNSUPPORTED, "the returns of %s cannot be traced safely",
+			 site->function.name);
+	note_attempt(&binder->roots, fits);
+	return fits ? vector_push(&tracer->pending, (struct pending_binding){ site, binding }) : 0;
+}
+
 /* A function that an expression does not fit is left out, as long as some other is left. */
 static int bind_site(struct binder *binder, struct site *site, uint8_t marks)
 {
@@ -228,6 +251,8 @@ static int bind_site(struct binder *binder, struct site *site, uint8_t marks)
 	};
 	struct binding binding = member;
 
+	if (tracer->info.observer)
+		return bind_observer(binder, site);
 	if (sources_describe(binder->table, site))
 		return -1;
 	if (marks & MARK_ROOT) {
@@ -287,6 +312,8 @@ static int tell_expressions(const struct binder *binder, const uint8_t *marks)
 {
 	const struct tracer *tracer = binder->tracer;
 
+	if (tracer->info.observer)
+		return 0;
 	for_each_site(site, &binder->table->all) {
 		if ((marks[site->function.index] & (MARK_ROOT | MARK_EXCLUDED)) != MARK_ROOT ||
 		    !function_has_fields(&site->function))
@@ -310,6 +337,9 @@ static int check_outcome(const struct binder *binder, bool awaits)
 	if (binder->scope == BIND_NEW_TRACER) {
 		if (roots->failed && (!roots->bound || changes))
 			return error_restore(&roots->first_error);
+		if (!roots->bound && tracer->info.observer)
+			return error_of(ERROR_NOT_FOUND, "'%s' cannot be traced in this kernel",
+					tracer->patterns.items->text);
 		if (!roots->bound && !awaits)
 			return error_of(ERROR_NOT_FOUND, "--exclude leaves no function to trace");
 		for (size_t i = 0; i < tracer->asked && !awaits; i++)

@@ -55,6 +55,17 @@ static void add_condition(struct filter *filter, const struct expr_program *prog
 		   may_reject ? expr_checks(program, at_return, checks, ARRAY_SIZE(checks)) : 0);
 }
 
+static void add_observer(struct needs *needs, const struct observer *observer)
+{
+	needs->changes_calls |= observer->changes_calls;
+	needs->all_returns |= observer->of_returns;
+	if (observer->of_returns)
+		return;
+	needs->records = needs->hypercall = true;
+	needs->entry.passes_all = true;
+	needs->stack |= observer->takes_stack;
+}
+
 static void add_needs(struct needs *needs, const struct binding *binding)
 {
 	const struct tracer *tracer = binding->tracer;
@@ -65,6 +76,8 @@ static void add_needs(struct needs *needs, const struct binding *binding)
 	needs->changes_calls |= tracer->override || tracer->redirect;
 	if (binding->root && tracer_redirects_all(tracer))
 		needs->redirect = tracer->redirect;
+	if (tracer->info.observer)
+		add_observer(needs, tracer->info.observer);
 	if (binding->silent)
 		return;
 	needs->counts |= binding->root;

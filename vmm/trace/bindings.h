@@ -18,7 +18,7 @@ struct binding {
 	bool plain; /* every call is listed, with its return if `returns`, and that is all */
 	bool counted; /* the guest's counter serves it */
 	bool only_handled; /* its handler sees every entry while the vCPU waits, and that is all */
-	bool silent; /* a redirection that nobody watches */
+	bool silent; /* an observer's, or a redirection that nobody watches: it takes no hits */
 	bool returns;
 	bool deferred; /* a call's fate is known only at its return */
 	bool tests_outcome;

@@ -5,6 +5,7 @@
 
 #define QUIET_NS NS_PER_SECOND
 #define RETRY_NS NS_PER_SECOND
+#define LINGER_NS (100 * NS_PER_MS)
 
 static struct roster *roster_of(const struct change *change)
 {
@@ -179,6 +180,20 @@ void change_begin(struct change *change)
 {
 	commit_begin(&change->commit, probes_of(change));
 	change->stage = CHANGE_PROVIDING;
+	/* Observers come in rows, and each would wait for another tick of an idle guest. */
+	probes_of(change)->setup.runtime.service.lingers =
+		change->entering && change->entering->info.observer;
+}
+
+static void stop_lingering(struct change *change)
+{
+	struct runtime *runtime = &probes_of(change)->setup.runtime;
+
+	if (!runtime->service.lingers || now_ns() - change->ended_at < LINGER_NS)
+		return;
+	runtime->service.lingers = false;
+	if (has_kernel(change))
+		service_close(runtime);
 }
 
 /* By the present error. It ends with the next change, which takes out what was done for it. */
@@ -200,7 +215,7 @@ static void accept(struct change *change, struct tracer *tracer)
 	roster_of(change)->last_id++;
 	roster_set_state(roster_of(change), tracer, TRACER_ATTACHED);
 	change->entering = NULL;
-	if (tracer->info.muted && probes_of(change)->lags)
+	if (tracer->info.muted && probes_of(change)->lags && !tracer->info.observer)
 		deliver_notice(&change->intake->delivery, NULL, "waiting",
 			       "tracer %u will be armed when the guest runs", tracer->info.id);
 }
@@ -250,6 +265,7 @@ static int conclude(struct change *change, int result)
 	commit_end(&change->commit, !result);
 	change->stage = CHANGE_NONE;
 	change->quiet_until = 0;
+	change->ended_at = now_ns();
 	roster_account(roster_of(change));
 	intake_notices(change->intake);
 	if (!result)
@@ -304,6 +320,8 @@ static int begin_if_needed(struct change *change, enum change_scope scope)
 		return let_in(change, roster->queue.items[0]);
 	} else if (scope == CHANGE_ANY && probes_of(change)->lags && now_ns() >= change->retry_at) {
 		change_begin(change);
+	} else if (scope == CHANGE_ANY) {
+		stop_lingering(change);
 	}
 	return 0;
 }

@@ -23,6 +23,7 @@ struct change {
 	struct tracer *entering;
 	bool provided; /* all of it: the guest was not held meanwhile */
 	uint64_t quiet_until; /* a new tracer's events wait for the end of its attach */
+	uint64_t ended_at; /* the last one */
 	uint64_t retry_at; /* of what a hung guest could not take; else 0 */
 	struct saved_error failure; /* of the last change, if it has failed */
 };

@@ -11,6 +11,8 @@ struct gathered {
 
 void deliver_event(struct delivery *delivery, struct event *event)
 {
+	if (event->tracer && event->tracer->observer)
+		return;
 	event->kernel = delivery->kernel;
 	delivery->sink.send(delivery->sink.context, event);
 }

@@ -135,6 +135,47 @@ const struct tracer_info *engine_attach(struct engine *engine, const struct spec
 	return NULL;
 }
 
+const struct tracer_info *engine_observe(struct engine *engine, const char *pattern,
+					 struct observer *observer)
+{
+	const struct spec spec = { .functions = { (char **)&pattern, 1 }, .is_private = true };
+
+	if (engine->stopping) {
+		error_of(ERROR_INTERRUPTED, "vmm is ending");
+		return NULL;
+	}
+
+	const struct tracer_info *info = engine_attach(engine, &spec);
+
+	if (info)
+		tracer_set_observer(container_of(info, struct tracer, info), observer);
+	return info;
+}
+
+void engine_count(struct engine *engine, const struct tracer_info *info)
+{
+	struct tracer *tracer = container_of(info, struct tracer, info);
+
+	if (tracer->state == TRACER_ATTACHED)
+		tracer_settle_counters(tracer);
+}
+
+int engine_dismiss(struct engine *engine, const struct tracer_info *info,
+		   struct tracer_counters *out)
+{
+	struct tracer *tracer = container_of(info, struct tracer, info);
+
+	if (tracer->state == TRACER_QUEUED)
+		roster_set_state(&engine->roster, tracer, TRACER_ENDED);
+	if (tracer->state == TRACER_ATTACHED)
+		roster_set_state(&engine->roster, tracer, TRACER_LEAVING);
+	if (tracer->state != TRACER_ENDED)
+		return PROGRESS_WAITING;
+	*out = info->counters;
+	roster_drop(&engine->roster, tracer);
+	return 0;
+}
+
 const struct tracer_info *engine_detach(struct engine *engine, unsigned int id)
 {
 	struct tracer *tracer = roster_find(&engine->roster, id);

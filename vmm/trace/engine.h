@@ -62,6 +62,20 @@ const struct tracer_info *engine_detach(struct engine *engine, unsigned int id);
  */
 int engine_await(struct engine *engine, const struct tracer_info *info);
 
+/* As engine_attach(), for the sites of one pattern. The observer must last until it is dismissed. */
+const struct tracer_info *engine_observe(struct engine *engine, const char *pattern,
+					 struct observer *observer);
+
+/* Brings the counters of an observer's tracer up to date, as far as the guest has been read. */
+void engine_count(struct engine *engine, const struct tracer_info *info);
+
+/*
+ * Ends an observer's tracer, in any state, and gives its last counters. May wait. Then `info` is
+ * void.
+ */
+int engine_dismiss(struct engine *engine, const struct tracer_info *info,
+		   struct tracer_counters *out);
+
 /* Attached tracers by rising id, with fresh counters. Valid until the next call of the engine. */
 const struct tracer_info *const *engine_tracers(struct engine *engine, size_t *count);
 

@@ -8,6 +8,7 @@
 #include "proto/spec.h"
 #include "vmm/linux/unwind.h"
 #include "vmm/trace/aggregate.h"
+#include "vmm/trace/observer.h"
 
 /* hits = delivered + filtered + lost. Those that mean a gap have a row in gaps.c. */
 struct tracer_counters {
@@ -28,6 +29,7 @@ struct tracer_counters {
 struct tracer_info {
 	unsigned int id;
 	struct spec spec;
+	struct observer *observer; /* NULL for a user's tracer */
 	size_t sites;
 	bool returns; /* asked for, or implied */
 	bool aggregates;

@@ -89,6 +89,10 @@ static void credit(const struct binding *binding, const struct tally *tally)
 	struct tracer_counters *counters = &tracer->info.counters;
 	uint64_t filtered = 0;
 
+	if (tracer->info.observer) {
+		counters->lost += binding->returns ? gained->lost_returns : gained->lost;
+		return;
+	}
 	if (binding->returns && gained->lost_returns) {
 		tracer->lost_returns += gained->lost_returns;
 		counters->complete = false;

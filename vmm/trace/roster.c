@@ -72,7 +72,7 @@ size_t roster_count(const struct roster *roster, enum tracer_state state)
 
 static bool is_known_to_users(const struct tracer *tracer)
 {
-	return tracer->state != TRACER_ENTERED && !tracer->refusal.text;
+	return tracer->state != TRACER_ENTERED && !tracer->refusal.text && !tracer->info.observer;
 }
 
 struct tracer *roster_find(const struct roster *roster, unsigned int id)

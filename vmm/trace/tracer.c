@@ -137,6 +137,12 @@ struct tracer *tracer_create(const struct spec *spec, bool allow_writes)
 	return NULL;
 }
 
+void tracer_set_observer(struct tracer *tracer, struct observer *observer)
+{
+	tracer->info.observer = observer;
+	tracer->lists = false;
+}
+
 static void settle_time(uint64_t *total, uint64_t *since, uint64_t now)
 {
 	if (*since) {

@@ -93,6 +93,9 @@ struct tracer {
 /* Checks and parses what needs no kernel. */
 struct tracer *tracer_create(const struct spec *spec, bool allow_writes);
 
+/* Before it is bound. */
+void tracer_set_observer(struct tracer *tracer, struct observer *observer);
+
 /* Brings its `info` up to this moment. */
 void tracer_settle_counters(struct tracer *tracer);
 

@@ -223,7 +223,8 @@ void service_close(struct runtime *runtime)
 {
 	withdraw(runtime);
 	service_abandon(runtime);
-	if (runtime_is_claimed(runtime) && !runtime->service.gate && runtime_is_ours(runtime))
+	if (runtime_is_claimed(runtime) && !runtime->service.gate && !runtime->service.lingers &&
+	    runtime_is_ours(runtime))
 		region_store(&runtime->anchor, MEMBER(exo_anchor, open), 0);
 }
 
@@ -261,6 +262,7 @@ int service_run_to_gate(struct runtime *runtime)
 
 void service_open_gate(struct runtime *runtime)
 {
+	runtime->service.lingers = false;
 	service_close(runtime);
 	runtime->service.gate = GATE_NONE;
 	service_close(runtime);
