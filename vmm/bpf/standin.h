@@ -16,6 +16,8 @@ struct standin_host {
 	bool allow_writes;
 	/* A line for the tool's standard error. */
 	void (*tell)(void *context, const char *message);
+	/* Whole lines for its trace_pipe. May be NULL. */
+	void (*print)(void *context, const char *lines, size_t size);
 	void *context;
 };
 
