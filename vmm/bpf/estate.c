@@ -3,8 +3,12 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/epoll.h>
+#include <unistd.h>
 
 #include "vmm/base/error.h"
+
+#define EVENTS_PER_LOOK 64
 
 int estate_refuse(struct estate *estate, const char *format, ...)
 {
@@ -78,4 +82,32 @@ void estate_wake(struct estate *estate)
 		if (!wake(estate, &estate->waiters.items[i]))
 			estate->waiters.items[kept++] = estate->waiters.items[i];
 	estate->waiters.count = kept;
+}
+
+void estate_take_hang_ups(struct estate *estate)
+{
+	struct epoll_event events[EVENTS_PER_LOOK];
+	int count;
+
+	do {
+		count = epoll_wait(estate->objects.events, events, EVENTS_PER_LOOK, 0);
+		for (int i = 0; i < count; i++) {
+			struct object *object = events[i].data.ptr;
+
+			if (!object)
+				continue;
+			placements_end(&estate->placements, object->id);
+			objects_remove(&estate->objects, object);
+		}
+	} while (count == EVENTS_PER_LOOK);
+}
+
+void estate_free(struct estate *estate)
+{
+	objects_free(&estate->objects);
+	close(estate->objects.events);
+	runner_free(&estate->runner);
+	free((void *)estate->placements.all.items);
+	free(estate->waiters.items);
+	buffer_free(&estate->refusals);
 }

@@ -34,3 +34,9 @@ int64_t estate_attach(struct estate *estate, struct caller *caller, struct wish 
 
 /* Answers the calls whose wait is over. */
 void estate_wake(struct estate *estate);
+
+/* Before each call: a program must have stopped by then, as it would by the end of close(). */
+void estate_take_hang_ups(struct estate *estate);
+
+/* Once every placement has gone. */
+void estate_free(struct estate *estate);

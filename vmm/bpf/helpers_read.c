@@ -125,6 +125,8 @@ static int d_path(struct execution *execution, const uint64_t arguments[5], uint
 	*result = 0;
 	if (!to)
 		return size ? -1 : 0;
+	if (execution_spend(execution, STEPS_OF_WALK))
+		return -1;
 	if (!layout->has_paths)
 		return error_of(ERROR_UNSUPPORTED, "this kernel's paths are in no known form");
 	if (firing->seen->kernel)

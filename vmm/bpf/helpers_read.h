@@ -3,6 +3,9 @@
 
 #include "vmm/bpf/firing.h"
 
+/* For execution_spend(): a stack or a path takes many reads. */
+#define STEPS_OF_WALK 1024
+
 enum address_space {
 	SPACE_OF_KERNEL = 1,
 	SPACE_OF_USER = 2,

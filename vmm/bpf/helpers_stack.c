@@ -46,10 +46,13 @@ static size_t unwind(const struct firing *firing, uint64_t *addresses)
 }
 
 /* A tool that takes both stacks is of use with the kernel's alone, and says that it missed one. */
-static int take(struct firing *firing, uint64_t flags, struct stack *out)
+static int take(struct execution *execution, uint64_t flags, struct stack *out)
 {
+	struct firing *firing = firing_of(execution);
 	size_t skipped = flags & BPF_F_SKIP_FIELD_MASK;
 
+	if (execution_spend(execution, STEPS_OF_WALK))
+		return -1;
 	if (flags & BPF_F_USER_STACK) {
 		if (firing->loaded->stack_calls < 2)
 			return error_of(ERROR_UNSUPPORTED, "user stacks are not supported");
@@ -71,13 +74,14 @@ static int get_stackid(struct execution *execution, const uint64_t arguments[5],
 	struct bpfmap *map = execution_map(execution, arguments[1]);
 	struct stack stack;
 
-	if (!map || take(firing_of(execution), arguments[2], &stack))
+	if (!map || take(execution, arguments[2], &stack))
 		return -1;
 	if (bpfmap_shape(map)->type != BPF_MAP_TYPE_STACK_TRACE)
 		return error_set("bpf_get_stackid() needs a map of stack traces");
 	*result = stack.count < 0 ?
 			  stack.count :
-			  bpfmap_add_stack(map, stack.addresses, stack.count, arguments[2]);
+			  bpfmap_add_stack(map, stack.addresses, stack.count,
+					   arguments[2] & ~BPF_F_SKIP_FIELD_MASK);
 	return 0;
 }
 
@@ -87,7 +91,7 @@ static int get_stack(struct execution *execution, const uint64_t arguments[5], u
 	void *to = execution_memory(execution, arguments[1], size, true);
 	struct stack stack;
 
-	if (!to || take(firing_of(execution), arguments[3], &stack))
+	if (!to || take(execution, arguments[3], &stack))
 		return -1;
 	memset(to, 0, size);
 	if (size % sizeof(uint64_t))

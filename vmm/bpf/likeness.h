@@ -30,4 +30,8 @@ const struct btf *likeness_types(const struct likeness *likeness, size_t index, 
 /* The guest's possible CPUs. */
 unsigned int likeness_cpus(const struct likeness *likeness);
 
+/* What the tool's CLOCK_MONOTONIC shows now, and what its CLOCK_BOOTTIME adds to that. */
+uint64_t likeness_now(const struct likeness *likeness);
+uint64_t likeness_boot_offset(const struct likeness *likeness);
+
 const struct utsname *likeness_uname(const struct likeness *likeness);

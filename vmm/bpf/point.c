@@ -84,9 +84,12 @@ int point_of_timer(uint32_t cpu, uint64_t frequency, uint64_t period, struct poi
 {
 	*out = (struct point){ POINT_SAMPLES, .cpu = cpu, .by_frequency = frequency,
 			       .period = frequency ? NS_PER_SECOND / frequency : period };
-	snprintf(out->name, sizeof(out->name), "profile:%s:%" PRIu64,
-		 frequency ? "hz" : period % NS_PER_MS ? "us" : "ms",
-		 frequency ?: period / (period % NS_PER_MS ? NS_PER_US : NS_PER_MS));
+	if (frequency)
+		snprintf(out->name, sizeof(out->name), "profile:hz:%" PRIu64, frequency);
+	else if (period % NS_PER_MS)
+		snprintf(out->name, sizeof(out->name), "profile:us:%llu", period / NS_PER_US);
+	else
+		snprintf(out->name, sizeof(out->name), "profile:ms:%llu", period / NS_PER_MS);
 	strcpy(out->pattern, out->name);
 	return out->period && out->period <= INT64_MAX ? 0 : -EINVAL;
 }

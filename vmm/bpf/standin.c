@@ -15,7 +15,6 @@
 #define NEXT_CALL_NS (100 * NS_PER_US)
 #define TURN_NS (2 * NS_PER_MS)
 #define SETTLING_NS (20 * NS_PER_MS)
-#define EVENTS_PER_LOOK 64
 
 struct standin {
 	struct standin_host host;
@@ -32,17 +31,9 @@ struct standin {
 
 static void destroy(struct standin *standin)
 {
-	struct estate *estate = &standin->estate;
-	const int descriptors[] = { standin->listener, standin->timer, estate->objects.events };
-
-	objects_free(&estate->objects);
-	for (size_t i = 0; i < ARRAY_SIZE(descriptors); i++)
-		if (descriptors[i] >= 0)
-			close(descriptors[i]);
-	runner_free(&estate->runner);
-	free((void *)estate->placements.all.items);
-	free(estate->waiters.items);
-	buffer_free(&estate->refusals);
+	close(standin->listener);
+	close(standin->timer);
+	estate_free(&standin->estate);
 	buffer_free(&standin->last_refusal);
 	free(standin);
 }
@@ -98,25 +89,6 @@ int standin_descriptor(const struct standin *standin)
 	return standin->estate.objects.events;
 }
 
-/* A program must have stopped by the tool's next call, as it would have by the end of close(). */
-static void take_hang_ups(struct estate *estate)
-{
-	struct epoll_event events[EVENTS_PER_LOOK];
-	int count;
-
-	do {
-		count = epoll_wait(estate->objects.events, events, EVENTS_PER_LOOK, 0);
-		for (int i = 0; i < count; i++) {
-			struct object *object = events[i].data.ptr;
-
-			if (!object)
-				continue;
-			placements_end(&estate->placements, object->id);
-			objects_remove(&estate->objects, object);
-		}
-	} while (count == EVENTS_PER_LOOK);
-}
-
 static bool has_call(struct standin *standin, uint64_t patience)
 {
 	struct pollfd look = { standin->listener, POLLIN, 0 };
@@ -139,7 +111,7 @@ static bool serve_call(struct standin *standin)
 		return false;
 	standin->last_caller = (pid_t)caller.request.pid;
 	pthread_mutex_lock(&estate->runner.lock);
-	take_hang_ups(estate);
+	estate_take_hang_ups(estate);
 
 	int64_t result = calls_serve(estate, &caller);
 
@@ -204,7 +176,7 @@ static struct buffer tend(struct standin *standin)
 	size_t waiters = estate->waiters.count;
 
 	pthread_mutex_lock(&estate->runner.lock);
-	take_hang_ups(estate);
+	estate_take_hang_ups(estate);
 	estate_wake(estate);
 	placements_step(&estate->placements);
 	shortfall_news(&standin->told, estate, &news);

@@ -1,0 +1,242 @@
+/*
+ * A tool's system calls, and hits of whatever it attaches. The input is the tool's memory, and also
+ * the list of its calls. This file takes the place of the host's kernel, the likeness and the engine.
+ */
+#include <errno.h>
+#include <linux/perf_event.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tests/support/model.h"
+#include "vmm/bpf/calls.h"
+#include "vmm/bpf/shortfall.h"
+
+#define MEMORY_SIZE 4096
+#define DESCRIPTORS 16
+#define MOST_CALLS 48
+#define MOST_MAP_BYTES 256
+
+struct request {
+	uint8_t kind, first, second, third;
+};
+
+static uint8_t memory[MEMORY_SIZE];
+static int descriptors[DESCRIPTORS];
+static struct tracer_info tracers[2 * MOST_CALLS];
+static size_t tracer_count;
+
+static int check_range(uint64_t address, size_t size)
+{
+	return address <= MEMORY_SIZE && size <= MEMORY_SIZE - address ? 0 : -EFAULT;
+}
+
+int caller_read(struct caller *caller, uint64_t address, void *to, size_t size)
+{
+	return check_range(address, size) ?: (memcpy(to, memory + address, size), 0);
+}
+
+int caller_write(struct caller *caller, uint64_t address, const void *from, size_t size)
+{
+	return check_range(address, size) ?: (memcpy(memory + address, from, size), 0);
+}
+
+int caller_read_string(struct caller *caller, uint64_t address, char *to, size_t size)
+{
+	return caller_read(caller, address, to, size) ?: memchr(to, '\0', size) ? 0 : -E2BIG;
+}
+
+bool caller_identify(const struct caller *caller, int descriptor, struct file_identity *out)
+{
+	struct stat status;
+
+	if (descriptor < 0 || descriptor >= DESCRIPTORS || fstat(descriptors[descriptor], &status))
+		return false;
+	*out = (struct file_identity){ status.st_dev, status.st_ino };
+	return true;
+}
+
+int caller_give(const struct caller *caller, int descriptor, int at)
+{
+	for (int i = 1; at < 0 && i < DESCRIPTORS; i++)
+		if (descriptors[i] < 0)
+			at = i;
+	if (at < 0)
+		return -EMFILE;
+	close(descriptors[at]);
+	descriptors[at] = dup(descriptor);
+	return at;
+}
+
+void caller_answer(struct caller *caller, int64_t result)
+{
+}
+
+const struct likeness_event *likeness_event(const struct likeness *likeness, uint64_t id)
+{
+	static const struct likeness_event events[] = { { "sched", "sched_switch", 0, -1 },
+							{ "syscalls", "sys_exit_clone", 1, 56 } };
+
+	return id < ARRAY_SIZE(events) ? &events[id] : NULL;
+}
+
+const struct btf *likeness_types(const struct likeness *likeness, size_t index, const char **name)
+{
+	*name = "vmlinux";
+	return index ? NULL : types_of(model_kernel(), NULL);
+}
+
+unsigned int likeness_cpus(const struct likeness *likeness)
+{
+	return MODEL_CPUS;
+}
+
+uint64_t likeness_now(const struct likeness *likeness)
+{
+	return 1;
+}
+
+uint64_t likeness_boot_offset(const struct likeness *likeness)
+{
+	return 0;
+}
+
+const struct utsname *likeness_uname(const struct likeness *likeness)
+{
+	static const struct utsname name;
+
+	return &name;
+}
+
+const struct tracer_info *engine_observe(struct engine *engine, const char *pattern,
+					 struct observer *observer)
+{
+	tracers[tracer_count] = (struct tracer_info){ .observer = observer };
+	return &tracers[tracer_count++];
+}
+
+int engine_await(struct engine *engine, const struct tracer_info *info)
+{
+	return 0;
+}
+
+void engine_count(struct engine *engine, const struct tracer_info *info)
+{
+}
+
+int engine_dismiss(struct engine *engine, const struct tracer_info *info,
+		   struct tracer_counters *out)
+{
+	tracers[info - tracers].observer = NULL;
+	return 0;
+}
+
+uint64_t engine_now(const struct engine *engine)
+{
+	return 0;
+}
+
+static void hit_all(void)
+{
+	static union {
+		struct payload payload;
+		char room[sizeof(struct payload) + 64];
+	} record = { .payload.size = 64 };
+	struct call call = model_call("model_outer");
+	struct exo_answer answer = { 0 };
+
+	call.payload = &record.payload;
+	memcpy(call.words, memory, sizeof(call.words));
+	for (size_t i = 0; i < tracer_count; i++) {
+		struct observer *observer = tracers[i].observer;
+
+		call.returned = observer && observer->of_returns;
+		if (observer)
+			observer->see(observer, &(struct observation){ model_kernel(), &call,
+								       .answer = &answer });
+	}
+}
+
+/* Else a run would mostly clear and copy large values. */
+static void keep_map_small(uint64_t address)
+{
+	union bpf_attr *attributes = (union bpf_attr *)(memory + address);
+
+	attributes->key_size %= MOST_MAP_BYTES;
+	attributes->value_size %= MOST_MAP_BYTES;
+	attributes->max_entries %= MOST_MAP_BYTES * MOST_MAP_BYTES;
+}
+
+static struct seccomp_data call_of(struct request request)
+{
+	static const uint32_t controls[] = { PERF_EVENT_IOC_SET_BPF, PERF_EVENT_IOC_ENABLE,
+					     PERF_EVENT_IOC_DISABLE };
+	uint64_t address = sizeof(uint64_t) * request.second;
+
+	switch (request.kind % 8) {
+	case 0:
+		return (struct seccomp_data){ SYS_perf_event_open,
+					      .args = { address, UINT64_MAX, request.first } };
+	case 1:
+		return (struct seccomp_data){
+			SYS_ioctl,
+			.args = { request.first, controls[request.second % 3], request.third }
+		};
+	case 2:
+		return (struct seccomp_data){
+			SYS_mmap, .args = { 0, 4096ULL * request.second, [4] = request.first }
+		};
+	case 3:
+		return (struct seccomp_data){ .nr = SYS_epoll_pwait };
+	default:
+		if (request.first == BPF_MAP_CREATE)
+			keep_map_small(address);
+		return (struct seccomp_data){ SYS_bpf,
+					      .args = { request.first, address, request.third } };
+	}
+}
+
+static void serve(struct estate *estate, struct request request)
+{
+	struct caller caller = { .request = { .pid = 1, .data = call_of(request) } };
+	int *closed = &descriptors[request.first % DESCRIPTORS];
+
+	if (request.kind == UINT8_MAX) {
+		close(*closed);
+		*closed = -1;
+	} else {
+		calls_serve(estate, &caller);
+	}
+	estate_take_hang_ups(estate);
+	estate_wake(estate);
+	placements_step(&estate->placements);
+	hit_all();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct target target = { .kernel = model_kernel() };
+	struct estate estate = { .objects.events = epoll_create1(0),
+				 .placements = { NULL, &target, .runner = &estate.runner } };
+	size_t calls = size ? MIN(data[0] % MOST_CALLS, (size - 1) / sizeof(struct request)) : 0;
+	size_t start = size ? 1 + calls * sizeof(struct request) : 0;
+	AUTO_BUFFER lines = { 0 };
+
+	memset(memory, 0, sizeof(memory));
+	memcpy(memory, data + start, MIN(size - start, sizeof(memory)));
+	memset(descriptors, -1, sizeof(descriptors));
+	tracer_count = 0;
+	runner_init(&estate.runner, target.kernel, NULL, true);
+	for (size_t i = 0; i < calls; i++)
+		serve(&estate, ((const struct request *)(data + 1))[i]);
+	shortfall_news(&(struct shortfall){ 0 }, &estate, &lines);
+	placements_end(&estate.placements, 0);
+	placements_step(&estate.placements);
+	shortfall_total(&estate, &lines);
+	estate_free(&estate);
+	for (size_t i = 0; i < DESCRIPTORS; i++)
+		close(descriptors[i]);
+	return 0;
+}
