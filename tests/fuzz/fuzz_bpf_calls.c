@@ -1,6 +1,6 @@
 /*
- * A tool's system calls, and hits of whatever it attaches. The input is the tool's memory, and also
- * the list of its calls. This file takes the place of the host's kernel, the likeness and the engine.
+ * A tool's system calls, and hits of whatever it attaches. The input changes the memory of a tool
+ * that works, and adds calls to it. This file takes the place of the host's kernel, the likeness and the engine.
  */
 #include <errno.h>
 #include <linux/perf_event.h>
@@ -19,13 +19,21 @@
 #define MOST_CALLS 48
 #define MOST_MAP_BYTES 256
 
+/* In the tool's memory: */
+#define MAP_AT 0
+#define PROGRAM_AT 128
+#define EVENT_AT 256
+#define TEXT_AT 384
+#define CODE_AT 448
+#define USED_SIZE 768
+
 struct request {
 	uint8_t kind, first, second, third;
 };
 
-static uint8_t memory[MEMORY_SIZE];
+static _Alignas(uint64_t) uint8_t memory[MEMORY_SIZE];
 static int descriptors[DESCRIPTORS];
-static struct tracer_info tracers[2 * MOST_CALLS];
+static struct tracer_info tracers[4 * MOST_CALLS];
 static size_t tracer_count;
 
 static int check_range(uint64_t address, size_t size)
@@ -144,11 +152,14 @@ static void hit_all(void)
 		struct payload payload;
 		char room[sizeof(struct payload) + 64];
 	} record = { .payload.size = 64 };
+	static char *string;
 	struct call call = model_call("model_outer");
 	struct exo_answer answer = { 0 };
 
+	string = string ?: model_allocate(32);
 	call.payload = &record.payload;
-	memcpy(call.words, memory, sizeof(call.words));
+	call.words[0] = (uint64_t)string;
+	memcpy(string, memory + TEXT_AT + 12, 31);
 	for (size_t i = 0; i < tracer_count; i++) {
 		struct observer *observer = tracers[i].observer;
 
@@ -215,6 +226,44 @@ static void serve(struct estate *estate, struct request request)
 	hit_all();
 }
 
+static void fill_memory(void)
+{
+	static const char text[] = "model_outer\0%5d %s %pS";
+	static const struct bpf_insn code[] = {
+		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_6, BPF_REG_1, 0, 0 },
+		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_10, 0, 0 },
+		{ BPF_ALU64 | BPF_ADD | BPF_K, BPF_REG_1, 0, 0, -64 },
+		{ BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_2, 0, 0, 32 },
+		{ BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_3, BPF_REG_6, 112, 0 },
+		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_probe_read_user_str },
+		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_10, 0, 0 },
+		{ BPF_ALU64 | BPF_ADD | BPF_K, BPF_REG_1, 0, 0, -64 },
+		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_trace_printk },
+		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_6, 0, 0 },
+		{ BPF_LD | BPF_IMM | BPF_DW, BPF_REG_2, BPF_PSEUDO_MAP_FD, 0, 1 },
+		{ 0 },
+		{ BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_3, 0, 0, 0 },
+		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_get_stackid },
+		{ BPF_JMP | BPF_EXIT, 0, 0, 0, 0 },
+	};
+	const uint32_t map[] = { BPF_MAP_TYPE_STACK_TRACE, 4, 64, 8 };
+	const uint32_t program[] = { BPF_PROG_TYPE_KPROBE, ARRAY_SIZE(code), CODE_AT };
+	const struct perf_event_attr event = { LIKENESS_KPROBE_TYPE, .kprobe_func = TEXT_AT };
+
+	memset(memory, 0, sizeof(memory));
+	memcpy(memory + MAP_AT, map, sizeof(map));
+	memcpy(memory + PROGRAM_AT, program, sizeof(program));
+	memcpy(memory + EVENT_AT, &event, PERF_ATTR_SIZE_VER1);
+	memcpy(memory + TEXT_AT, text, sizeof(text));
+	memcpy(memory + CODE_AT, code, sizeof(code));
+}
+
+/* The tool gets the descriptors 1, 2 and 3. */
+static const struct request usual[] = { { 4, BPF_MAP_CREATE, MAP_AT / 8, 128 },
+					{ 4, BPF_PROG_LOAD, PROGRAM_AT / 8, 128 },
+					{ 0, 0, EVENT_AT / 8, 0 },
+					{ 1, 3, 0, 2 } };
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct target target = { .kernel = model_kernel() };
@@ -224,11 +273,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	size_t start = size ? 1 + calls * sizeof(struct request) : 0;
 	AUTO_BUFFER lines = { 0 };
 
-	memset(memory, 0, sizeof(memory));
-	memcpy(memory, data + start, MIN(size - start, sizeof(memory)));
+	fill_memory();
+	for (size_t at = start; at + 3 <= size; at += 3)
+		memory[(data[at] << 8 | data[at + 1]) % USED_SIZE] = data[at + 2];
 	memset(descriptors, -1, sizeof(descriptors));
 	tracer_count = 0;
 	runner_init(&estate.runner, target.kernel, NULL, true);
+	for (size_t i = 0; i < ARRAY_SIZE(usual); i++)
+		serve(&estate, usual[i]);
+	if (!size && !estate.runner.printed.size)
+		abort();
 	for (size_t i = 0; i < calls; i++)
 		serve(&estate, ((const struct request *)(data + 1))[i]);
 	shortfall_news(&(struct shortfall){ 0 }, &estate, &lines);
