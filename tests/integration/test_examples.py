@@ -28,6 +28,7 @@ ANSWERS = {
     ("vfs_read", 'count > 4096 && comm == "postgres"'): {"*": 2},
     ("vfs_write", None): {"*": 4},
     ("*_sys_fsync,*_sys_fdatasync", None): {"*": 12, **SYNCS},
+    ("sys:f*sync", None): {"*": 12, "fsync": 5, "fdatasync": 7},
     ("*sys_mount", "err"): {"*": 2},
     ("*_sys_mount", "err == EINVAL"): {"*": 1},
     ("bprm_execve", None): {"*": 2},

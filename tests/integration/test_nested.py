@@ -39,7 +39,9 @@ def load_kvm(guest):
     pytest.param(name, marks=() if name in QUICK else pytest.mark.long) for name in HOSTS])
 def hosting_guest(request):
     name, options = HOSTS[request.param]
-    with rig.RestoredGuest(rig.Kernel(name), env=rig.qemu10(), **options) as guest:
+    # QEMU does not save the timer that a kernel at EL2 uses.
+    start = rig.PlainGuest if request.param == "arm64" else rig.RestoredGuest
+    with start(rig.Kernel(name), env=rig.qemu10(), **options) as guest:
         load_kvm(guest)
         put_program(guest, "nested")
         guest.runs_at_el2 = request.param == "arm64"

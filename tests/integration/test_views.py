@@ -162,7 +162,9 @@ def meminfo_said(guest):
 
 
 def test_triage_equals_proc(guest):
-    guest.out("echo 512 >/proc/sys/kernel/tainted; sysctl -q vm.stat_refresh=1")
+    # The kernel first works out the load five seconds after its boot.
+    guest.out("while grep -q ^0.00 /proc/loadavg; do sleep 0.2; done\n"
+              "echo 512 >/proc/sys/kernel/tainted; sysctl -q vm.stat_refresh=1")
     first, before, loads = uptime_said(guest), meminfo_said(guest), [guest.out("cat /proc/loadavg")]
     with inspection.pauses_of(guest) as pauses:
         lines = lines_of(guest, "--triage")

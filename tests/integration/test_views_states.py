@@ -100,7 +100,7 @@ def test_a_paused_guest_stays_so_and_shows_no_change(shared_guest):
     for lines in *frames, page:
         assert lines[0]["state"] == "paused" and "cpu_time" not in lines[0]
         assert lines[0]["uptime_ns"] == page[0]["uptime_ns"]
-    assert {task["cpu_percent"] for task in rig.of_type(frames[0], "task")} == {0}
+    assert {task["cpu_percent"] for task in rig.of_type(frames[0], "task")} == {None}
     assert rig.of_type(page, "finding", kind="paused") and rig.of_type(page, "cpu", pid=pid)
 
 
