@@ -17,8 +17,8 @@ void execution_begin(struct execution *execution, const struct program *program,
 	execution->program = program;
 	execution->surroundings = surroundings;
 	execution->steps_to_check = STEPS_BETWEEN_CHECKS;
-	execution->windows[REGION_CONTEXT] =
-		(struct window){ (uint8_t *)surroundings->context, surroundings->context_size, false };
+	execution->windows[REGION_CONTEXT] = (struct window){ (uint8_t *)surroundings->context,
+							      surroundings->context_size, false };
 }
 
 void execution_end(struct execution *execution)
@@ -128,8 +128,8 @@ static __attribute__((cold)) void refuse_access(const struct execution *executio
 	else if (writes && !window.is_writable)
 		error_set("cannot write to %s, which is read-only", region_name(region));
 	else
-		error_set("cannot %s %zu bytes at offset %" PRIu64 " of %s, which has %u", verb, size,
-			  offset, region_name(region), window.size);
+		error_set("cannot %s %zu bytes at offset %" PRIu64 " of %s, which has %u", verb,
+			  size, offset, region_name(region), window.size);
 }
 
 static bool is_hidden(const struct surroundings *surroundings, uint64_t offset, size_t size)

@@ -15,8 +15,8 @@
 
 /*
  * A pointer is a tag of 12 bits, a region of 8 and an offset of 44. No guest address has that tag,
- * even one with a tag of its own: x86-64 and riscv64 keep bit 56 clear in a user's and bit 63 set in
- * the kernel's, and arm64 keeps bits 52 to 55 equal.
+ * even one with a tag of its own: x86-64 and riscv64 keep bit 56 clear in a user's and bit 63 set
+ * in the kernel's, and arm64 keeps bits 52 to 55 equal.
  */
 #define POINTER_TAG 0x7b5ULL
 #define POINTER_TAG_SHIFT 52
@@ -26,7 +26,8 @@
 #define MOST_RESERVATIONS 8
 
 enum region {
-	/* These are windows: one stretch of memory each. 0 is none, to catch a step below the next. */
+	/* These are windows: one stretch of memory each. 0 is none, to catch a step below the next.
+	 */
 	REGION_CONTEXT = 1,
 	REGION_FRAMES,
 	REGION_KEYS = REGION_FRAMES + MOST_FRAMES, /* that a frame lends to its callback */

@@ -107,7 +107,8 @@ static int lookup(struct execution *execution, const uint64_t arguments[5], uint
 {
 	struct bpfmap *map = map_for(execution, arguments[0], USE_KEYS, false);
 
-	return map ? point_at_value(execution, map, arguments, own_copy(execution, map), result) : -1;
+	return map ? point_at_value(execution, map, arguments, own_copy(execution, map), result) :
+		     -1;
 }
 
 static int lookup_of_cpu(struct execution *execution, const uint64_t arguments[5], uint64_t *result)
@@ -169,7 +170,8 @@ static int push(struct execution *execution, const uint64_t arguments[5], uint64
 {
 	struct bpfmap *map = map_for(execution, arguments[0], USE_QUEUE, true);
 	struct copy copy;
-	const void *value = map ? input(execution, arguments[1], map->shape.value_size, &copy) : NULL;
+	const void *value =
+		map ? input(execution, arguments[1], map->shape.value_size, &copy) : NULL;
 
 	return value ? answer(result, map->kind->write(map, NULL, value, arguments[2])) : -1;
 }
@@ -180,7 +182,8 @@ static int take_from_queue(struct execution *execution, const uint64_t arguments
 	struct bpfmap *map = map_for(execution, arguments[0], USE_QUEUE, removes);
 	void *value;
 
-	if (!map || !(value = execution_memory(execution, arguments[1], map->shape.value_size, true)))
+	if (!map ||
+	    !(value = execution_memory(execution, arguments[1], map->shape.value_size, true)))
 		return -1;
 	return answer(result,
 		      removes ? map->kind->pop(map, value) : map->kind->read(map, NULL, value));
@@ -213,7 +216,8 @@ static int visit_elements(struct execution *execution, struct bpfmap *map,
 			continue;
 
 		size_t value = element * map->copies + own_copy(execution, map);
-		uint64_t passed[5] = { handle, execution_lend_key(execution, key, map->shape.key_size),
+		uint64_t passed[5] = { handle,
+				       execution_lend_key(execution, key, map->shape.key_size),
 				       execution_value_pointer(execution, handle, value),
 				       arguments[2] };
 		int outcome = interpreter_call(execution, arguments[1], passed, &stops);
@@ -335,7 +339,8 @@ static int ring_query(struct execution *execution, const uint64_t arguments[5], 
 static int lock_or_unlock(struct execution *execution, const uint64_t arguments[5],
 			  uint64_t *result)
 {
-	return execution_memory(execution, arguments[0], sizeof(struct bpf_spin_lock), true) ? 0 : -1;
+	return execution_memory(execution, arguments[0], sizeof(struct bpf_spin_lock), true) ? 0 :
+											       -1;
 }
 
 static int compare_strings(struct execution *execution, const uint64_t arguments[5],
@@ -422,7 +427,8 @@ static int convert_string(struct execution *execution, const uint64_t arguments[
 	struct copy copy;
 	const uint8_t *text = input(execution, arguments[0], arguments[1], &copy);
 	uint64_t number = 0;
-	void *target = text ? execution_memory(execution, arguments[3], sizeof(number), true) : NULL;
+	void *target =
+		text ? execution_memory(execution, arguments[3], sizeof(number), true) : NULL;
 
 	if (!target)
 		return -1;

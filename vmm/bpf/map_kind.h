@@ -40,7 +40,8 @@ struct map_kind {
 	int64_t (*find)(struct bpfmap *map, const void *key, bool is_use);
 	/* Where an update goes. `is_new` tells that the element has another key's values. */
 	int64_t (*place)(struct bpfmap *map, const void *key, uint64_t flags, bool *is_new);
-	/* Positions start at 0. -ENOENT for an empty one, -ERANGE past the last. Keys never move. */
+	/* Positions start at 0. -ENOENT for an empty one, -ERANGE past the last. Keys never move.
+	 */
 	int64_t (*at)(struct bpfmap *map, const uint32_t *position, const void **key);
 
 	/* Of the other kinds. */

@@ -1,6 +1,7 @@
 /*
  * Stack trace maps. As in the kernel, a stack's id comes from its hash, so an id that the tool has
- * deleted is unlikely to go to another stack soon. But one whose id is taken gets the next free one.
+ * deleted is unlikely to go to another stack soon. But one whose id is taken gets the next free
+ * one.
  */
 #include "vmm/base/error.h"
 #include "vmm/base/hash.h"
@@ -25,9 +26,10 @@ static int open_stacks(struct bpfmap *map)
 	const struct bpfmap_shape *shape = &map->shape;
 
 	if (shape->flags & BPF_F_STACK_BUILD_ID) {
-		error_of(ERROR_UNSUPPORTED,
-			 "cannot make the %s: build ids are for user stacks, which are not supported",
-			 map_title(shape));
+		error_of(
+			ERROR_UNSUPPORTED,
+			"cannot make the %s: build ids are for user stacks, which are not supported",
+			map_title(shape));
 		return -EINVAL;
 	}
 	if (shape->key_size != sizeof(uint32_t) || !shape->value_size ||

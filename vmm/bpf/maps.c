@@ -4,7 +4,6 @@
 #include "vmm/bpf/map_kind.h"
 #include "vmm/bpf/outlet.h"
 
-
 #define HASH_FLAGS (MAP_PROGRAM_ACCESS | MAP_TOOL_ACCESS | BPF_F_ZERO_SEED | BPF_F_NO_PREALLOC)
 #define PLAIN_FLAGS (MAP_PROGRAM_ACCESS | MAP_TOOL_ACCESS)
 

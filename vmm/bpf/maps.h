@@ -25,8 +25,8 @@ struct bpfmap;
 struct outlet;
 
 /*
- * With one reference. A failure also sets the error: of ERROR_UNSUPPORTED for a type that we lack or
- * a size past our limit, and of ERROR_USAGE for what the kernel refuses too.
+ * With one reference. A failure also sets the error: of ERROR_UNSUPPORTED for a type that we lack
+ * or a size past our limit, and of ERROR_USAGE for what the kernel refuses too.
  */
 int bpfmap_create(const struct bpfmap_shape *shape, struct bpfmap **out);
 struct bpfmap *bpfmap_hold(struct bpfmap *map);
@@ -55,8 +55,8 @@ struct outlet *bpfmap_outlet(const struct bpfmap *map);
 int bpfmap_set_outlet(struct bpfmap *map, uint32_t index, struct outlet *outlet);
 
 /*
- * Of a stack trace map, as bpf_get_stackid() with these BPF_F_* flags: an id or a negative errno. The
- * caller has left out the frames that they skip. Only a full map loses a stack, with ENOMEM.
+ * Of a stack trace map, as bpf_get_stackid() with these BPF_F_* flags: an id or a negative errno.
+ * The caller has left out the frames that they skip. Only a full map loses a stack, with ENOMEM.
  */
 int64_t bpfmap_add_stack(struct bpfmap *map, const uint64_t *addresses, size_t count,
 			 uint64_t flags);

@@ -1,6 +1,6 @@
 /*
- * Memory that a tool maps and reads records from: a perf buffer or a ring buffer. The tool can write
- * all of it, so nothing that is read back from there is trusted.
+ * Memory that a tool maps and reads records from: a perf buffer or a ring buffer. The tool can
+ * write all of it, so nothing that is read back from there is trusted.
  */
 #pragma once
 

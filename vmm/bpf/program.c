@@ -20,8 +20,8 @@ static bool is_valid_arithmetic(const struct bpf_insn *instruction)
 	case BPF_MOD:
 		return variant == 0 || variant == 1;
 	case BPF_MOV:
-		return !variant ||
-		       (has_register && (variant == 8 || variant == 16 || (is_wide && variant == 32)));
+		return !variant || (has_register &&
+				    (variant == 8 || variant == 16 || (is_wide && variant == 32)));
 	case BPF_NEG:
 		return !variant && !has_register;
 	case BPF_END:
@@ -41,7 +41,8 @@ static bool is_valid_jump(const struct bpf_insn *instruction)
 	case BPF_JA:
 		return !has_register;
 	case BPF_CALL:
-		return is_wide && instruction->src_reg <= (has_register ? 0 : BPF_PSEUDO_KFUNC_CALL);
+		return is_wide &&
+		       instruction->src_reg <= (has_register ? 0 : BPF_PSEUDO_KFUNC_CALL);
 	case BPF_EXIT:
 	case JUMP_MAY_GOTO:
 		return is_wide && !has_register && !instruction->src_reg;
@@ -150,7 +151,8 @@ static int resolve_map(struct program *program, const struct program_names *name
 
 	if (shape->type != BPF_MAP_TYPE_ARRAY || shape->max_entries != 1 ||
 	    offset >= shape->value_size)
-		return refuse(EINVAL, "the %s has no variable at offset %u", map_title(shape), offset);
+		return refuse(EINVAL, "the %s has no variable at offset %u", map_title(shape),
+			      offset);
 	*number = pointer_to(REGION_VALUES + index, offset);
 	return 0;
 }

@@ -61,7 +61,8 @@ int program_run(const struct program *program, const struct surroundings *surrou
 const struct surroundings *execution_surroundings(const struct execution *execution);
 /* Is it a tagged pointer, valid or not? */
 bool execution_owns(uint64_t address);
-/* Counts work that takes as long as so many instructions. -1, with the error set, if it is too much. */
+/* Counts work that takes as long as so many instructions. -1, with the error set, if it is too
+ * much. */
 int execution_spend(struct execution *execution, uint64_t steps);
 /* These give NULL, with the error set, for what the program has no right to. */
 void *execution_memory(struct execution *execution, uint64_t address, size_t size, bool writes);
