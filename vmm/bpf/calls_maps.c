@@ -16,9 +16,11 @@ struct element {
 static int64_t create(struct estate *estate, const struct caller *caller,
 		      const union bpf_attr *attributes)
 {
-	struct bpfmap_shape shape = { attributes->map_type,  attributes->key_size,
-				      attributes->value_size, attributes->max_entries,
-				      attributes->map_flags, .cpus = likeness_cpus(estate->runner.likeness) };
+	struct bpfmap_shape shape = {
+		attributes->map_type,	attributes->key_size,
+		attributes->value_size, attributes->max_entries,
+		attributes->map_flags,	.cpus = likeness_cpus(estate->runner.likeness)
+	};
 	struct object object = { .kind = OBJECT_MAP };
 
 	memcpy(shape.name, attributes->map_name, sizeof(shape.name) - 1);
@@ -47,9 +49,12 @@ static int set_output(const struct element *element)
 		return -EINVAL;
 	memcpy(&descriptor, element->value, sizeof(descriptor));
 	memcpy(&index, element->key, sizeof(index));
-	return objects_find(&element->estate->objects, element->caller, descriptor, OBJECT_OUTPUT,
-			    &output) ?:
-		       bpfmap_set_outlet(element->map, index, output->outlet);
+	if (!element->attributes->flags && !objects_find(&element->estate->objects, element->caller,
+							 descriptor, OBJECT_OUTPUT, &output))
+		return bpfmap_set_outlet(element->map, index, output->outlet);
+	/* That fails, with the errno that the kernel would pick. */
+	return bpfmap_update(element->map, element->key, element->value,
+			     element->attributes->flags);
 }
 
 static int update(const struct element *element)
@@ -63,8 +68,10 @@ static int update(const struct element *element)
 	if (type == BPF_MAP_TYPE_PERF_EVENT_ARRAY)
 		return set_output(element);
 	if (type == BPF_MAP_TYPE_CGROUP_ARRAY)
-		return estate_refuse(element->estate, "filters by a cgroup's path are not supported");
-	return bpfmap_update(element->map, element->key, element->value, element->attributes->flags);
+		return estate_refuse(element->estate,
+				     "filters by a cgroup's path are not supported");
+	return bpfmap_update(element->map, element->key, element->value,
+			     element->attributes->flags);
 }
 
 static int give_value(const struct element *element, size_t size)
@@ -101,8 +108,8 @@ int64_t calls_of_maps(struct estate *estate, struct caller *caller, int command,
 	if (command == BPF_MAP_CREATE)
 		return create(estate, caller, attributes);
 
-	int result =
-		objects_find(&estate->objects, caller, (int)attributes->map_fd, OBJECT_MAP, &object);
+	int result = objects_find(&estate->objects, caller, (int)attributes->map_fd, OBJECT_MAP,
+				  &object);
 
 	if (result || command == BPF_MAP_FREEZE)
 		return result ?: bpfmap_freeze(object->map);
@@ -118,7 +125,8 @@ int64_t calls_of_maps(struct estate *estate, struct caller *caller, int command,
 	if (!key_size && attributes->key)
 		return -EINVAL;
 	result = has_key ? caller_read(caller, attributes->key, key, key_size) : 0;
-	return result ?: act(&(struct element){ estate, caller, attributes, object->map, key, value,
-						value_size },
-			     command);
+	return result ?:
+			act(&(struct element){ estate, caller, attributes, object->map, key, value,
+					       value_size },
+			    command);
 }
