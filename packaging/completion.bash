@@ -22,8 +22,19 @@ _exotrace_functions() {
 }
 
 _exotrace() {
-	local program=$1 word=$2 flag=$3 help value
+	local program=$1 word=$2 flag=$3 help value i
 
+	# What follows is a tool's own command line.
+	for ((i = 1; i < COMP_CWORD; i++)); do
+		[[ ${program##*/}:${COMP_WORDS[i]} =~ ^(vmm:--|vmmctl:)bpf$ ]] || continue
+		COMPREPLY=()
+		if ((i + 1 == COMP_CWORD)); then
+			mapfile -t COMPREPLY < <(compgen -c -- "$word")
+		else
+			compopt -o default 2>/dev/null
+		fi
+		return 0
+	done
 	[[ $flag == = ]] && flag=${COMP_WORDS[COMP_CWORD - 2]}
 	[[ $word == = ]] && word=
 	help=$("$program" --help 2>/dev/null)

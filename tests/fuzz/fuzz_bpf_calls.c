@@ -1,6 +1,7 @@
 /*
  * A tool's system calls, and hits of whatever it attaches. The input changes the memory of a tool
- * that works, and adds calls to it. This file takes the place of the host's kernel, the likeness and the engine.
+ * that works, and adds calls to it. This file takes the place of the host's kernel, the likeness
+ * and the engine.
  */
 #include <errno.h>
 #include <linux/perf_event.h>
@@ -111,6 +112,13 @@ uint64_t likeness_boot_offset(const struct likeness *likeness)
 	return 0;
 }
 
+const struct sysinfo *likeness_sysinfo(const struct likeness *likeness)
+{
+	static const struct sysinfo summary;
+
+	return &summary;
+}
+
 const struct utsname *likeness_uname(const struct likeness *likeness)
 {
 	static const struct utsname name;
@@ -191,10 +199,9 @@ static struct seccomp_data call_of(struct request request)
 		return (struct seccomp_data){ SYS_perf_event_open,
 					      .args = { address, UINT64_MAX, request.first } };
 	case 1:
-		return (struct seccomp_data){
-			SYS_ioctl,
-			.args = { request.first, controls[request.second % 3], request.third }
-		};
+		return (struct seccomp_data){ SYS_ioctl,
+					      .args = { request.first, controls[request.second % 3],
+							request.third } };
 	case 2:
 		return (struct seccomp_data){
 			SYS_mmap, .args = { 0, 4096ULL * request.second, [4] = request.first }

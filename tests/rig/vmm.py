@@ -40,17 +40,19 @@ def run(*arguments, program=VMM, timeout=DEADLINE, **options):
 class Vmm(Process):
     """A running vmm that writes JSON lines to `output` and, with socket=True, serves `socket`.
 
-    With output=False the rig adds no -o.
+    With output=False the rig adds no -o. `bpf` is the command of a tool.
     """
 
-    def __init__(self, *arguments, socket=False, output=True, qemu=(), program=(VMM,), **options):
+    def __init__(self, *arguments, socket=False, output=True, qemu=(), program=(VMM,), bpf=(),
+                 **options):
         self.folder = short_folder()
         self.output = self.folder / "out.jsonl"
         self.socket = self.folder / "control" if socket else None
         self._clients = []
         super().__init__(*program, *arguments, *(["-o", self.output] if output else []),
                          *(["--socket", self.socket] if socket else []),
-                         *(["--", *qemu] if qemu else []), **options)
+                         *(["--", *qemu] if qemu else []), *(["--bpf", *bpf] if bpf else []),
+                         **options)
 
     def wait_for_tracing(self, timeout=DEADLINE):
         self.err.expect(r"^vmm: tracing", timeout=timeout)

@@ -102,6 +102,7 @@ static int take_word(struct command *command, const struct flags *flags)
 
 	if (!command->name) {
 		command->name = flags->word;
+		command->tool = command_is(command, "bpf") ? flags->rest : NULL;
 		return 0;
 	}
 	if (!is_trace(command))
@@ -146,6 +147,10 @@ static int check(struct command *command, const char *duration)
 				   command->on_full || command->wall_clock))
 		return error_of(ERROR_USAGE, "%s takes no tracer flags: those are for trace",
 				command->name);
+	if (command->tool && (!command->tool[0] || command->tool[0][0] == '-'))
+		return error_of(
+			ERROR_USAGE,
+			"bpf takes the rest of the line, as in: --socket PATH bpf biolatency");
 	if (check_view(command, duration))
 		return -1;
 	if (is_trace(command) && !command->tracers.list.count)
@@ -164,7 +169,7 @@ int command_parse(struct command *command, char *const *arguments)
 	struct flags flags = { .rest = arguments };
 	const char *duration = NULL;
 
-	while (flags_next(&flags)) {
+	while (!command->tool && flags_next(&flags)) {
 		/* An expression may begin with a minus sign. */
 		bool is_flag = !strncmp(flags.name, "--", 2) || flags_is(&flags, "-h");
 

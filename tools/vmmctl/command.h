@@ -23,6 +23,8 @@ struct command {
 	const char *state;
 	const char *sort;
 	uint64_t interval;
+
+	char *const *tool; /* the words after `bpf` */
 };
 
 /* Fills a zeroed command, which the caller frees in any case. */
@@ -46,3 +48,6 @@ int command_trace(const struct command *command, struct connection *connection);
 
 /* Shows frames until the duration is over or the user has had enough. */
 int command_top(const struct command *command, struct connection *connection);
+
+/* Runs the BPF tool. Returns its exit status, or -1. */
+int command_bpf(const struct command *command);

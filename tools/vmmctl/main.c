@@ -29,6 +29,7 @@ static const char help[] =
 	"  tracers [ID]           the tracers and their counters, or one's table so far\n"
 	"  detach ID              end a tracer and print its table and summary\n"
 	"  callsites              the patched functions, their tracers and paths\n"
+	"  bpf COMMAND [ARG...]   run a BPF tool of this host against the guest\n"
 	"  triage                 one page on a slow, hung or dead guest\n"
 	"  top                    a live screen, or elsewhere a frame each interval\n"
 	"    --sort cpu|memory|time  --interval TIME  --duration TIME  --rows N\n"
@@ -45,7 +46,7 @@ static const char help[] =
 	"  --format text|jsonl    --json is short for jsonl\n"
 	"  --no-color  --help  --version\n"
 	"\n"
-	"Exit status: 0 done, 1 failed, 2 wrong usage.\n";
+	"Exit status: 0 done, 1 failed, 2 wrong usage; for bpf, the tool's.\n";
 
 /* A command that has two forms has a row for each. */
 static const struct form {
@@ -62,6 +63,7 @@ static const struct form {
 	{ "tracers", "tracer.read", "id", false },
 	{ "detach", "tracer.detach", "id", false },
 	{ "callsites", "callsites.list", NULL, false },
+	{ "bpf", NULL, NULL, false },
 	{ "top", NULL, NULL, false },
 	{ "triage", "guest.triage", NULL, false },
 	{ "ps", "guest.ps", NULL, false },
@@ -152,6 +154,7 @@ static int ask(const struct command *command, const struct form *form,
 	return 0;
 }
 
+/* Returns the exit status, or -1. */
 static int obey(const struct command *command)
 {
 	if (command->help || command->version) {
@@ -166,6 +169,8 @@ static int obey(const struct command *command)
 		return -1;
 	if (!command->socket)
 		return error_of(ERROR_USAGE, "give --socket PATH, as vmm was given it");
+	if (command->tool)
+		return command_bpf(command);
 
 	int result = connection_open(&connection, command->socket);
 
@@ -181,13 +186,13 @@ static int obey(const struct command *command)
 int main(int count, char **arguments)
 {
 	struct command command = { 0 };
-	int result = command_parse(&command, arguments + (count > 0)) || obey(&command);
+	int result = command_parse(&command, arguments + (count > 0)) ?: obey(&command);
 
 	if (!result && (fflush(stdout) || ferror(stdout)))
 		result = error_errno("cannot write standard output");
 	command_free(&command);
-	if (!result)
-		return 0;
+	if (result >= 0)
+		return result;
 	log_line("%s", error_text());
 	return error_kind() == ERROR_USAGE ? 2 : 1;
 }

@@ -1,5 +1,6 @@
 #include "vmm/base/util.h"
 
+#include <poll.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -59,6 +60,14 @@ int array_reserve_bytes(void *items_pointer, size_t *capacity, size_t wanted, si
 	*(void **)items_pointer = items;
 	*capacity = grown;
 	return 0;
+}
+
+int poll_ns(struct pollfd *entries, size_t count, uint64_t timeout)
+{
+	struct timespec wait = { (time_t)(timeout / NS_PER_SECOND),
+				 (long)(timeout % NS_PER_SECOND) };
+
+	return ppoll(entries, count, &wait, NULL);
 }
 
 uint64_t retry_period_ns(uint64_t since)

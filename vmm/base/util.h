@@ -48,6 +48,9 @@ uint64_t clock_ns(clockid_t clock);
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration);
 
+struct pollfd;
+int poll_ns(struct pollfd *entries, size_t count, uint64_t timeout);
+
 /* How long to leave between two looks for what has been awaited since then: 50 ms, rising to 5 s.
  */
 uint64_t retry_period_ns(uint64_t since);

@@ -40,7 +40,12 @@ int64_t calls_serve(struct estate *estate, struct caller *caller)
 		return calls_control_event(estate, caller);
 	case SYS_uname:
 		return caller_write(caller, caller_argument(caller, 0),
-				    likeness_uname(estate->runner.likeness), sizeof(struct utsname));
+				    likeness_uname(estate->runner.likeness),
+				    sizeof(struct utsname));
+	case SYS_sysinfo:
+		return caller_write(caller, caller_argument(caller, 0),
+				    likeness_sysinfo(estate->runner.likeness),
+				    sizeof(struct sysinfo));
 	case SYS_mmap:
 		return map_memory(estate, caller);
 	case SYS_epoll_ctl:

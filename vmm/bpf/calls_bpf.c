@@ -54,8 +54,9 @@ static int64_t create_link(struct estate *estate, struct caller *caller,
 	if (link->attach_type != BPF_PERF_EVENT)
 		return -EINVAL;
 	return find(estate, caller, link->target_fd, OBJECT_EVENT, &event) ?:
-		       calls_attach_to_event(estate, caller, event, (int)link->prog_fd,
-					     (struct wish){ .cookie = link->perf_event.bpf_cookie });
+									     calls_attach_to_event(
+				     estate, caller, event, (int)link->prog_fd,
+				     (struct wish){ .cookie = link->perf_event.bpf_cookie });
 }
 
 static int give_back(struct caller *caller, size_t offset, uint32_t value)
@@ -67,7 +68,6 @@ static int test_run(struct estate *estate, struct caller *caller, const union bp
 {
 	uint64_t words[MOST_TEST_WORDS] = { 0 }, value;
 	size_t size = attributes->test.ctx_size_in;
-	uint32_t cpu = attributes->test.flags & BPF_F_TEST_RUN_ON_CPU ? attributes->test.cpu : 0;
 	struct object *object;
 	int result = find(estate, caller, attributes->test.prog_fd, OBJECT_PROGRAM, &object);
 
@@ -75,12 +75,10 @@ static int test_run(struct estate *estate, struct caller *caller, const union bp
 		return result ?: -EINVAL;
 	if (object->loaded->type != BPF_PROG_TYPE_RAW_TRACEPOINT)
 		return -EOPNOTSUPP;
-	if (cpu >= likeness_cpus(estate->runner.likeness))
-		return -ENXIO;
 	result = size ? caller_read(caller, attributes->test.ctx_in, words, size) : 0;
 	if (result)
 		return result;
-	if (!placements_run(&estate->placements, object->loaded, cpu, words, sizeof(words), &value))
+	if (!placements_run(&estate->placements, object->loaded, words, sizeof(words), &value))
 		return -EFAULT;
 	return give_back(caller, offsetof(union bpf_attr, test.retval), value);
 }
@@ -97,8 +95,9 @@ static int describe_types(struct estate *estate, struct caller *caller, const st
 	if (info->btf && raw)
 		result = caller_write(caller, info->btf, raw, MIN(size, info->btf_size));
 	if (!result && info->name)
-		result = length < info->name_len ? caller_write(caller, info->name, name, length + 1) :
-						   -ENOSPC;
+		result = length < info->name_len ?
+				 caller_write(caller, info->name, name, length + 1) :
+				 -ENOSPC;
 	info->btf_size = size;
 	info->name_len = length;
 	info->id = object->types;
@@ -109,8 +108,9 @@ static int describe_types(struct estate *estate, struct caller *caller, const st
 static struct bpf_map_info describe_map(const struct object *object)
 {
 	const struct bpfmap_shape *shape = bpfmap_shape(object->map);
-	struct bpf_map_info info = { shape->type,	 object->id,	     shape->key_size,
-				     shape->value_size, shape->max_entries, .map_flags = shape->flags };
+	struct bpf_map_info info = { shape->type,	 object->id,
+				     shape->key_size,	 shape->value_size,
+				     shape->max_entries, .map_flags = shape->flags };
 
 	memcpy(info.name, shape->name, sizeof(info.name));
 	return info;
@@ -226,7 +226,6 @@ int64_t calls_bpf(struct estate *estate, struct caller *caller)
 	union attributes attributes;
 
 	memset(&attributes, 0, sizeof(attributes));
-	return caller_read(caller, caller_argument(caller, 1), &attributes,
-			   MIN((uint32_t)caller_argument(caller, 2), sizeof(attributes))) ?:
+	return caller_read(caller, caller_argument(caller, 1), &attributes, MIN((uint32_t)caller_argument(caller, 2), sizeof(attributes))) ?:
 		       serve(estate, caller, (int)caller_argument(caller, 0), &attributes);
 }

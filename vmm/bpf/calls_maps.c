@@ -49,12 +49,8 @@ static int set_output(const struct element *element)
 		return -EINVAL;
 	memcpy(&descriptor, element->value, sizeof(descriptor));
 	memcpy(&index, element->key, sizeof(index));
-	if (!element->attributes->flags && !objects_find(&element->estate->objects, element->caller,
-							 descriptor, OBJECT_OUTPUT, &output))
-		return bpfmap_set_outlet(element->map, index, output->outlet);
-	/* That fails, with the errno that the kernel would pick. */
-	return bpfmap_update(element->map, element->key, element->value,
-			     element->attributes->flags);
+	return objects_find(&element->estate->objects, element->caller, descriptor, OBJECT_OUTPUT, &output) ?:
+		       bpfmap_set_outlet(element->map, index, output->outlet);
 }
 
 static int update(const struct element *element)

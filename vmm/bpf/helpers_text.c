@@ -96,8 +96,9 @@ static int put_value(struct formatting *job, const char *flags, uint64_t value)
 				job->format);
 	snprintf(format, sizeof(format), "%%%s%s%c", flags,
 		 is_long && !strchr("sc", kind) ? "l" : "", kind);
-	if (kind == 's')
-		execution_string(job->execution, SPACE_OF_EITHER, value, string, sizeof(string));
+	if (kind == 's' &&
+	    !execution_string(job->execution, SPACE_OF_EITHER, value, string, sizeof(string)))
+		return -1;
 	if (kind == 's')
 		buffer_printf(&job->text, format, string);
 	else if (is_long && kind != 'c')
@@ -122,9 +123,9 @@ static int put_conversion(struct formatting *job)
 
 static int put_all(struct formatting *job, uint64_t format)
 {
-	if (execution_string(job->execution, SPACE_OF_KERNEL, format, job->format,
-			     sizeof(job->format)) < 0)
-		return error_set("cannot read the format");
+	if (!execution_string(job->execution, SPACE_OF_KERNEL, format, job->format,
+			      sizeof(job->format)))
+		return -1;
 	for (job->at = job->format; *job->at;) {
 		if (skip(job, "%%"))
 			buffer_putc(&job->text, '%');
@@ -165,8 +166,9 @@ static int print(struct formatting *job, uint64_t format, uint64_t *result)
 		buffer_printf(&runner->printed,
 			      "%16.16s-%-7d [%03u] ..... %5llu.%06llu: bpf_trace_printk: %.*s\n",
 			      call->tid ? call->comm : "<idle>", call->tid, call->cpu,
-			      runner->time / NS_PER_SECOND, runner->time % NS_PER_SECOND / NS_PER_US,
-			      length, buffer_text(&job->text));
+			      runner->time / NS_PER_SECOND,
+			      runner->time % NS_PER_SECOND / NS_PER_US, length,
+			      buffer_text(&job->text));
 	buffer_free(&job->text);
 	return failure;
 }

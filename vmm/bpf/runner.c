@@ -26,8 +26,8 @@ static void read_layout(const struct kernel *kernel, struct guest_layout *out)
 	out->has_paths = !path_layout_read(kernel, &out->path);
 }
 
-void runner_init(struct runner *runner, const struct kernel *kernel,
-		 const struct likeness *likeness, bool allow_writes)
+void runner_prepare(struct runner *runner, const struct kernel *kernel,
+		    const struct likeness *likeness, bool allow_writes)
 {
 	*runner = (struct runner){ PTHREAD_MUTEX_INITIALIZER, likeness,
 				   .allow_writes = allow_writes, .random = now_ns() };

@@ -3,8 +3,8 @@
 
 #include "vmm/bpf/firing.h"
 
-void runner_init(struct runner *runner, const struct kernel *kernel,
-		 const struct likeness *likeness, bool allow_writes);
+void runner_prepare(struct runner *runner, const struct kernel *kernel,
+		    const struct likeness *likeness, bool allow_writes);
 void runner_free(struct runner *runner);
 
 /* All below need the lock. */

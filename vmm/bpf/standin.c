@@ -72,7 +72,7 @@ struct standin *standin_open(int listener, const struct standin_host *host)
 	standin->host = *host;
 	standin->listener = listener;
 	standin->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-	runner_init(&estate->runner, host->target->kernel, host->likeness, host->allow_writes);
+	runner_prepare(&estate->runner, host->target->kernel, host->likeness, host->allow_writes);
 	estate->objects.events = epoll_create1(EPOLL_CLOEXEC);
 	estate->placements =
 		(struct placements){ host->engine, host->target, .runner = &estate->runner };

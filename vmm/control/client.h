@@ -48,6 +48,8 @@ struct client {
 	size_t reply_at; /* where in the queue the reply in the making goes; SIZE_MAX for its end */
 	size_t *all_queued; /* bytes, of all clients */
 	bool gone; /* nothing can be written any more */
+	bool is_launcher; /* of a BPF tool: once the reply is out, the toolbox gets the connection
+			   */
 
 	struct subscription subscription;
 	VECTOR(struct claim) claims; /* the tracers that it attached and that are still there */

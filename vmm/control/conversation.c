@@ -187,7 +187,7 @@ void conversation_serve(struct conversation *conversation)
 				return;
 		if (client_backlog(&conversation->client) >= QUEUE_NO_REQUESTS)
 			return;
-		if (!read_input(conversation)) {
+		if (conversation->client.is_launcher || !read_input(conversation)) {
 			conversation->state = CONVERSATION_IDLE;
 			return;
 		}

@@ -58,6 +58,7 @@ static const struct method {
 	  { "format", "state", "rows", "columns" } },
 	{ "guest.read", method_guest_read, GIVES_TEXT | ONLY_READS, { "format", "expr" } },
 	{ "flight.dump", method_flight_dump, GIVES_TEXT, { "format" } },
+	{ "bpf.open", method_bpf_open, 0, { "version" } },
 	{ "vm.pause", method_vm_pause, 0, { NULL } },
 	{ "vm.resume", method_vm_resume, 0, { NULL } },
 	{ "quit", method_quit, ANY_TIME, { NULL } },

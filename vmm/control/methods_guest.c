@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
+#include "vmm/client/link.h"
 #include "vmm/expr/expr.h"
 
 #define SCRATCH_SIZE (4UL * VALUE_MAX_OBJECT)
@@ -121,6 +122,26 @@ int method_flight_dump(struct invocation *call)
 		buffer_printf(&call->result, "{\"events\":%" PRId64 "}", events);
 	else
 		buffer_printf(&call->result, "wrote %" PRId64 " events\n", events);
+	return 0;
+}
+
+int method_bpf_open(struct invocation *call)
+{
+	struct client *client = call->client;
+	struct json_object *version;
+
+	if (invocation_param(call, "version", json_type_int, true, &version))
+		return -1;
+	if (json_object_get_int64(version) != LINK_VERSION)
+		return error_of(
+			ERROR_UNSUPPORTED,
+			"the vmm that has the guest is of another release, " EXOTRACE_VERSION
+			": restart it, or use the vmmctl that came with it");
+	if (client->subscription.scope || client->claims.count)
+		return error_of(ERROR_USAGE, "bpf.open needs a connection of its own");
+	if (toolbox_check(call->served->toolbox))
+		return -1;
+	client->is_launcher = true;
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /* The run, as the socket's methods see it. */
 #pragma once
 
+#include "vmm/bpf/toolbox.h"
 #include "vmm/output/output.h"
 #include "vmm/trace/engine.h"
 
@@ -16,6 +17,7 @@ struct served {
 	struct target *target;
 	struct engine *engine;
 	struct outputs *outputs;
+	struct toolbox *toolbox;
 	const struct kernel *kernel; /* NULL while it boots */
 	enum service_level level;
 	bool panicked;

@@ -1,6 +1,6 @@
 #include "vmm/control/server.h"
 
-#include <poll.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -77,6 +77,8 @@ static bool is_finished(const struct conversation *conversation)
 
 	if (conversation->state != CONVERSATION_IDLE)
 		return false;
+	if (client->is_launcher)
+		return !client_backlog(client);
 	return client->gone || (conversation->input_ended && !client_backlog(client) &&
 				!client->subscription.scope);
 }
@@ -94,6 +96,13 @@ static void detach_claims(const struct server *server, const struct client *clie
 	for (size_t i = 0; i < client->claims.count; i++)
 		if (!client->claims.items[i].keep)
 			engine_detach(server->served->engine, client->claims.items[i].tracer);
+}
+
+/* If this fails, the launcher finds its link closed. */
+static void hand_over(const struct server *server, const struct client *client)
+{
+	if (client->is_launcher && !client->gone)
+		toolbox_add(server->served->toolbox, fcntl(client->descriptor, F_DUPFD_CLOEXEC, 0));
 }
 
 static void write_all(const struct server *server)
@@ -122,19 +131,17 @@ static struct pollfd entry_of(const struct conversation *conversation, uint64_t 
 }
 
 /* Marks the clients that have something to say. Returns whether another one is knocking. */
-static bool wait_for_clients(struct server *server, uint64_t wait_ns)
+static bool wait_for_clients(struct server *server, uint64_t wait_ns,
+			     const struct pollfd wakers[SERVER_WAKERS])
 {
-	struct pollfd entries[MOST_CLIENTS + 1];
+	struct pollfd entries[MOST_CLIENTS + 1 + SERVER_WAKERS];
 	size_t count = server->audience.count;
 
 	for (size_t i = 0; i < count; i++)
 		entries[i] = entry_of(conversation_at(server, i), &wait_ns);
 	entries[count] = (struct pollfd){ .fd = server->listener.descriptor, .events = POLLIN };
-
-	struct timespec wait = { (time_t)(wait_ns / NS_PER_SECOND),
-				 (long)(wait_ns % NS_PER_SECOND) };
-
-	if (ppoll(entries, count + 1, &wait, NULL) <= 0)
+	memcpy(entries + count + 1, wakers, SERVER_WAKERS * sizeof(*wakers));
+	if (poll_ns(entries, count + 1 + SERVER_WAKERS, wait_ns) <= 0)
 		return false;
 	for (size_t i = 0; i < count; i++) {
 		struct conversation *conversation = conversation_at(server, i);
@@ -163,13 +170,13 @@ static bool resume_waiting(const struct server *server)
 	return moved;
 }
 
-void server_step(struct server *server, uint64_t wait_ns)
+void server_step(struct server *server, uint64_t wait_ns, const struct pollfd wakers[SERVER_WAKERS])
 {
 	if (resume_waiting(server))
 		wait_ns = 0;
 	write_all(server);
 
-	bool knocking = wait_for_clients(server, wait_ns);
+	bool knocking = wait_for_clients(server, wait_ns, wakers);
 
 	for (size_t i = 0; i < server->audience.count; i++)
 		if (conversation_at(server, i)->state == CONVERSATION_READY)
@@ -179,6 +186,7 @@ void server_step(struct server *server, uint64_t wait_ns)
 		if (!is_finished(conversation_at(server, i)))
 			continue;
 		detach_claims(server, server->audience.clients[i]);
+		hand_over(server, server->audience.clients[i]);
 		remove_client(server, i);
 	}
 	if (knocking)

@@ -6,13 +6,21 @@
  */
 #pragma once
 
+#include <poll.h>
+
 #include "vmm/control/served.h"
+
+#define SERVER_WAKERS 2
 
 /* Both arguments must outlive the server. Clients can connect from here on. */
 struct server *server_open(const char *path, struct served *served);
 
-/* Waits that long at most for clients, and serves them. Call it after each step of the engine. */
-void server_step(struct server *server, uint64_t wait_ns);
+/*
+ * Waits that long at most for clients or the caller's own descriptors, and serves the clients. Call
+ * it after each step of the engine.
+ */
+void server_step(struct server *server, uint64_t wait_ns,
+		 const struct pollfd wakers[SERVER_WAKERS]);
 
 /* Queues an event for its subscribers. With none, it costs a few comparisons. */
 void server_send(struct server *server, const struct event *event);

@@ -12,6 +12,7 @@
 #define BIRTH_DISORDER_NS (2 * NS_PER_SECOND)
 
 #define VISIT_FIELDS 4
+#define STRING_PIECE 512
 
 static const struct field next_link = { 0, sizeof(gva_t) };
 static const struct field previous_link = { sizeof(gva_t), sizeof(gva_t) };
@@ -70,6 +71,21 @@ int reader_read(struct reader *reader, gva_t address, void *to, size_t size)
 		if (machine_read(reader->kernel->space.machine, gpa_add(known->physical, offset),
 				 (char *)to + done, length))
 			return -1;
+	}
+	return 0;
+}
+
+int reader_append_string(struct reader *reader, gva_t address, size_t most, struct buffer *to)
+{
+	for (size_t done = 0, length; done < most; done += length) {
+		char piece[STRING_PIECE];
+
+		length = MIN(most - done, sizeof(piece) - (address + done) % sizeof(piece));
+		if (reader_read(reader, address + done, piece, length))
+			return -1;
+		buffer_append(to, piece, strnlen(piece, length));
+		if (memchr(piece, '\0', length))
+			break;
 	}
 	return 0;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "vmm/base/buffer.h"
 #include "vmm/linux/structs.h"
 
 #define READER_PAGE 4096
@@ -25,6 +26,8 @@ struct reader {
 void reader_meet_slab(struct reader *reader, gva_t object);
 
 int reader_read(struct reader *reader, gva_t address, void *to, size_t size);
+/* Appends a string of at most `most` bytes, without its NUL. */
+int reader_append_string(struct reader *reader, gva_t address, size_t most, struct buffer *to);
 /* 0 if the field is missing or cannot be read. */
 uint64_t reader_field(struct reader *reader, gva_t object, struct field field);
 

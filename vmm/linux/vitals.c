@@ -194,3 +194,15 @@ void vitals_read(struct vitals_reader *reader, struct vitals *out)
 		!reader_read(&reader->reader, reader->panic_cpu, &panic_cpu, sizeof(panic_cpu)) &&
 		panic_cpu >= 0;
 }
+
+int vitals_read_clocks(struct vitals_reader *reader, uint64_t *monotonic, uint64_t *uptime)
+{
+	const struct saved_error *missing = &reader->missing[VITAL_CLOCK];
+	struct vitals vitals;
+
+	if (missing->text ? error_restore(missing) : read_clock(reader, &vitals))
+		return -1;
+	*monotonic = vitals.monotonic;
+	*uptime = vitals.uptime;
+	return 0;
+}

@@ -51,3 +51,6 @@ void vitals_reader_close(struct vitals_reader *reader);
 
 /* `out` is zeroed or has been filled before. The caller frees its `cpus`. */
 void vitals_read(struct vitals_reader *reader, struct vitals *out);
+
+/* Just `monotonic` and `uptime`. */
+int vitals_read_clocks(struct vitals_reader *reader, uint64_t *monotonic, uint64_t *uptime);

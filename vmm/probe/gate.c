@@ -25,6 +25,19 @@ int gate_reach(struct probes *probes)
 	return result < 0 && error_kind() == ERROR_UNSUPPORTED ? go_without(setup) : result;
 }
 
+int gate_let_time_pass(struct probes *probes, bool passes)
+{
+	struct runtime *runtime = &probes->setup.runtime;
+
+	if (runtime->service.gate != GATE_REACHED)
+		return 0;
+	if (passes)
+		return service_open(runtime) < 0 ? -1 : 0;
+	if (runtime->service.state != SERVICE_CLOSED)
+		service_close(runtime);
+	return 0;
+}
+
 void gate_release(struct probes *probes)
 {
 	struct service *service = &probes->setup.runtime.service;

@@ -12,3 +12,6 @@ void gate_release(struct probes *probes);
 
 /* Lets the guest go on. */
 int gate_open(struct probes *probes);
+
+/* Between two changes. */
+int gate_let_time_pass(struct probes *probes, bool passes);

@@ -24,6 +24,32 @@ void ending_fail_late(struct ending *ending)
 		ending->status = STATUS_FAILED;
 }
 
+const char *ending_explain(const struct ending *ending)
+{
+	static const char *const texts[][2] = {
+		{ "error", "" },
+		{ "duration", "the --duration is over" },
+		{ "timeout", "the --timeout is over" },
+		{ "poweroff", "the guest has powered off" },
+		{ "reboot", "the guest has left its kernel" },
+		{ "migration", "the guest is being migrated or snapshotted" },
+		{ "panic", "the guest has panicked" },
+		{ "lost", "the guest has gone" },
+		{ "signal", "vmm has got a signal to end" },
+		{ "quit", "vmm has been told to quit" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+		if (!strcmp(ending->reason, texts[i][0]))
+			return texts[i][1];
+	return "the run of vmm is over";
+}
+
+int ending_failure(const struct ending *ending)
+{
+	return ending->status < STATUS_SIGNAL ? ending->status : STATUS_DONE;
+}
+
 void ending_report(struct ending *ending, struct outputs *outputs, struct kernel *kernel)
 {
 	if (ending->reported || ending->status < STATUS_PANIC || ending->status > STATUS_FAIL_ON)

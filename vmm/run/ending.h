@@ -27,5 +27,12 @@ void ending_fail(struct ending *ending); /* by the present error */
 /* A failure on the way out must show in the status, unless that tells of something worse. */
 void ending_fail_late(struct ending *ending);
 
+/* For a BPF tool's user. "" for an error, which has been told. */
+const char *ending_explain(const struct ending *ending);
+
+/* The status that tells of a failure of ours or the guest's, and so counts before a tool's; or 0.
+ */
+int ending_failure(const struct ending *ending);
+
 /* Writes the report that goes with a panic, a timeout or --fail-on, once. `kernel` may be NULL. */
 void ending_report(struct ending *ending, struct outputs *outputs, struct kernel *kernel);

@@ -91,9 +91,9 @@ int files_open_console(struct files *files, const struct options *options,
 	if (!machine_config_launches(config) || !strcmp(choice, "none"))
 		return 0;
 	if (!strcmp(choice, "stdio") || !strcmp(choice, "-")) {
-		bool shared = inspect || outputs_use_stdout(files->outputs);
+		bool shared = inspect || options->bpf || outputs_use_stdout(files->outputs);
 
-		config->console_in = inspect ? -1 : STDIN_FILENO;
+		config->console_in = inspect || options->bpf ? -1 : STDIN_FILENO;
 		config->console_out = shared ? STDERR_FILENO : STDOUT_FILENO;
 		files->terminal_is_taken |= isatty(config->console_out);
 		return 0;

@@ -13,6 +13,8 @@
 #define REPORT_POLL_NS (2 * NS_PER_MS)
 #define MACHINE_PERIOD_NS (10 * NS_PER_MS)
 #define LONGEST_WAIT_NS (50 * NS_PER_MS)
+#define GATE_SPIN_NS (10 * NS_PER_SECOND)
+#define TOOLS_PATIENCE_NS (35 * NS_PER_SECOND)
 
 static struct machine *machine_of(const struct loop *loop)
 {
@@ -109,7 +111,8 @@ static bool needs_kernel(const struct loop *loop)
 	const struct options *options = loop->options;
 
 	return !is_launched(loop) || options->tracers.list.count || options->socket ||
-	       options_fail_on_log(options) || options->btf || options_inspect(options);
+	       options->bpf || options_fail_on_log(options) || options->btf ||
+	       options_inspect(options);
 }
 
 static void begin_watching(struct loop *loop)
@@ -309,9 +312,26 @@ static void begin_tracing(struct loop *loop)
 	announce(loop);
 	start_clock(loop);
 	chores_start(&loop->chores);
-	if (!loop->options->paused)
+	if (loop->options->bpf && own_tool_connect(&loop->tool, &loop->toolbox))
+		ending_fail(&loop->ending);
+	if (!loop->options->paused && !loop->options->bpf)
 		engine_release(loop->served.engine);
 	loop->phase = PHASE_TRACING;
+}
+
+/* The run's time, and a launched guest's boot, begin when the tool is ready for them. */
+static void follow_tool(struct loop *loop)
+{
+	/* The tool's clock is set to the guest's once, and cannot be stopped. */
+	if (loop->phase == PHASE_TRACING && loop->tool.launcher.state == LAUNCHER_STARTING &&
+	    !loop->options->paused &&
+	    engine_spin_at_gate(loop->served.engine, now_ns() - loop->armed_at < GATE_SPIN_NS))
+		ending_fail(&loop->ending);
+	if (!own_tool_settles(&loop->tool, &loop->ending))
+		return;
+	start_clock(loop);
+	if (!loop->options->paused)
+		engine_release(loop->served.engine);
 }
 
 static void take_news(struct loop *loop, enum engine_news news)
@@ -389,7 +409,8 @@ static uint64_t trace(struct loop *loop)
 	    is_due(&loop->log_at, loop->options->flight ? URGENT_LOG_PERIOD_NS : LOG_PERIOD_NS))
 		vigil_check(&loop->vigil);
 	chores_do(&loop->chores, step.idle_ns);
-	if (!feed->server && feed->armed.count && feed->summaries == feed->armed.count && !reports)
+	if (!feed->server && !loop->options->bpf && feed->armed.count &&
+	    feed->summaries == feed->armed.count && !reports)
 		ending_set(&loop->ending, "limit", STATUS_DONE);
 	if (loop->vigil.report_began_at)
 		return MIN(step.idle_ns, REPORT_POLL_NS);
@@ -442,6 +463,7 @@ static void begin_stopping(struct loop *loop)
 	if (loop->feed.state == FEED_ARMING)
 		loop->feed.state = FEED_CLOSED;
 	error_discard(&loop->doubt);
+	toolbox_end(&loop->toolbox, ending_explain(ending), ending_failure(ending));
 	loop->phase = PHASE_STOPPING;
 }
 
@@ -457,6 +479,17 @@ static uint64_t stop(struct loop *loop)
 	if (signals_ending() || loop->ending.status == STATUS_TIMEOUT)
 		spool_start_after(0);
 	report(loop);
+	loop->stopped_at = now_ns();
+	loop->phase = PHASE_LINGERING;
+	return 0;
+}
+
+/* A launcher sees to it that its tool ends, but a client's may have been stopped. */
+static uint64_t linger(struct loop *loop)
+{
+	if (loop->toolbox.count &&
+	    (own_tool_runs(&loop->tool) || now_ns() - loop->stopped_at < TOOLS_PATIENCE_NS))
+		return LONGEST_WAIT_NS;
 	loop->phase = PHASE_OVER;
 	return 0;
 }
@@ -477,6 +510,7 @@ static const struct {
 	[PHASE_WATCHING] = { watch, SERVE_STATUS, NULL },
 	[PHASE_DOUBTING] = { doubt, SERVE_STATUS, "waiting for the guest" },
 	[PHASE_STOPPING] = { stop, SERVE_READS, "detaching" },
+	[PHASE_LINGERING] = { linger, SERVE_STATUS, "waiting for BPF tools" },
 	[PHASE_OVER] = { NULL, SERVE_STATUS, NULL },
 };
 
@@ -491,23 +525,42 @@ static void wait_and_serve(struct loop *loop, uint64_t wait_ns)
 	if (loop->phase < PHASE_STOPPING && !machine_of(loop)->pauses)
 		signals_suspend_if_asked();
 	loop->served.level = awaits_guest ? SERVE_ALL : phases[loop->phase].level;
+
+	struct pollfd wakers[SERVER_WAKERS] = {
+		{ loop->toolbox.count ? loop->toolbox.wakers : -1, POLLIN, 0 },
+		{ own_tool_runs(&loop->tool) ? loop->tool.launcher.channel : -1, POLLIN, 0 },
+	};
+
 	if (loop->feed.server)
-		server_step(loop->feed.server, wait_ns);
+		server_step(loop->feed.server, wait_ns, wakers);
 	else if (wait_ns)
-		sleep_ns(wait_ns);
+		poll_ns(wakers, SERVER_WAKERS, wait_ns);
+}
+
+static uint64_t serve_tools(struct loop *loop)
+{
+	size_t before = loop->toolbox.count;
+	uint64_t wait_ns = toolbox_step(&loop->toolbox);
+
+	return loop->toolbox.count < before ? 0 : wait_ns;
 }
 
 void loop_run(struct loop *loop)
 {
 	while (loop->phase != PHASE_OVER) {
-		if (loop->phase != PHASE_STOPPING)
+		if (loop->phase < PHASE_STOPPING)
 			check_wishes(loop);
-		if (loop->phase != PHASE_STOPPING && loop->ending.reason)
+		follow_tool(loop);
+		if (loop->phase < PHASE_STOPPING && loop->ending.reason)
 			begin_stopping(loop);
 
 		uint64_t wait_ns = phases[loop->phase].step(loop);
 
-		if (!loop->ending.reason || loop->phase >= PHASE_STOPPING)
-			wait_and_serve(loop, MIN(wait_ns, LONGEST_WAIT_NS));
+		if (loop->ending.reason && loop->phase < PHASE_STOPPING)
+			continue;
+
+		uint64_t tools_ns = serve_tools(loop);
+
+		wait_and_serve(loop, MIN(MIN(wait_ns, tools_ns), LONGEST_WAIT_NS));
 	}
 }

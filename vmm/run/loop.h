@@ -5,6 +5,7 @@
 #include "vmm/base/error.h"
 #include "vmm/run/chores.h"
 #include "vmm/run/inspect.h"
+#include "vmm/run/own_tool.h"
 #include "vmm/run/top.h"
 #include "vmm/run/vigil.h"
 #include "vmm/run/waiting.h"
@@ -21,6 +22,7 @@ enum phase {
 	PHASE_WATCHING, /* a guest that was merely launched, without an engine */
 	PHASE_DOUBTING, /* whether the engine's failure came from the machine's end */
 	PHASE_STOPPING,
+	PHASE_LINGERING, /* BPF tools print their results */
 	PHASE_OVER,
 };
 
@@ -35,6 +37,8 @@ struct loop {
 	struct waiting waiting;
 	struct inspection inspection;
 	struct top top;
+	struct toolbox toolbox;
+	struct own_tool tool;
 
 	struct holder holder; /* that has kept us from the guest */
 	bool goes_via_holder;
@@ -47,6 +51,7 @@ struct loop {
 	struct kernel *lean_kernel; /* all that PHASE_WATCHING needs, if even that can be had */
 	uint64_t waited_ns; /* for the first kernel, if it was not there at once */
 	uint64_t armed_at;
+	uint64_t stopped_at;
 	/* When these are next due: */
 	uint64_t log_at;
 	uint64_t machine_at;

@@ -372,10 +372,49 @@ static int take_handler(struct parser *parser)
 	return 0;
 }
 
+/* All that follows is the tool's. */
+static int take_tool(struct parser *parser)
+{
+	struct options *options = parser->options;
+	struct flags *flags = &parser->flags;
+
+	if (options->bpf)
+		return error_of(ERROR_USAGE, "--bpf is given twice");
+	if (flags->attached || !flags->rest[0] || flags->rest[0][0] == '-')
+		return error_of(ERROR_USAGE,
+				"--bpf takes the rest of the line, as in: --bpf biolatency 10 1");
+	options->bpf = flags->rest;
+	options->guests_flag = "--bpf";
+	while (*flags->rest)
+		flags->rest++;
+	return 0;
+}
+
+/* All up to a --bpf are QEMU's. */
+static int take_qemu_words(struct parser *parser)
+{
+	struct options *options = parser->options;
+	struct flags *flags = &parser->flags;
+
+	options->qemu_words.count = 0;
+	while (*flags->rest && strcmp(*flags->rest, "--bpf") != 0)
+		if (vector_push(&options->qemu_words, *flags->rest++))
+			return -1;
+	if (vector_push(&options->qemu_words, NULL))
+		return -1;
+	options->machine.qemu_arguments = options->qemu_words.items;
+	parser->launch_flag = "--";
+	return 0;
+}
+
 static int take_argument(struct parser *parser)
 {
 	struct nearest nearest = { .wanted = parser->flags.name };
 
+	if (!strcmp(parser->flags.word, "--"))
+		return take_qemu_words(parser);
+	if (flags_is(&parser->flags, "--bpf"))
+		return take_tool(parser);
 	if (flags_is(&parser->flags, "--handler"))
 		return take_handler(parser);
 
@@ -388,6 +427,7 @@ static int take_argument(struct parser *parser)
 			return take_flag(parser, &known_flags[i]);
 		nearest_offer(&nearest, known_flags[i].name);
 	}
+	nearest_offer(&nearest, "--bpf");
 	return flags_unknown(&parser->flags, &nearest);
 }
 
@@ -409,13 +449,7 @@ static void complete_machine(struct options *options)
 
 static bool has_more(struct parser *parser)
 {
-	if (parser->options->help || parser->options->version || !flags_next(&parser->flags))
-		return false;
-	if (strcmp(parser->flags.word, "--") != 0)
-		return true;
-	parser->options->machine.qemu_arguments = parser->flags.rest;
-	parser->launch_flag = "--";
-	return false;
+	return !parser->options->help && !parser->options->version && flags_next(&parser->flags);
 }
 
 /* Its words count as if they stood in the place of --flags. */
@@ -473,6 +507,7 @@ void options_free(struct options *options)
 	free((void *)options->labels.items);
 	free(options->outputs.items);
 	free((void *)options->file_words.items);
+	free((void *)options->qemu_words.items);
 	buffer_free(&options->file_text);
 	flags_tracers_free(&options->tracers);
 	spec_free(&options->list);

@@ -59,6 +59,8 @@ struct options {
 	VECTOR(const char *) ignore_log;
 	int on_reboot;
 	bool allow_writes;
+	char *const *bpf; /* the tool's command, or NULL */
+	VECTOR(char *) qemu_words;
 
 	struct spec list; /* its `functions` are the patterns of --list */
 	bool top;

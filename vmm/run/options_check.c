@@ -58,6 +58,7 @@ static const char *lasting_flag(const struct options *options)
 		bool given;
 	} flags[] = {
 		{ "--trace", options->tracers.list.count },
+		{ "--bpf", options->bpf },
 		{ "--socket", options->socket },
 		{ "--wait", options->wait && !options->top },
 		{ "--duration", options->duration && !options->top },
@@ -82,8 +83,8 @@ static int check_job(const struct options *options)
 	if (options->cleanup && (lasting || options_inspect(options)))
 		return error_of(ERROR_USAGE, "--cleanup does nothing else: run it by itself");
 	if (options->machine.dump &&
-	    (options->tracers.list.count || options->paused || options_fail_on_log(options) ||
-	     (!options_inspect(options) && !options->socket)))
+	    (options->tracers.list.count || options->bpf || options->paused ||
+	     options_fail_on_log(options) || (!options_inspect(options) && !options->socket)))
 		return error_of(
 			ERROR_USAGE,
 			"a --dump can only be read: give --triage, --top, --ps, --stacks, --dmesg, --lsmod, --list or --socket");

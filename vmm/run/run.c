@@ -104,6 +104,8 @@ static int create_engine(struct loop *loop)
 	    (!launched && options_inspect(options) && !options->list.functions.count))
 		return 0;
 	loop->served.engine = engine_create(&loop->target, &engine);
+	loop->toolbox.host =
+		(struct toolbox_host){ loop->served.engine, &loop->target, options->allow_writes };
 	return loop->served.engine ? 0 : -1;
 }
 
@@ -114,6 +116,7 @@ static void connect_parts(struct run *run)
 
 	loop->options = loop->inspection.options = options;
 	loop->served = (struct served){ .target = &loop->target,
+					.toolbox = &loop->toolbox,
 					.handlers = options->handlers.items,
 					.handler_count = options->handlers.count };
 	loop->feed = (struct feed){ .served = &loop->served,
@@ -143,7 +146,7 @@ static int prepare(struct run *run)
 		return -1;
 	if (open_machine(run))
 		return -1;
-	loop->chores.shows_progress = !run->files.terminal_is_taken;
+	loop->chores.shows_progress = !run->files.terminal_is_taken && !options->bpf;
 	return create_engine(loop);
 }
 
@@ -176,6 +179,9 @@ static void finish(struct run *run)
 	if (!strcmp(loop->ending.reason, "done") && machine_check_misses(loop->target.machine))
 		ending_fail_late(&loop->ending);
 	top_finish(&loop->top);
+	toolbox_clear(&loop->toolbox);
+	if (!loop->goes_via_holder)
+		own_tool_finish(&loop->tool, &loop->ending);
 	if (run->files.outputs)
 		close_outputs(loop, run->files.outputs);
 	if (loop->served.engine)
@@ -197,7 +203,7 @@ static void finish_via_holder(struct run *run)
 	int kept = path ? open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY) : -1;
 
 	finish(run);
-	run->loop.ending.status = via_holder_run(run->options, &run->loop.holder);
+	run->loop.ending.status = via_holder_run(run->options, &run->loop.holder, &run->loop.tool);
 	if (kept >= 0)
 		close(kept);
 }
@@ -208,7 +214,13 @@ int run_main(const struct options *options)
 	struct loop *loop = &run.loop;
 
 	connect_parts(&run);
+	if (options->bpf && launcher_start(&loop->tool.launcher, options->bpf)) {
+		ending_fail(&loop->ending);
+		return loop->ending.status;
+	}
 	signals_install(!is_launched(options));
+	if (options->bpf)
+		signals_forward(&loop->tool.launcher);
 	if (options->machine.dump)
 		signals_end_at_once();
 	if (prepare(&run))

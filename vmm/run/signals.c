@@ -9,6 +9,7 @@
 
 static atomic_int ending;
 static atomic_bool suspend_asked;
+static const struct launcher *_Atomic forwarded_to;
 
 static void on_end(int number)
 {
@@ -16,6 +17,21 @@ static void on_end(int number)
 
 	if (atomic_compare_exchange_strong(&ending, &none, number))
 		spool_start_after(0);
+	errno = saved_errno;
+}
+
+static void on_tools_signal(int number)
+{
+	const struct launcher *launcher = forwarded_to;
+	int saved_errno = errno;
+
+	if (launcher)
+		launcher_signal(launcher, number);
+	/* The tool cannot end while we are stuck in a write. */
+	if (launcher && number == SIGINT)
+		spool_start_after(0);
+	else if (number != SIGUSR1 && number != SIGUSR2)
+		on_end(number);
 	errno = saved_errno;
 }
 
@@ -57,6 +73,22 @@ void signals_install(bool attached)
 		return;
 	handle(SIGTSTP, on_suspend);
 	handle(SIGTTOU, SIG_IGN);
+}
+
+static void handle_for_tool(int number)
+{
+	handle(number, on_tools_signal);
+}
+
+void signals_forward(const struct launcher *launcher)
+{
+	forwarded_to = launcher;
+	launcher_each_signal(handle_for_tool);
+}
+
+void signals_stop_forwarding(void)
+{
+	forwarded_to = NULL;
 }
 
 void signals_end_at_once(void)

@@ -1,6 +1,7 @@
 #include "vmm/run/via_holder.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "vmm/base/error.h"
@@ -14,6 +15,7 @@
 
 /* How long a holder may be silent once we have been told to end. Some tracers are slow to leave. */
 #define PATIENCE_NS (30 * NS_PER_SECOND)
+#define TOOL_POLL_NS (50 * NS_PER_MS)
 #define AUTO_PUT __attribute__((cleanup(put_object))) struct json_object
 
 struct visit {
@@ -21,6 +23,8 @@ struct visit {
 	const struct holder *holder;
 	struct connection connection;
 	struct session session;
+	struct own_tool *tool;
+	uint64_t began_at;
 
 	enum style style;
 	struct output_file file;
@@ -64,7 +68,7 @@ int via_holder_check(const struct options *options, const struct holder *holder)
 
 	if (options->holders_flag)
 		return refuse(holder, options->holders_flag, "leave that flag out");
-	if (!options->tracers.list.count)
+	if (!options->tracers.list.count && !options->bpf)
 		return refuse(holder, "a run without --trace", "use vmmctl with that socket");
 	if (options->outputs.count > 1)
 		return refuse(holder, "a second -o", "give one output");
@@ -196,6 +200,9 @@ static int start(struct visit *visit)
 	const struct flags_tracers *tracers = &visit->options->tracers;
 	int sites = 0;
 
+	visit->connection.descriptor = -1;
+	if (!tracers->list.count)
+		return 0;
 	if (connection_open(&visit->connection, visit->holder->socket) || subscribe(visit))
 		return -1;
 	for (size_t i = 0; i < tracers->list.count; i++) {
@@ -236,20 +243,58 @@ static int learn_why_tracers_ended(struct visit *visit)
 		if (!tracers->list.items[i].limit)
 			return error_set("another client of %s has detached our tracers",
 					 visit->holder->socket);
-	ending_set(&visit->ending, "limit", STATUS_DONE);
+	if (!visit->options->bpf)
+		ending_set(&visit->ending, "limit", STATUS_DONE);
 	return 0;
+}
+
+static int start_tool(struct visit *visit)
+{
+	struct connection connection = { .before_wait = before_wait, .context = visit };
+	int result = connection_open(&connection, visit->holder->socket);
+
+	for (uint64_t since = now_ns(); !result; sleep_ns(retry_period_ns(since))) {
+		if (!launcher_visit(&visit->tool->launcher, &connection) ||
+		    launcher_poll(&visit->tool->launcher) >= LAUNCHER_ENDED)
+			break;
+		if (error_kind() != ERROR_BUSY || !visit->options->wait)
+			result = -1;
+	}
+	connection_close(&connection);
+	return result;
+}
+
+/* Returns whether the run is to end. */
+static bool check_wishes(struct visit *visit)
+{
+	uint64_t duration = visit->options->duration;
+
+	if (signals_ending())
+		ending_set(&visit->ending, "signal", STATUS_DONE);
+	if (own_tool_settles(visit->tool, &visit->ending))
+		visit->began_at = now_ns();
+	if (duration && now_ns() - visit->began_at >= duration)
+		ending_set(&visit->ending, "duration", STATUS_DONE);
+	return visit->ending.reason;
+}
+
+/* Once there are no tracers to listen to. */
+static void follow_tool(struct visit *visit)
+{
+	while (visit->options->bpf && !check_wishes(visit)) {
+		file_flush(&visit->file);
+		signals_suspend_if_asked();
+		poll_ns(&(struct pollfd){ visit->tool->launcher.channel, POLLIN, 0 }, 1,
+			TOOL_POLL_NS);
+	}
+	own_tool_finish(visit->tool, &visit->ending);
 }
 
 static int follow(struct visit *visit)
 {
-	uint64_t began = now_ns(), duration = visit->options->duration;
-
-	while (!visit->ending.reason) {
-		if (signals_ending())
-			ending_set(&visit->ending, "signal", STATUS_DONE);
-		else if (duration && now_ns() - began >= duration)
-			ending_set(&visit->ending, "duration", STATUS_DONE);
-		else if (visit->file.failure)
+	visit->began_at = now_ns();
+	while (visit->session.ids.count && !check_wishes(visit)) {
+		if (visit->file.failure)
 			ending_set(&visit->ending, "closed", STATUS_DONE);
 		else if (session_is_over(&visit->session))
 			return learn_why_tracers_ended(visit);
@@ -274,10 +319,11 @@ static void write_end(struct visit *visit)
 	file_flush(&visit->file);
 }
 
-int via_holder_run(const struct options *options, const struct holder *holder)
+int via_holder_run(const struct options *options, const struct holder *holder,
+		   struct own_tool *tool)
 {
 	const char *path = options_first_output(options);
-	struct visit visit = { .options = options, .holder = holder };
+	struct visit visit = { .options = options, .holder = holder, .tool = tool };
 
 	visit.session = (struct session){ .connection = &visit.connection,
 					  .take = take_event,
@@ -285,13 +331,15 @@ int via_holder_run(const struct options *options, const struct holder *holder)
 					  .context = &visit };
 	if (options_style(options, &visit.style) || file_open(&visit.file, path)) {
 		end_in_error(&visit);
+		own_tool_finish(tool, &visit.ending);
 		return visit.ending.status;
 	}
 	if (path)
 		spool_watch(path);
-	if (start(&visit) || follow(&visit))
+	if (start(&visit) || (options->bpf && start_tool(&visit)) || follow(&visit))
 		end_in_error(&visit);
 	connection_close(&visit.connection);
+	follow_tool(&visit);
 	if (visit.started)
 		write_end(&visit);
 

@@ -118,6 +118,13 @@ int engine_release(struct engine *engine)
 	return PROGRESS_WAITING;
 }
 
+int engine_spin_at_gate(struct engine *engine, bool spins)
+{
+	if (engine->change.stage != CHANGE_NONE || engine->target->state != TARGET_RUNNING)
+		return 0;
+	return gate_let_time_pass(&engine->probes, spins);
+}
+
 uint64_t engine_now(const struct engine *engine)
 {
 	return intake_now(&engine->intake);

@@ -47,6 +47,12 @@ void engine_count_absence(struct engine *engine, uint64_t duration);
 int engine_release(struct engine *engine);
 bool engine_at_gate(const struct engine *engine);
 
+/*
+ * Has a guest at the gate spin there, so that its clock runs, or stand still again. Call it after
+ * each step. Its watchdogs bear with that for some seconds only.
+ */
+int engine_spin_at_gate(struct engine *engine, bool spins);
+
 /* NULL between two kernels. Brings the list of modules up to date first. */
 struct kernel *engine_kernel(struct engine *engine);
 
@@ -62,7 +68,8 @@ const struct tracer_info *engine_detach(struct engine *engine, unsigned int id);
  */
 int engine_await(struct engine *engine, const struct tracer_info *info);
 
-/* As engine_attach(), for the sites of one pattern. The observer must last until it is dismissed. */
+/* As engine_attach(), for the sites of one pattern. The observer must last until it is dismissed.
+ */
 const struct tracer_info *engine_observe(struct engine *engine, const char *pattern,
 					 struct observer *observer);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/kvm.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <string.h>
@@ -78,6 +79,8 @@ static int allow_narrowed_calls(scmp_filter_ctx filter)
 {
 	const struct condition conditions[] = {
 		{ "ioctl", IOCTL_TYPE_MASK, KVMIO << _IOC_TYPESHIFT, 1 },
+		/* For the notifications of a BPF tool, whose launcher was forked before. */
+		{ "ioctl", IOCTL_TYPE_MASK, SECCOMP_IOC_MAGIC << _IOC_TYPESHIFT, 1 },
 		{ "ioctl", LOW_WORD, TCGETS, 1 },
 		{ "ioctl", LOW_WORD, TIOCGPGRP, 1 },
 		{ "ioctl", LOW_WORD, TIOCGWINSZ, 1 },
