@@ -20,10 +20,13 @@ $(BUILD)/guest/$(1)/%.o: guest/$(1)/%.S $(GUEST_HEADERS)
 $(BUILD)/guest/$(1)/%.o: guest/common/%.c guest/$(1)/cpu.h $(GUEST_HEADERS)
 	@mkdir -p $$(@D)
 	$$(CLANG) $(GUEST_CFLAGS) $(GUEST_CFLAGS_$(1)) -Iguest/$(1) -c $$< -o $$@
+$(BUILD)/guest/$(1)/%.o: guest/$(1)/%.c guest/$(1)/cpu.h $(GUEST_HEADERS)
+	@mkdir -p $$(@D)
+	$$(CLANG) $(GUEST_CFLAGS) $(GUEST_CFLAGS_$(1)) -Iguest/$(1) -c $$< -o $$@
 $(BUILD)/guest/$(1)/resident: $(addprefix $(BUILD)/guest/$(1)/,stubs.o call.o service.o)
 $(BUILD)/guest/$(1)/runtime: \
 	$(addprefix $(BUILD)/guest/$(1)/,steps.o call.o action.o request.o record.o \
-		counter.o event.o probes.o sampler.o)
+		counter.o event.o probes.o sampler.o $(notdir $(patsubst %.c,%.o,$(wildcard guest/$(1)/*.c))))
 endef
 $(foreach arch,$(GUEST_ARCHES),$(eval $(call guest_rules,$(arch))))
 

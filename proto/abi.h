@@ -64,14 +64,23 @@
 #define EXO_CODE_ONLY_WORD 48 /* + the argument register */
 #define EXO_CODE_SET_PROBE 56 /* C functions of (ops, on), which may be called again and again */
 #define EXO_CODE_SET_SAMPLER 57
-#define EXO_CODE_TOTAL 58
+/*
+ * Wraps for a function that may have any number of arguments on the stack. These lie in its
+ * caller's frame, so all of that is copied. `mask` is all ones if frame pointers mean nothing.
+ */
+#define EXO_CODE_WIDE_WRAP 58
+#define EXO_CODE_WIDE_WRAP_SAVING 59
+#define EXO_CODE_TOTAL 60
+
+/* A wide wrap copies at most the runtime's `stack_span` >> this: 2 KiB of a stack of 16. */
+#define EXO_COPY_SHIFT 2
 
 #define EXO_RUNTIME_CPUS 0
 #define EXO_RUNTIME_TREE 8
 #define EXO_RUNTIME_HOOK 16
 #define EXO_RUNTIME_FIELDS 24 /* + 8 * EXO_FIELD_* */
 #define EXO_RUNTIME_STACK_SPAN 80
-#define EXO_RUNTIME_CODE 176
+#define EXO_RUNTIME_CODE 264
 
 /* Where the running task's context is. A fixup puts one of these into an instruction. */
 #define EXO_FIELD_CURRENT 0
@@ -310,6 +319,20 @@ struct exo_fixup {
 	uint16_t addend;
 };
 
+/* x86-64: where the kernel's ORC tables are, which tell the size of a frame. All 0 without them. */
+struct exo_orc {
+	uint64_t addresses;
+	uint64_t rules;
+	uint64_t modules; /* the head of their list, or 0 */
+	uint64_t stand_ins[2]; /* what the guest's own tracers put in place of a return address */
+	uint32_t count;
+	uint32_t from_sp, from_fp; /* the numbers by which a rule names these registers */
+	/* Offsets from a module's node in that list: */
+	int32_t module_addresses, module_rules, module_count;
+	int32_t module_text[2], module_text_size[2]; /* the second is its init text */
+	uint32_t unused[2];
+};
+
 struct exo_runtime {
 	uint64_t cpus;
 	uint64_t tree;
@@ -328,6 +351,7 @@ struct exo_runtime {
 	uint64_t poke_text;
 	uint64_t poke_literal;
 	uint64_t poke_finish;
+	struct exo_orc orc;
 	/* Offsets: */
 	uint32_t code[EXO_CODE_TOTAL];
 	uint32_t fixups;

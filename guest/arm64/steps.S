@@ -165,12 +165,33 @@ test_passed:
 	b.hs	\otherwise
 .endm
 
-.macro WRAP name, saving
+/*
+ * After ON_STACK x14: puts in x16 how many bytes lie below the caller's frame record, or else below
+ * the top of the stack. Goes on if a copy of them still lies in the upper half.
+ */
+.macro MEASURE_CALLER otherwise
+	ldr	x16, [x10, #EXO_STEP_MASK]
+	orr	x16, x16, x29
+	mov	x12, sp
+	sub	x16, x16, x12
+	sub	x12, x15, x14
+	cmp	x16, x12
+	csel	x16, x16, x12, ls
+	cmp	x16, x14
+	b.hi	\otherwise
+	cmp	x16, x15, lsr #EXO_COPY_SHIFT
+	b.hi	\otherwise
+.endm
+
+.macro WRAP name, saving, wide
 STEP \name
 	TASK_FIELD x14, EXO_FIELD_STACK
 	ldr	x15, exo_runtime + EXO_RUNTIME_STACK_SPAN
 	ON_STACK x14, 4f
-1:	stp	x29, x9, [sp, #-EXO_FRAME_FP]!
+1:	.if \wide
+	MEASURE_CALLER no_wrap
+	.endif
+	stp	x29, x9, [sp, #-EXO_FRAME_FP]!
 	mov	x29, sp
 	ldr	x12, [x10, #EXO_STEP_LOW]
 	stp	x12, x11, [sp, #-16]!
@@ -182,7 +203,11 @@ STEP \name
 	stp	x4, x5, [sp, #32]
 	stp	x6, x7, [sp, #48]
 	.endif
+	.if \wide
+	lsr	x12, x16, #3
+	.else
 	ldrb	w12, [x11, #EXO_OPS_STACK_WORDS]
+	.endif
 	cbnz	w12, 3f
 2:	adr	x9, hook
 	GO_ON	EXO_STEP_NEXT
@@ -201,8 +226,10 @@ STEP \name
 	b	1b
 .endm
 
-	WRAP	wrap, 0
-	WRAP	wrap_saving, 1
+	WRAP	wrap, 0, 0
+	WRAP	wrap_saving, 1, 0
+	WRAP	wide_wrap, 0, 1
+	WRAP	wide_wrap_saving, 1, 1
 
 no_wrap:
 	GO_ON	EXO_STEP_OTHER

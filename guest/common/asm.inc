@@ -81,6 +81,8 @@ exo_runtime:
 	.endr
 	CODE_AT EXO_CODE_SET_PROBE, exo_set_probe
 	CODE_AT EXO_CODE_SET_SAMPLER, exo_set_sampler
+	CODE_AT EXO_CODE_WIDE_WRAP, wide_wrap
+	CODE_AT EXO_CODE_WIDE_WRAP_SAVING, wide_wrap_saving
 	CODE_AT EXO_CODE_TOTAL, exo_fixups
 	.long exo_fixups_end
 	.text

@@ -159,12 +159,31 @@ test_passed:
 	bgeu	t3, t5, \otherwise
 .endm
 
-.macro WRAP name, size
+/*
+ * After ON_STACK: puts in t6 how many bytes the caller's frame has, or else all that lies below the
+ * top of the stack. Goes on if a copy of them still lies in the upper half.
+ */
+.macro MEASURE_CALLER otherwise
+	ld	t6, EXO_STEP_MASK(t2)
+	or	t6, t6, s0
+	sub	t6, t6, sp
+	sub	t4, t5, t3
+	bleu	t6, t4, 6f
+	mv	t6, t4
+6:	bgtu	t6, t3, \otherwise
+	srli	t5, t5, EXO_COPY_SHIFT
+	bgtu	t6, t5, \otherwise
+.endm
+
+.macro WRAP name, size, wide
 \name:
 	TASK_FIELD ld, EXO_FIELD_STACK
 	ld	t5, exo_runtime + EXO_RUNTIME_STACK_SPAN
 	ON_STACK 4f
-1:	addi	sp, sp, -\size
+1:	.if \wide
+	MEASURE_CALLER no_wrap
+	.endif
+	addi	sp, sp, -\size
 	sd	ra, \size - EXO_FRAME_CALLER(sp)
 	sd	s0, \size - EXO_FRAME_FP(sp)
 	addi	s0, sp, \size
@@ -178,7 +197,11 @@ test_passed:
 	sd	a\n, 8 * \n(sp)
 	.endr
 	.endif
+	.if \wide
+	srli	t3, t6, 3
+	.else
 	lbu	t3, EXO_OPS_STACK_WORDS(t1)
+	.endif
 	bnez	t3, 3f
 2:	lla	ra, hook
 	GO_ON	EXO_STEP_NEXT
@@ -200,8 +223,10 @@ test_passed:
 	j	1b
 .endm
 
-	WRAP	wrap, EXO_FRAME_PLAIN
-	WRAP	wrap_saving, EXO_FRAME_SAVING
+	WRAP	wrap, EXO_FRAME_PLAIN, 0
+	WRAP	wrap_saving, EXO_FRAME_SAVING, 0
+	WRAP	wide_wrap, EXO_FRAME_PLAIN, 1
+	WRAP	wide_wrap_saving, EXO_FRAME_SAVING, 1
 
 no_wrap:
 	GO_ON	EXO_STEP_OTHER

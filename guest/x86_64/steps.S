@@ -177,18 +177,42 @@ test_passed:
 	jae	\otherwise
 .endm
 
+/* After ON_STACK: puts in %rax how many words a wide wrap has to copy, or -1 if it must not. */
+measure_caller:
+	.irp register, %rdi, %rsi, %rdx, %rcx, %r8, %r9, %r10, %r11
+	push	\register
+	.endr
+	mov	%rbp, %rdi
+	lea	8 * 9(%rsp), %rsi
+	sub	%rax, %rsi				/* the middle of the stack */
+	mov	EXO_STEP_MASK(%r10), %rdx
+	call	exo_measure_caller
+	.irp register, %r11, %r10, %r9, %r8, %rcx, %rdx, %rsi, %rdi
+	pop	\register
+	.endr
+	RETURN
+
 /*
  * The site's return slot takes the saved %rbp, whose own slot takes the ops. Below the wrap's frame
  * follows a new record like the stub's, of a call from the hook.
  */
-.macro WRAP name, saving
+.macro WRAP name, saving, wide
 STEP \name
 	push	%rax
 	PER_CPU	EXO_FIELD_CURRENT, %rax
 	TASK_FIELD EXO_FIELD_STACK, %rax, %rax
 	ON_STACK 4f
-1:	pop	%rax
+1:	.if \wide
+	call	measure_caller
+	test	%rax, %rax
+	js	no_wrap
+	push	%rax
+	mov	8(%rsp), %rax
+	popq	(%rsp)					/* the count waits in the step's slot */
+	.else
+	pop	%rax
 	pushq	EXO_STEP_LOW(%r10)
+	.endif
 	.if \saving
 	sub	$EXO_FRAME_SAVING - EXO_FRAME_PLAIN, %rsp
 	mov	%rdi, (%rsp)
@@ -204,8 +228,18 @@ STEP \name
 	pop	%rax
 	mov	16(%rsp), %rdx
 	.endif
+	.if \wide
+	push	%rax
+	mov	-8(%rbp), %rax
+	pushq	EXO_STEP_LOW(%r10)
+	popq	-8(%rbp)
+	test	%eax, %eax
+	jnz	5f
+	pop	%rax
+	.else
 	cmpb	$0, EXO_OPS_STACK_WORDS(%r11)
 	jne	3f
+	.endif
 2:	pushq	exo_runtime + EXO_RUNTIME_HOOK(%rip)
 	pushq	8(%rbp)					/* the address behind the site */
 	add	$8, %rbp
@@ -215,8 +249,10 @@ STEP \name
 	ENTER_FRAME
 	GO_ON	EXO_STEP_NEXT
 	/* The body expects its stack arguments above its return address. */
-3:	push	%rax
+3:	.if !\wide
+	push	%rax
 	movzbl	EXO_OPS_STACK_WORDS(%r11), %eax
+	.endif
 5:	pushq	(%rsp)
 	pushq	16(%rbp, %rax, 8)
 	popq	8(%rsp)					/* beneath the saved %rax */
@@ -230,8 +266,10 @@ STEP \name
 	jmp	1b
 .endm
 
-	WRAP	wrap, 0
-	WRAP	wrap_saving, 1
+	WRAP	wrap, 0, 0
+	WRAP	wrap_saving, 1, 0
+	WRAP	wide_wrap, 0, 1
+	WRAP	wide_wrap_saving, 1, 1
 
 no_wrap:
 	pop	%rax

@@ -27,10 +27,9 @@ def test_a_module_is_traced_from_its_init_each_time_it_is_loaded(shared_guest, c
     assert len(calls_of(events, "brd_alloc")) == 2 * cycles
     reads = calls_of(events, "brd_submit_bio")
     assert len(reads) >= cycles and all(list(read["args"]) == ["bio"] for read in reads)
-    # brd_alloc() exists only as a clone, whose prototype is unknown.
     (summary,) = rig.of_type(events, "summary")
-    assert (summary["missed_returns"], summary["lost"], summary["muted_ns"]) == (2 * cycles, 0, 0)
-    assert len(rig.of_type(events, "return")) == len(rig.of_type(events, "entry")) - 2 * cycles
+    assert (summary["missed_returns"], summary["lost"], summary["muted_ns"]) == (0, 0, 0)
+    assert len(rig.of_type(events, "return")) == len(rig.of_type(events, "entry"))
     cycle(shared_guest, 1)
     shared_guest.assert_clean_log()
 

@@ -24,15 +24,20 @@ static bool is_fused(unsigned int code)
 	return code >= EXO_CODE_ENTRY_RESUME && code < EXO_CODE_ONLY_PID;
 }
 
+static bool is_wide_wrap(unsigned int code)
+{
+	return code == EXO_CODE_WIDE_WRAP || code == EXO_CODE_WIDE_WRAP_SAVING;
+}
+
 static bool is_wrap(unsigned int code)
 {
-	return code == EXO_CODE_WRAP || code == EXO_CODE_WRAP_SAVING;
+	return code == EXO_CODE_WRAP || code == EXO_CODE_WRAP_SAVING || is_wide_wrap(code);
 }
 
 static bool is_test(unsigned int code)
 {
 	return (code >= EXO_CODE_TEST_PID && code <= EXO_CODE_TEST_TREE) ||
-	       (code >= EXO_CODE_TEST_WORD && !is_fused(code));
+	       (code >= EXO_CODE_TEST_WORD && !is_fused(code) && !is_wide_wrap(code));
 }
 
 static uint32_t *tree_count(struct toy_guest *guest)
@@ -103,8 +108,9 @@ static bool is_in_upper_half(struct toy_guest *guest, gva_t sp)
 	       sp - cpu->interrupt_stack - runtime->stack_span < runtime->stack_span;
 }
 
-static void wrap(struct toy_walk *walk, bool saving, const struct exo_step *step)
+static void wrap(struct toy_walk *walk, unsigned int code, const struct exo_step *step)
 {
+	bool saving = code == EXO_CODE_WRAP_SAVING || code == EXO_CODE_WIDE_WRAP_SAVING;
 	struct toy_guest *guest = walk->guest;
 	struct toy_frame *frame = walk->frame;
 	const struct toy_call *call = &guest->calls.items[frame->call];
@@ -118,6 +124,8 @@ static void wrap(struct toy_walk *walk, bool saving, const struct exo_step *step
 	toy_require(TOY_OBJECT(guest, struct exo_ops, frame->ops)->stack_words ==
 			    (call->function == TOY_VFS_RENAME ? TOY_MOST_WORDS - registers : 0),
 		    "%s would not find its arguments on the stack", toy_names[call->function]);
+	toy_require(is_wide_wrap(code) == (call->function == TOY_MODULE_REMOVE),
+		    "%s has the wrong kind of wrap", toy_names[call->function]);
 	frame->wrap_size = saving ? EXO_FRAME_SAVING : EXO_FRAME_PLAIN;
 	frame->wrap.step = step->low;
 	frame->wrap.time = saving ? toy_counter(guest) : SCRAP;
@@ -189,7 +197,9 @@ static enum toy_exit take_step(struct toy_walk *walk)
 		return TOY_GO_ON;
 	case EXO_CODE_WRAP:
 	case EXO_CODE_WRAP_SAVING:
-		wrap(walk, code == EXO_CODE_WRAP_SAVING, step);
+	case EXO_CODE_WIDE_WRAP:
+	case EXO_CODE_WIDE_WRAP_SAVING:
+		wrap(walk, code, step);
 		return TOY_GO_ON;
 	case EXO_CODE_ELAPSED:
 		assert_true(walk->returning);
@@ -227,7 +237,7 @@ static void check_entry_steps(struct toy_guest *guest, enum toy_name function, g
 	if (code == EXO_CODE_CHAIN)
 		toy_check_route(guest, function, toy_follow_chain(guest, function, ops));
 	if (code == EXO_CODE_RESUME || code == EXO_CODE_COUNT_RESUME ||
-	    code >= EXO_CODE_ENTRY_RESUME)
+	    (code >= EXO_CODE_ENTRY_RESUME && !is_wide_wrap(code)))
 		toy_check_route(guest, function, (struct toy_route){ 0 });
 	if (code > EXO_CODE_COUNT_RESUME)
 		check_entry_steps(guest, function, ops, step->next, length + 1);

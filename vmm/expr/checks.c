@@ -227,11 +227,31 @@ static const struct node *past_conversions(const struct node *node, unsigned int
 	return node;
 }
 
+/* Is it the errno of a raw result? That cannot be without an errno in the register's lower half. */
+static bool is_raw_errno(const struct node *operand)
+{
+	const struct node *inner = past_conversions(operand, 16);
+
+	return inner->operation == OP_ERRNO && inner->operands[0]->operation == OP_WIDEN_ERROR;
+}
+
+static enum verdict check_raw_errno(const struct compiler *compiler, struct comparison *comparison,
+				    struct node half, struct check *check)
+{
+	half.width = 32;
+	return find_source(compiler, &half, comparison, check) ?
+		       check_errno(comparison, &half, check) :
+		       VERDICT_UNKNOWN;
+}
+
 static enum verdict classify(const struct compiler *compiler, struct comparison *comparison,
 			     struct check *check)
 {
 	const struct node *inner = past_conversions(comparison->operand, 16);
 
+	if (is_raw_errno(inner))
+		return check_raw_errno(compiler, comparison, *inner->operands[0]->operands[0],
+				       check);
 	if (inner->operation == OP_ERRNO)
 		return find_source(compiler, inner->operands[0], comparison, check) ?
 			       check_errno(comparison, inner->operands[0], check) :
@@ -303,6 +323,8 @@ static int compile_comparison(struct compiler *compiler, const struct node *node
 		return exits.doubt ? exits.yes : exits.no;
 	check.pass = verdict == VERDICT_IN_RANGE ? exits.yes : exits.no;
 	check.fail = verdict == VERDICT_IN_RANGE ? exits.no : exits.yes;
+	if (is_raw_errno(comparison.operand))
+		check.pass = exits.doubt ? exits.yes : exits.no;
 	compiler->checks[compiler->count] = check;
 	return (int)compiler->count++;
 }

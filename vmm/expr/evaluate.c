@@ -207,6 +207,8 @@ uint64_t evaluate_number(struct evaluation *eval, const struct node *node)
 		       (64 - node->width);
 	case OP_CONVERT:
 		return extend(node, evaluate_number(eval, node->operands[0]));
+	case OP_WIDEN_ERROR:
+		return value_widen_error(evaluate_number(eval, node->operands[0]));
 	case OP_ERRNO:
 		return value_errno(&(struct value){
 			.kind = VALUE_SIGNED, .bits = evaluate_number(eval, node->operands[0]) });

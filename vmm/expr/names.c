@@ -157,6 +157,20 @@ static struct node *bind_parameter(struct binder *binder, const struct token *na
 			 CALL_OFFSET(words) + parameter->word * sizeof(uint64_t));
 }
 
+/* `ret` is signed, so that `ret < 0` and `ret == -EINVAL` find the failures of any width. */
+static struct node *bind_raw_result(struct binder *binder, enum builtin builtin)
+{
+	struct ctype whole = ctype_integer(8, true), number = ctype_integer(4, true);
+	struct node *raw = node_leaf(binder, OP_FIELD, whole, CALL_OFFSET(ret));
+
+	if (binder->function->prototype->result_form == RESULT_RAW_NO_ERROR)
+		return builtin == BUILTIN_ERR ? node_constant(binder, number, 0) : raw;
+
+	struct node *result = node_unary(binder, OP_WIDEN_ERROR, whole, raw);
+
+	return builtin == BUILTIN_ERR ? node_unary(binder, OP_ERRNO, number, result) : result;
+}
+
 static struct node *bind_outcome(struct binder *binder, const struct token *name,
 				 enum builtin builtin)
 {
@@ -169,11 +183,13 @@ static struct node *bind_outcome(struct binder *binder, const struct token *name
 				  function->name, function_noun(function), name->text);
 	if (builtin == BUILTIN_DURATION)
 		return node_leaf(binder, OP_FIELD, ctype_integer(8, false), CALL_OFFSET(duration));
-	if (!prototype || !prototype->known)
+	if (!prototype)
 		return bind_error(
 			ERROR_NOT_FOUND, binder, name,
 			"the kernel's types do not say what %s returns, so it has no '%s'",
 			function->name, name->text);
+	if (prototype->result_form != RESULT_TYPED)
+		return bind_raw_result(binder, builtin);
 
 	struct ctype type = prototype->result.size ? type_of_parameter(&prototype->result) :
 						     ctype_simple(CTYPE_VOID);

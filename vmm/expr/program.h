@@ -17,6 +17,7 @@ enum operation {
 	/* From here to OP_CHOICE, constant operands give a constant. */
 	OP_CONVERT,
 	OP_ERRNO,
+	OP_WIDEN_ERROR, /* see value_widen_error() */
 	OP_SWAP_BYTES,
 	OP_ADD,
 	OP_SUBTRACT,

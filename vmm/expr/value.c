@@ -302,7 +302,7 @@ bool value_of_result(const struct call *call, struct value *out)
 	const void *registers = (const char *)call + offsetof(struct call, ret);
 
 	_Static_assert(offsetof(struct call, ret_high) == offsetof(struct call, ret) + 8, "");
-	if (!prototype->known || !result->size)
+	if (!result->size)
 		return false;
 	if (result->by_reference)
 		read_copy(call, result, call->copied & CALL_COPIED_RESULT, out);

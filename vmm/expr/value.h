@@ -107,6 +107,18 @@ bool value_of_result(const struct call *call, struct value *out);
  */
 int value_errno(const struct value *value);
 
+/*
+ * A raw result as a long. An int that fails mostly leaves zeros in the upper half of its register.
+ * With any other bits there it is taken for no error, since pointers can end so too.
+ */
+static inline uint64_t value_widen_error(uint64_t raw)
+{
+	return UINT32_MAX - raw < VALUE_MAX_ERRNO ? value_extend(raw, 32, true) : raw;
+}
+
+/* As value_errno(), for what value_of_result() has given. Of a raw result it is a guess. */
+int value_errno_of_result(const struct call *call, const struct value *result);
+
 /* "EINVAL" for 22, the kernel's own such as ERESTARTSYS too; NULL for a number without a name. */
 const char *errno_name(int number);
 

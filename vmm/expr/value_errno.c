@@ -80,3 +80,16 @@ int value_errno(const struct value *value)
 
 	return can_hold_one && -value->bits <= VALUE_MAX_ERRNO ? (int)-value->bits : 0;
 }
+
+int value_errno_of_result(const struct call *call, const struct value *result)
+{
+	switch (call->function->prototype->result_form) {
+	case RESULT_TYPED:
+		return value_errno(result);
+	case RESULT_RAW:
+		return value_errno(
+			&(struct value){ VALUE_SIGNED, .bits = value_widen_error(result->bits) });
+	default:
+		return 0;
+	}
+}

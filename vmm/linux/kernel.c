@@ -309,7 +309,9 @@ void kernel_close(struct kernel *kernel)
 	orc_free(kernel->orc);
 	frame_layout_free(kernel->frames);
 	generated_destroy(kernel->generated);
-	free(kernel->unknown_prototype);
+	for (size_t i = 0; i < kernel->unknown_prototypes.count; i++)
+		free(kernel->unknown_prototypes.items[i]);
+	free((void *)kernel->unknown_prototypes.items);
 	modules_destroy(kernel->modules);
 	identity_destroy(kernel->identity);
 	free(kernel->task);

@@ -126,6 +126,21 @@ static int layout_find(const struct kernel *kernel, struct module_layout *out)
 		       error_of(ERROR_UNSUPPORTED, "the guest's struct module is in no known form");
 }
 
+int module_text_layout_find(const struct kernel *kernel, struct module_text_layout *out)
+{
+	struct module_layout layout;
+
+	if (layout_find(kernel, &layout))
+		return -1;
+
+	const struct region_layout *text = layout.regions, *init = text + layout.init_text;
+
+	*out = (struct module_text_layout){ layout.list.offset,
+					    { text->base.offset, init->base.offset },
+					    { text->text_size.offset, init->text_size.offset } };
+	return 0;
+}
+
 static void regions_decode(const struct refresh *refresh, struct module *module,
 			   struct module_detail *detail)
 {

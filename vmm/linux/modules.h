@@ -33,6 +33,15 @@ const struct module *modules_get(const struct kernel *kernel, size_t *count);
 /* Likewise: the module whose memory holds `address`, or NULL. */
 const struct module *module_at(const struct kernel *kernel, gva_t address);
 
+/* Offsets in struct module. Its text comes first, and then its init text. */
+struct module_text_layout {
+	uint32_t node;
+	uint32_t start[2];
+	uint32_t size[2]; /* of 32 bits */
+};
+
+int module_text_layout_find(const struct kernel *kernel, struct module_text_layout *out);
+
 /* The kernel's part. */
 struct modules *modules_create(void);
 void modules_destroy(struct modules *modules);

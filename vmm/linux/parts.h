@@ -18,7 +18,7 @@ struct kernel {
 	struct type_set types;
 	struct task_fields *task;
 	struct modules *modules;
-	struct prototype *unknown_prototype; /* NULL until it is needed */
+	VECTOR(struct prototype *) unknown_prototypes; /* they differ in their results */
 	struct types_file *types_file; /* NULL if the types are the guest's own */
 	struct generated *generated;
 	struct frame_layout *frames;

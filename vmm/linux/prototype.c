@@ -6,10 +6,12 @@
 #include "vmm/linux/btf.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/symbols.h"
+#include "vmm/linux/syscalls.h"
 
 #define MAX_PARAMETERS 32
 #define MAX_DEPTH 16
 #define MAX_VISITS 4096
+#define MAX_NAME 512
 #define MAX_ALIASES 1024
 /* A clone lies in the same object file as its original, so never much further away than this. */
 #define CLONE_REACH (256U << 10)
@@ -220,9 +222,12 @@ static void prototype_fill_unknown(const struct kernel *kernel, struct prototype
 {
 	struct parameter parameter = { .name = "", .kind = SCALAR_UNSIGNED, .size = sizeof(gva_t) };
 
-	*out = (struct prototype){ .words = kernel_arch(kernel)->argument_registers,
-				   .result.name = "ret" };
+	*out = (struct prototype){ .words = kernel_arch(kernel)->argument_registers };
 	type_find(kernel, "unsigned long", &parameter.type);
+	out->result = parameter;
+	out->result.name = "ret";
+	out->result.words = 1;
+	out->result_form = RESULT_RAW;
 	for (uint32_t i = hidden; i < out->words; i++)
 		parameter_append(out, parameter, (struct value_place){ .word = i, .words = 1 });
 }
@@ -257,16 +262,41 @@ struct prototype *prototype_create(const struct kernel *kernel, size_t count)
 	return prototype;
 }
 
-static const struct prototype *prototype_unknown(struct kernel *kernel)
+/* `result` counts only if the form is RESULT_TYPED. */
+static const struct prototype *prototype_unknown(struct kernel *kernel, enum result_form form,
+						 struct type result)
 {
-	if (!kernel->unknown_prototype)
-		kernel->unknown_prototype = prototype_build(kernel, (struct type){ 0 }, 0);
-	return kernel->unknown_prototype;
+	for (size_t i = 0; i < kernel->unknown_prototypes.count; i++) {
+		const struct prototype *old = kernel->unknown_prototypes.items[i];
+
+		if (old->result_form == form &&
+		    (form != RESULT_TYPED ||
+		     (old->result.type.btf == result.btf && old->result.type.id == result.id)))
+			return old;
+	}
+
+	struct prototype *prototype = prototype_build(kernel, (struct type){ 0 }, 0);
+
+	if (!prototype || vector_push(&kernel->unknown_prototypes, prototype)) {
+		free(prototype);
+		return NULL;
+	}
+	prototype->result_form = form;
+	if (form == RESULT_TYPED) {
+		parameter_set_type(&prototype->result, result);
+		prototype->result.words = !!prototype->result.size;
+	}
+	return prototype;
 }
 
 static bool is_code(char type)
 {
 	return type == 't' || type == 'T' || type == 'w' || type == 'W';
+}
+
+static bool is_near(gva_t a, gva_t b)
+{
+	return a - b + CLONE_REACH < 2ULL * CLONE_REACH;
 }
 
 /* BTF has only a name, so it cannot tell which of several functions that bear it is meant. */
@@ -282,7 +312,7 @@ static bool name_is_shared(const struct symbol_table *table, const struct symbol
 			continue;
 
 		const char *suffix = other->name + length;
-		bool near = other->address - symbol->address + CLONE_REACH < 2ULL * CLONE_REACH;
+		bool near = is_near(other->address, symbol->address);
 
 		if (!*suffix || (*suffix == '.' && !near && !strstr(suffix, ".cold")))
 			return true;
@@ -316,6 +346,60 @@ static const struct prototype *prototype_cached(struct kernel *kernel, struct ty
 	return *slot;
 }
 
+/* The function that a compiler has cloned this one from, if BTF has it and leaves no doubt. */
+static const struct prototype *find_original(struct kernel *kernel, struct types *types,
+					     const struct symbol_table *table, struct symbol clone)
+{
+	char name[MAX_NAME];
+	size_t length = strcspn(clone.name, ".");
+
+	if (!types || !clone.name[length] || length >= sizeof(name))
+		return NULL;
+	memcpy(name, clone.name, length);
+	name[length] = '\0';
+	hash_index_for_each(item, &table->index, name_hash(name)) {
+		const struct symbol_entry *other = &table->list.items[item];
+
+		if (is_code(other->type) && strcspn(other->name, ".") == length &&
+		    !strncmp(other->name, name, length) && !strstr(other->name, ".cold") &&
+		    !is_near(other->address, clone.address))
+			return NULL;
+	}
+
+	uint32_t id = function_id(types, name);
+	const struct prototype *original = id ? prototype_cached(kernel, types, id) : NULL;
+
+	return original && original->known ? original : NULL;
+}
+
+static bool holds_errors(const struct parameter *result)
+{
+	return result->kind != SCALAR_NONE && (result->is_signed || result->size == sizeof(gva_t));
+}
+
+/* A clone returns what its original does, or nothing: .isra and .part may have lost the result. */
+static const struct prototype *prototype_of_clone(struct kernel *kernel, const char *name,
+						  const struct parameter *result)
+{
+	bool may_be_lost = strstr(name, ".isra") || strstr(name, ".part");
+	bool is_scalar = result->kind != SCALAR_NONE && result->size <= sizeof(gva_t);
+
+	if (!result->size || (is_scalar && !may_be_lost))
+		return prototype_unknown(kernel, RESULT_TYPED, result->type);
+	return prototype_unknown(kernel, holds_errors(result) ? RESULT_RAW : RESULT_RAW_NO_ERROR,
+				 result->type);
+}
+
+static bool enters_system_call(const struct kernel *kernel, gva_t address)
+{
+	struct symbol symbol;
+
+	for (size_t i = 0; i < MAX_ALIASES && symbol_alias(kernel, address, i, &symbol); i++)
+		if (!symbol.module && syscall_name_is_entry(symbol.name))
+			return true;
+	return false;
+}
+
 const struct prototype *prototype_of(struct kernel *kernel, gva_t address)
 {
 	const struct module_region *region = symbol_set_region(&kernel->symbols, address);
@@ -339,7 +423,18 @@ const struct prototype *prototype_of(struct kernel *kernel, gva_t address)
 		if (id)
 			return prototype_cached(kernel, types, id);
 	}
-	return prototype_unknown(kernel);
+
+	struct type whole;
+
+	if (enters_system_call(kernel, address) && type_find(kernel, "long", &whole))
+		return prototype_unknown(kernel, RESULT_TYPED, whole);
+
+	const struct prototype *original = symbol_alias(kernel, address, 0, &symbol) ?
+						   find_original(kernel, types, table, symbol) :
+						   NULL;
+
+	return original ? prototype_of_clone(kernel, symbol.name, &original->result) :
+			  prototype_unknown(kernel, RESULT_RAW, (struct type){ 0 });
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by `visits` */

@@ -55,11 +55,18 @@ struct event_format {
 	uint32_t size; /* of a record, without its located fields */
 };
 
+/* Without a type, a result is its whole register as an unsigned long, and may be mere noise. */
+enum result_form {
+	RESULT_TYPED,
+	RESULT_RAW,
+	RESULT_RAW_NO_ERROR, /* if it is a result at all, then of a type that holds no errno */
+};
+
 struct prototype {
 	/*
 	 * False without BTF for this very function, as with a compiler's clone or a name that
 	 * several different functions bear. Then the parameters are the argument registers as
-	 * unsigned long arg0, arg1 and so on, and nothing is known of the result.
+	 * unsigned long arg0, arg1 and so on, and the result is mostly raw.
 	 */
 	bool known;
 	/* Known, not variadic, and `stack_words` covers all that the function reads there. */
@@ -68,6 +75,7 @@ struct prototype {
 	uint8_t words; /* argument words in use */
 	uint8_t stack_words; /* how many of them lie on the stack */
 	uint8_t count;
+	uint8_t result_form; /* enum result_form */
 	struct type type; /* the BTF function prototype, if known */
 	const struct event_format *event; /* NULL but for a trace event */
 	struct parameter result; /* size 0 for void */

@@ -144,6 +144,19 @@ size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *reg
 	return 1;
 }
 
+bool unwind_knows_frames(const struct kernel *kernel)
+{
+	switch (kernel_arch(kernel)->id) {
+	case ARCH_X86_64:
+		return kernel->orc || field_find(kernel, "unwind_state", "next_bp").size;
+	case ARCH_RISCV64:
+		/* CONFIG_PERF_EVENTS selects CONFIG_FRAME_POINTER, which leaves no other trace. */
+		return core_symbol(kernel, "perf_callchain_kernel");
+	default:
+		return true;
+	}
+}
+
 bool unwind_depends_on_timing(const struct kernel *kernel)
 {
 	return kernel->frames->exception_path.size;

@@ -58,3 +58,11 @@ struct padding_rule {
 
 /* True if the kernel unwinds by ORC and its entry for `address` says that nothing is known. */
 bool unwind_rule_for_padding(const struct kernel *kernel, gva_t address, struct padding_rule *out);
+
+struct exo_orc;
+
+/* Describes the kernel's ORC tables for our code in the guest. Leaves `out` alone without them. */
+void unwind_describe_orc(const struct kernel *kernel, struct exo_orc *out);
+
+/* Does each function that calls another keep a frame pointer, or ORC tell of those that do not? */
+bool unwind_knows_frames(const struct kernel *kernel);

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include "proto/abi.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/symbols.h"
@@ -191,6 +192,43 @@ static struct rule rule_decode(const struct orc *orc, struct raw_rule raw)
 static unsigned int base_number(const struct orc *orc, enum base base)
 {
 	return (const uint8_t *)memchr(orc->bases, base, BASE_NUMBERS) - orc->bases;
+}
+
+static void describe_modules(const struct kernel *kernel, struct exo_orc *out)
+{
+	const struct orc *orc = kernel->orc;
+	struct module_text_layout layout;
+
+	if (!orc->module_addresses.size || !orc->module_rules.size || !orc->module_count.size ||
+	    module_text_layout_find(kernel, &layout))
+		return;
+	out->modules = core_symbol(kernel, "modules");
+	out->module_addresses = (int32_t)(orc->module_addresses.offset - layout.node);
+	out->module_rules = (int32_t)(orc->module_rules.offset - layout.node);
+	out->module_count = (int32_t)(orc->module_count.offset - layout.node);
+	for (size_t i = 0; i < ARRAY_SIZE(layout.start); i++) {
+		out->module_text[i] = (int32_t)(layout.start[i] - layout.node);
+		out->module_text_size[i] = (int32_t)(layout.size[i] - layout.node);
+	}
+}
+
+void unwind_describe_orc(const struct kernel *kernel, struct exo_orc *out)
+{
+	const struct orc *orc = kernel->orc;
+
+	if (!orc)
+		return;
+	*out = (struct exo_orc){
+		.addresses = orc->core.addresses,
+		.rules = orc->core.rules,
+		.stand_ins = { core_symbol(kernel, "return_to_handler"),
+			       core_symbol(kernel, "arch_rethook_trampoline") ?:
+				       core_symbol(kernel, "__kretprobe_trampoline") },
+		.count = orc->core.count,
+		.from_sp = base_number(orc, BASE_SP),
+		.from_fp = base_number(orc, BASE_BP),
+	};
+	describe_modules(kernel, out);
 }
 
 bool unwind_rule_for_padding(const struct kernel *kernel, gva_t address, struct padding_rule *out)

@@ -24,8 +24,10 @@ void result_emit_json(struct buffer *out, const struct call *call)
 		return;
 	buffer_puts(out, ",\"ret\":");
 	value_emit_json(out, &value);
+	if (call->function->prototype->result_form != RESULT_TYPED)
+		buffer_puts(out, ",\"raw\":true");
 
-	int number = value_errno(&value);
+	int number = value_errno_of_result(call, &value);
 
 	if (number && errno_name(number))
 		emit_member_string(out, "err", errno_name(number));

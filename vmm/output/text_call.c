@@ -101,6 +101,25 @@ static void emit_pointers(struct draft *draft)
 	}
 }
 
+/* The register may hold an int, a pointer or noise, so an errno is only offered. */
+static void emit_raw_result(struct buffer *out, const struct value *value, int number)
+{
+	if (value->bits > UINT16_MAX)
+		emit_hex(out, value->bits);
+	else
+		emit_unsigned(out, value->bits);
+	if (number && errno_name(number))
+		buffer_printf(out, " (%s?)", errno_name(number));
+}
+
+static void emit_typed_result(struct buffer *out, const struct event *event,
+			      const struct value *value, int number)
+{
+	value_emit_text(out, event->kernel, value);
+	if (number && errno_name(number) && value->kind != VALUE_POINTER)
+		buffer_printf(out, " (%s)", errno_name(number));
+}
+
 static void emit_result(struct buffer *out, bool color, const struct event *event)
 {
 	struct value value;
@@ -108,13 +127,14 @@ static void emit_result(struct buffer *out, bool color, const struct event *even
 	if (!value_of_result(event->call, &value))
 		return;
 
-	int number = value_errno(&value);
+	int number = value_errno_of_result(event->call, &value);
 
 	buffer_puts(out, " = ");
 	paint(out, color && number, PAINT_RED);
-	value_emit_text(out, event->kernel, &value);
-	if (number && errno_name(number) && value.kind != VALUE_POINTER)
-		buffer_printf(out, " (%s)", errno_name(number));
+	if (event->call->function->prototype->result_form == RESULT_TYPED)
+		emit_typed_result(out, event, &value, number);
+	else
+		emit_raw_result(out, &value, number);
 	paint(out, color && number, PAINT_OFF);
 }
 

@@ -146,6 +146,18 @@ static gva_t compile_filter(struct planner *planner, const struct filter *filter
 	return reject;
 }
 
+static gva_t wrap(struct planner *planner, bool saving, gva_t next, gva_t unwrapped, gva_t returned)
+{
+	struct exo_step wrap = { saving ? EXO_CODE_WRAP_SAVING : EXO_CODE_WRAP, next, unwrapped,
+				 .low = returned };
+
+	if (!planner->site->function.prototype->trusted) {
+		wrap.code = saving ? EXO_CODE_WIDE_WRAP_SAVING : EXO_CODE_WIDE_WRAP;
+		wrap.mask = planner->setup->runtime.knows_frames ? 0 : UINT64_MAX;
+	}
+	return steps_get(&planner->setup->steps, wrap);
+}
+
 /* Calls stay in the guest until their outcome has passed the tests. */
 static gva_t compile_outcome_tests(struct planner *planner, gva_t leave, gva_t unwrapped)
 {
@@ -156,7 +168,7 @@ static gva_t compile_outcome_tests(struct planner *planner, gva_t leave, gva_t u
 	gva_t reject = step(planner, EXO_CODE_COUNT, planner->finish, 0,
 			    offsetof(struct exo_counters, skipped_returns));
 
-	return step(planner, EXO_CODE_WRAP_SAVING, leave, unwrapped,
+	return wrap(planner, true, leave, unwrapped,
 		    compile_filter(planner, &planner->needs.exit, accept, reject));
 }
 
@@ -218,8 +230,7 @@ static gva_t compile_wrap(struct planner *planner, gva_t leave, gva_t unwrapped)
 
 	if (needs->tree_root)
 		entry = action(planner, EXO_ACTION_TREE, 1, entry, 0);
-	return step(planner, needs->hypercall ? EXO_CODE_WRAP_SAVING : EXO_CODE_WRAP, entry,
-		    unwrapped, recorded);
+	return wrap(planner, needs->hypercall, entry, unwrapped, recorded);
 }
 
 static gva_t compile_record(struct planner *planner, gva_t leave)
@@ -322,7 +333,7 @@ static bool rides(const struct site *rider)
 
 bool plan_can_wrap(const struct site *site)
 {
-	return site->function.prototype->trusted;
+	return !site->function.is_instant;
 }
 
 void plan_constants(struct site *site)

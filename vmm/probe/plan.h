@@ -15,5 +15,5 @@ enum site_path plan_path(const struct needs *needs);
 /* The part of the ops that never changes, since a call may be under way in any earlier step. */
 void plan_constants(struct site *site);
 
-/* Can its returns be traced? It must have its prototype. */
+/* Can its returns be traced? */
 bool plan_can_wrap(const struct site *site);

@@ -55,8 +55,9 @@ static bool is_same(struct table *table, const struct site *site, const struct f
 
 	const struct prototype *now = prototype_of(table->kernel, record->function);
 
-	return now && now->known == old->known && now->type.btf == old->type.btf &&
-	       now->type.id == old->type.id;
+	if (!now || !now->known || !old->known)
+		return now == old;
+	return now->type.btf == old->type.btf && now->type.id == old->type.id;
 }
 
 /* They come back in the order in which they were made, so the search goes on where it ended. */

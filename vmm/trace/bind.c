@@ -166,8 +166,7 @@ static bool may_retry(const struct site *site, const struct binding *binding)
 
 	for (size_t i = 0; i < tracer->values.count; i++)
 		reads |= expr_reads_at_entry(binding->values[i]);
-	return reads && !tracer->override && !site->function.is_instant &&
-	       site->function.prototype->trusted;
+	return reads && !tracer->override && !site->function.is_instant;
 }
 
 static int bind_root(struct binder *binder, struct site *site, struct binding *binding)

@@ -272,8 +272,7 @@ static bool began_earlier(const struct hit *hit, struct binding *binding,
 
 	binding->settling &= ~bit;
 	return (binding->waits_at_entry && !verdict) ||
-	       (first && binding->returns && hit->site->function.prototype->trusted &&
-		!hit->wrapped);
+	       (first && binding->returns && !hit->wrapped);
 }
 
 static void enter(struct calls *calls, const struct hit *hit, struct binding *binding)

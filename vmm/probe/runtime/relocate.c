@@ -4,6 +4,7 @@
 #include "vmm/base/error.h"
 #include "vmm/linux/symbols.h"
 #include "vmm/linux/types.h"
+#include "vmm/linux/unwind.h"
 #include "vmm/probe/runtime/memory.h"
 
 /* The functions with which the guest restores our sites when we are gone. */
@@ -82,6 +83,7 @@ struct exo_runtime *runtime_relocate_image(struct runtime *runtime)
 		return NULL;
 	memcpy(image, built->bytes, built->size);
 	find_fields(&runtime->layout, header->fields);
+	unwind_describe_orc(runtime->kernel, &header->orc);
 	result = find_functions(runtime, header);
 	for (size_t at = header->fixups; !result && at < header->fixups_end;
 	     at += sizeof(struct exo_fixup))
@@ -156,6 +158,7 @@ int runtime_check(struct runtime *runtime, gva_t sample_site, gva_t sample_funct
 		return error_of(ERROR_UNSUPPORTED,
 				"this kernel's ftrace callsites are in no known form");
 	runtime->cpus = cpus;
+	runtime->knows_frames = unwind_knows_frames(runtime->kernel);
 	runtime->skip_landing_pads = arch->id == ARCH_ARM64 && sample_site - sample_function == 4;
 	runtime->fused_records = layout->pid == layout->tid + sizeof(int32_t) &&
 				 (arch->id != ARCH_RISCV64 || layout->comm % sizeof(uint64_t) == 0);

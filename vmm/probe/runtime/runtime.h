@@ -41,6 +41,7 @@ struct runtime {
 
 	bool literals; /* sites have ops literals */
 	bool skip_landing_pads;
+	bool knows_frames; /* see unwind_knows_frames() */
 	bool fused_records; /* the trampolines' own record code suits this task_struct */
 	uint32_t direct_call; /* its offset in struct ftrace_ops */
 	uint32_t ops_stride;
