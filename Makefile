@@ -19,7 +19,8 @@ PROJECT_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -Wno-unused-parameter -pthrea
 STRATEGY := vector_loop:512:noalign,libcall:-1:noalign
 SHORT_COPIES := $(addsuffix -strategy=$(STRATEGY),-mmemset -mmemcpy)
 TUNING := $(shell $(CC) $(SHORT_COPIES) -E -x c /dev/null >/dev/null 2>&1 && echo $(SHORT_COPIES))
-LIBS := -lbpf -ljson-c -lfdt -lseccomp -lz -lzstd -llzma -lkdumpfile -lncursesw -ltinfo -ldl -pthread
+LIBS := -lbpf -ljson-c -lfdt -lseccomp -lz -lzstd -llzma -lbz2 -llz4 -llzo2 -ldw -lelf \
+	-lkdumpfile -lncursesw -ltinfo -ldl -pthread
 
 # Only the KVM machine depends on the host's CPU: the other hosts' folders are left out.
 OTHER_HOSTS := $(foreach host,$(filter-out $(HOST_ARCH),$(GUEST_ARCHES)),vmm/machine/kvm/$(host)/%)

@@ -38,6 +38,16 @@ static inline bool boot_has(const uint8_t *image, size_t size, size_t at, const 
 	return at <= size && length <= size - at && !memcmp(image + at, magic, length);
 }
 
+struct boot_section {
+	char name[9];
+	uint64_t offset;
+	uint64_t padded_size; /* in the file */
+	uint64_t size;
+};
+
+/* Of a PE file. False past its last section, and for any other file. The place is not checked. */
+bool boot_section(const uint8_t *image, size_t size, size_t index, struct boot_section *out);
+
 /*
  * Judges an Image by the PE header of its EFI stub, the only place that gives the file's length.
  * One without a stub passes.

@@ -21,6 +21,7 @@ FIRST_FILES = """
 
 
 def pytest_configure(config):
+    os.environ.pop("DEBUGINFOD_URLS", None)
     stack = contextlib.ExitStack()
     stack.enter_context(restored.run_folder())
     config.add_cleanup(stack.close)

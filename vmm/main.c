@@ -4,6 +4,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
+#include "vmm/linux/kconfig.h"
 #include "vmm/run/ending.h"
 #include "vmm/run/list_guests.h"
 #include "vmm/run/run.h"
@@ -24,6 +25,14 @@ static int print(const char *text)
 	return fputs(text, stdout) < 0 || fflush(stdout) ? STATUS_FAILED : STATUS_DONE;
 }
 
+static int print_kconfig(void)
+{
+	AUTO_BUFFER fragment = { 0 };
+
+	kconfig_fragment(&fragment);
+	return print(buffer_text(&fragment));
+}
+
 static int refuse(void)
 {
 	log_line("%s", error_text());
@@ -38,7 +47,9 @@ static int obey(struct options *options, char *const *arguments)
 		return print(options_help);
 	if (options->version)
 		return print("vmm (Exotrace) " EXOTRACE_VERSION "\n");
-	if (options_check(options))
+	if (options->kconfig)
+		return print_kconfig();
+	if (options_find_kernel(options) || options_check(options))
 		return refuse();
 	if (options->guests)
 		return list_guests(options) ? refuse() : STATUS_DONE;

@@ -10,12 +10,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const char padding[4096];
 
 	for (size_t padded = 0; padded <= sizeof(padding); padded += sizeof(padding)) {
-		AUTO_BUFFER image = { 0 };
+		AUTO_KERNEL_FILE file = { 0 };
 
-		buffer_append(&image, data, size);
-		buffer_append(&image, padding, padded);
+		buffer_append(&file.image, data, size);
+		buffer_append(&file.image, padding, padded);
 		error_set("%s", "");
-		assert(kernel_file_unwrap(&image) || *error_text());
+		assert(kernel_file_unwrap(&file) || *error_text());
 	}
 	return 0;
 }

@@ -10,7 +10,8 @@ import re
 import pytest
 
 import rig
-from rig import images
+from rig import elves, images
+from rig.emulators import choose_emulator
 
 
 def refusal(done, *patterns, statuses=(1, 2)):
@@ -53,7 +54,7 @@ def test_a_folder_in_place_of_the_kernel(image):
 
 def test_missing_files(kernel, image):
     refusal(launch(image), "given-file", "No such file")
-    for flag in ("--initrd", "--disk", "--btf"):
+    for flag in ("--initrd", "--disk", "--btf", "--debuginfo"):
         refusal(launch(kernel.vmlinuz, flag, image, "--trace", "vfs_read"),
                 "given-file", "No such file")
 
@@ -80,6 +81,45 @@ def test_a_truncated_gzip_image(kernel, image):
 def test_a_kernel_that_lacks_something(kernel, image, remove, remedy):
     image.write_bytes(remove(kernel.vmlinuz.read_bytes()))
     refusal(launch(image, "--initrd", kernel.initrd, "--trace", "vfs_read"), remedy, statuses=[1])
+
+
+def test_all_that_is_missing_is_told_at_once_and_no_more(kernel, image):
+    bare = images.hide_symbols(images.without_ftrace(kernel.vmlinuz.read_bytes()),
+                               b"Tregister_ftrace_function", b"Ttrace_call_bpf")
+    image.write_bytes(images.without_btf(bare))
+    types = {"DEBUG_INFO_DWARF_TOOLCHAIN_DEFAULT", "DEBUG_KERNEL", "DEBUG_INFO_BTF"}
+    tracing = {"FUNCTION_TRACER", "FTRACE", "DYNAMIC_FTRACE"}
+    events = {"BPF_EVENTS", "BPF_SYSCALL", "KPROBES", "KPROBE_EVENTS"}
+    fragment = rig.run("--kconfig").stdout
+    for flags, missing in [(["--ps"], types), (["--trace", "vfs_read"], types | tracing),
+                           (["--trace", "tracepoint:sched:*"], types | tracing | events)]:
+        done = launch(image, *flags)
+        refusal(done, "vmm --kconfig", statuses=[1])
+        assert set(re.findall(r"CONFIG_(\w+)", done.stderr)) == missing
+        assert all(f"\nCONFIG_{name}=y\n" in fragment for name in missing - {"DEBUG_INFO_BTF"})
+
+
+@rig.on_kernels("arm64-trixie", long=["arm64-trixie-backports", "riscv64-trixie",
+                                      "riscv64-trixie-backports", "x86_64-trixie",
+                                      "x86_64-trixie-backports"])
+def test_the_log_needs_neither_types_nor_ftrace(kernel, tmp_path):
+    image = elves.vmlinux_of(kernel, tmp_path)
+    whole = image.read_bytes()
+    at = images.find_btf(whole)[0]
+    image.write_bytes(whole[:at] + b"\0" + whole[at + 1:])
+    if kernel.name == "arm64-trixie":
+        image.write_bytes(images.without_ftrace(image.read_bytes()))
+    env, firmware = choose_emulator(kernel, None)
+    done = launch(image, "--dmesg", "--", *firmware, env=env)
+    assert done.status == 0 and f"Linux version {kernel.release}" in done.stdout
+
+    done = rig.run("--kernel", image, "--cpus", "1", "-o", tmp_path / "out.jsonl", "--append",
+                   kernel.command_line("loglevel=8 printk.time=0", False), "--", *firmware, env=env)
+    log = rig.of_type(rig.read_jsonl(tmp_path / "out.jsonl.report.jsonl"), "log")
+    [panic] = [line for line in log if line["message"].startswith("Kernel panic - not syncing")]
+    assert (done.status, panic["level"]) == (3, 0) and panic["message"] in done.stdout
+    assert [line for line in log[:100] if line["level"] < 7 and
+            line["message"].split("\n")[0] not in done.stdout] == []
 
 
 def write_btf(kernel, path):

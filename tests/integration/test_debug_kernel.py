@@ -4,9 +4,10 @@ import pytest
 
 import rig
 from rig.backtraces import assert_holds_in_order, logged_by, sure_frames
+from rig.kernels import DEVELOPERS_KERNEL
 from rig.tracing import EXACT
 
-pytestmark = [pytest.mark.long, rig.on_kernels("x86_64-trixie+debug")]
+pytestmark = [pytest.mark.long, rig.on_kernels(DEVELOPERS_KERNEL)]
 
 PROVOKE = "/sys/kernel/debug/provoke-crash/DIRECT"
 TRACERS = [("--trace", "ksys_readahead"),
@@ -21,7 +22,7 @@ def test_our_presence_logs_nothing(kernel):
     with rig.PlainGuest(kernel, cpus=1, append="panic_on_warn=1") as guest:
         before = guest.out("sleep 3; dmesg")
         for flags in TRACERS:
-            with guest.attach(*flags) as vmm:
+            with guest.attach("--debuginfo", kernel.tree, *flags) as vmm:
                 guest.workload("calls --count 20")
                 assert vmm.stop() == 0
                 assert len(rig.of_type(vmm.events(), "entry", fn="ksys_readahead")) == 20
@@ -34,7 +35,7 @@ def test_system_calls_events_and_samples_log_nothing(kernel):
     """All events, but for those of lockdep's own locks, which come too fast for an emulator."""
     online = "/sys/devices/system/cpu/cpu1/online"
     with rig.PlainGuest(kernel, append="panic_on_warn=1") as guest:
-        with guest.attach("--trace", "sys:*", "--trace", "profile:hz:49", "--stack",
+        with guest.attach("--debuginfo", kernel.tree, "--trace", "sys:*", "--trace", "profile:hz:49", "--stack",
                           "--trace", "tracepoint:*,tracepoint:ext4:*,tp:ext4:*", "--by", "fn,cpu",
                           "--exclude", "tracepoint:lock:*,tracepoint:preemptirq:*", *EXACT) as vmm:
             guest.out(f"echo 0 >{online} && echo 1 >{online} && modprobe brd && modprobe ext4 && "
@@ -70,7 +71,7 @@ def test_reports_keep_their_frames_under_a_graph_of_everything(kernel, crash, he
     with rig.PlainGuest(kernel, append="kasan_multi_shot printk.time=0") as guest:
         guest.out("mount -t debugfs none /sys/kernel/debug")
         untraced, _ = stacks_of(guest, crash, *headings)
-        with guest.attach("--trace", "ksys_write", "--graph", "*", "--flight", "1M",
+        with guest.attach("--debuginfo", kernel.tree, "--trace", "ksys_write", "--graph", "*", "--flight", "1M",
                           "--max-overhead", "100") as vmm:
             _, traced = stacks_of(guest, crash, *headings)
             assert vmm.stop() == 0

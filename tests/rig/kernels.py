@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from guest_images import initramfs, kernels
+from guest_images import built_kernels, initramfs, kernels
 
 ALL = kernels.STOCK
 # Bookworm's x86-64 kernel is not among them, since it takes twice as long to boot: it is in xz.
@@ -15,6 +15,8 @@ FLAVOURS = [
     "arm64-trixie+16k", "arm64-trixie-backports+16k",
     *(f"{arch}-{suite}+{flavour}" for arch in ("arm64", "x86_64")
       for suite in ("bookworm", "trixie", "trixie-backports") for flavour in ("cloud", "rt"))]
+# As a developer builds it: KASAN, lockdep, and DWARF without BTF.
+DEVELOPERS_KERNEL = "x86_64-trixie+kasan"
 # They take a tenth of an emulated boot, for random numbers and keys that no test uses.
 SLOW_INITCALLS = "jent_mod_init,init_encrypted,crypto_algapi_init"
 
@@ -40,6 +42,16 @@ class Kernel:
         lines = (self.folder / "config").read_text().splitlines()
         return dict(line.split("=", 1) for line in lines if line.startswith("CONFIG_"))
 
+    @property
+    def tree(self):
+        """Of DEVELOPERS_KERNEL: the folder in which it was built."""
+        return self.folder / "build"
+
+    @functools.cached_property
+    def planted(self):
+        """Of DEVELOPERS_KERNEL: the module of tests/planted, built outside its tree."""
+        return built_kernels.planted_module(self.tree)
+
     def command_line(self, append, kpti):
         """Warnings reach the console. KPTI makes an emulated arm64 system call 7 times slower.
 
@@ -52,6 +64,13 @@ class Kernel:
 
     def __repr__(self):
         return self.name
+
+
+def planted_line(word):
+    """The number of the line of tests/planted/planted.c with the comment "planted: WORD"."""
+    lines = (built_kernels.PLANTED / "planted.c").read_text().splitlines()
+    [number] = [number for number, line in enumerate(lines, 1) if f"/* planted: {word} */" in line]
+    return number
 
 
 def on_kernels(*names, long=()):

@@ -1,6 +1,8 @@
 """Small kernels built from Debian's source, with options that its own kernels lack."""
 
+import hashlib
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -13,16 +15,21 @@ class Flavour(NamedTuple):
     toolchain: str  # for make
     image: str
     options: Path
+    keeps_tree: bool = False
 
 
 FLAVOURS = {
     "clang": Flavour("arm64", "LLVM=-19", "arch/arm64/boot/Image",
                      Path(__file__).with_name("clang_kernel.config")),
-    "debug": Flavour("x86_64", "CROSS_COMPILE=x86_64-linux-gnu-", "arch/x86/boot/bzImage",
-                     Path(__file__).with_name("debug_kernel.config")),
+    "kasan": Flavour("x86_64", "CROSS_COMPILE=x86_64-linux-gnu-", "arch/x86/boot/bzImage",
+                     Path(__file__).with_name("kasan_kernel.config"), keeps_tree=True),
 }
 # Tests trace ksys_readahead(), which the compiler may inline into its only caller.
 KEEP_PROBE = "CFLAGS_readahead.o=-fno-inline-functions"
+# Of a tree that is kept: what goes, and what stays even where nothing was compiled.
+INTERMEDIATE = re.compile(r".*\.[oa]|\..*\.cmd|\.tmp_.*")
+FOR_MODULES = ("include/", "scripts/", "arch/x86/", "tools/objtool/")
+PLANTED = cache.CHECKOUT / "tests/planted"
 
 
 def unpack_source(source: archive.Archive, work: Path) -> Path:
@@ -60,6 +67,29 @@ def package(flavour: Flavour, tree: Path, release: str, root: Path, folder: Path
     cache.run("dpkg-deb", "--build", root, folder / "linux-image.deb")
 
 
+def keep_tree(tree: Path, to: Path) -> None:
+    """Without its objects and unused sources, but good for building modules and for Kconfig."""
+    for folder, _, names in os.walk(tree):
+        place = Path(folder).relative_to(tree)
+        is_used = f"{place}/".startswith(FOR_MODULES) or any(name.endswith(".o") for name in names)
+        for name in names:
+            if name.startswith("Kconfig") or (is_used and not INTERMEDIATE.fullmatch(name)):
+                (to / place).mkdir(parents=True, exist_ok=True)
+                shutil.copy2(tree / place / name, to / place / name, follow_symlinks=False)
+
+
+def planted_module(tree: Path) -> Path:
+    """Builds tests/planted outside a kept tree, once for each state of its source."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PLANTED.iterdir())))
+    folder = tree.with_name(f"planted-{digest.hexdigest()[:12]}")
+    with cache.locked(folder):
+        if not (folder / "done").exists():
+            shutil.copytree(PLANTED, folder, copy_function=shutil.copy, dirs_exist_ok=True)
+            make(FLAVOURS["kasan"], tree, f"M={folder}", "modules")
+            (folder / "done").touch()
+    return folder / "planted.ko"
+
+
 def build(arch: str, suite: str, name: str, folder: Path) -> str:
     """Leaves a package in `folder`, as if it had been fetched, and returns its release."""
     flavour = FLAVOURS[name]
@@ -73,4 +103,6 @@ def build(arch: str, suite: str, name: str, folder: Path) -> str:
         release = make(flavour, tree, "kernelrelease").strip()
         folder.mkdir()
         package(flavour, tree, release, work / "root", folder)
+        if flavour.keeps_tree:
+            keep_tree(tree, folder.with_name("build"))
     return release

@@ -13,7 +13,7 @@ VARIANTS = {
     "debian-perf": ["linux-perf"],
     "debian-libvirt": ["apparmor", "dbus", "libvirt-daemon", "libvirt-daemon-driver-qemu",
                        "libvirt-daemon-log", "libvirt-clients", "qemu-system-x86", "libbpf1",
-                       "libjson-c5", "libkdumpfile10", "libncursesw6"],
+                       "libjson-c5", "libkdumpfile10", "libncursesw6", "libdw1t64"],
 }
 
 # The same greeting and shell as the test initramfs gives, in place of a login.

@@ -6,7 +6,8 @@ from pathlib import Path
 from . import archive, cache
 
 PACKAGES = ["libatomic1", "libc6-dev", "libbpf-dev", "libcmocka-dev", "libfdt-dev",
-            "libkdumpfile-dev", "libncurses-dev",
+            "libkdumpfile-dev", "libncurses-dev", "libdw-dev", "libbz2-dev", "liblz4-dev",
+            "liblzo2-dev",
             "libjson-c-dev", "liblzma-dev", "libseccomp-dev", "libzstd-dev", "zlib1g-dev"]
 
 

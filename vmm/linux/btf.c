@@ -166,6 +166,11 @@ struct types *types_parse_file(const char *path)
 	return types_adopt(btf__parse(path, NULL), NULL);
 }
 
+struct types *types_create_empty(void)
+{
+	return types_adopt(btf__new_empty(), NULL);
+}
+
 uint32_t types_lookup(const struct types *types, const char *name, unsigned int kind, size_t index)
 {
 	hash_index_for_each(item, &types->index, name_hash(name)) {

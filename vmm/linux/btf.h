@@ -23,6 +23,7 @@ const struct types *types_of_module(const struct kernel *kernel, const char *mod
 struct types *types_parse(void *raw, size_t size, const struct types *base);
 /* Raw BTF, or an ELF file with a .BTF section. */
 struct types *types_parse_file(const char *path);
+struct types *types_create_empty(void);
 void types_free(struct types *types);
 
 /* The size of the raw BTF that starts with this header, or 0 if it is none. */

@@ -5,6 +5,8 @@
 #include "vmm/base/error.h"
 #include "vmm/linux/btf.h"
 #include "vmm/linux/btf_check.h"
+#include "vmm/linux/debug_parts.h"
+#include "vmm/linux/kconfig.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/symbols.h"
 
@@ -44,9 +46,7 @@ static struct types *image_types_read(const struct kernel *kernel)
 	uint64_t size = address ? image_btf_size(kernel, address) : 0;
 
 	if (!size) {
-		error_of(
-			ERROR_UNSUPPORTED,
-			"the guest kernel carries no BTF: build it with CONFIG_DEBUG_INFO_BTF=y, or give its types with --btf FILE");
+		error_of(ERROR_NOT_FOUND, "the guest kernel carries no BTF");
 		return NULL;
 	}
 
@@ -90,10 +90,18 @@ static int load_from_file(struct kernel *kernel, const char *path)
 	return 0;
 }
 
-int core_types_load(struct kernel *kernel, const char *path)
+int core_types_load(struct kernel *kernel)
 {
-	if (path)
-		return load_from_file(kernel, path);
+	if (kernel->aids.btf)
+		return load_from_file(kernel, kernel->aids.btf);
 	kernel->types.core = image_types_read(kernel);
-	return kernel->types.core ? 0 : -1;
+	if (kernel->types.core || error_kind() != ERROR_NOT_FOUND)
+		return kernel->types.core ? 0 : -1;
+	kernel->types.is_empty = kernel->aids.log_suffices && kernel->symbols.lists_data;
+	kernel->types.core =
+		kernel->types.is_empty ? types_create_empty() : debug_parts_core_types(kernel);
+	kernel->types.is_renumbered = true;
+	if (kernel->types.core)
+		return 0;
+	return error_kind() == ERROR_NOT_FOUND ? kconfig_check(kernel, kernel->aids.needs) : -1;
 }

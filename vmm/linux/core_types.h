@@ -1,7 +1,7 @@
-/* The core kernel's types, from its image or from a file. */
+/* The core kernel's types, from a file of BTF, from its image, or else from its DWARF. */
 #pragma once
 
 #include "vmm/linux/memory.h"
 
-/* `path` may be NULL. A file is checked against the guest, and kept in `kernel->types_file`. */
-int core_types_load(struct kernel *kernel, const char *path);
+/* A file of BTF is checked against the guest, and kept in `kernel->types_file`. */
+int core_types_load(struct kernel *kernel);

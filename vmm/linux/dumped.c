@@ -69,14 +69,14 @@ static enum fit fit_of(const struct kernel *kernel, bool hinted)
 }
 
 static struct candidate candidate_open(struct machine *machine, const struct root_found *root,
-				       const char *btf_path)
+				       const struct kernel_aids *aids)
 {
 	struct vcpu_registers lead = { .pc = root->code };
 	struct candidate out = { .image = root->image };
 
 	machine->arch->paging->activate(&root->tables, &lead);
 	machine->dump->misses = (struct dump_misses){ 0 };
-	out.kernel = explained(machine, kernel_open_through(machine, &lead, btf_path));
+	out.kernel = explained(machine, kernel_open_through(machine, &lead, aids));
 	out.misses = machine->dump->misses;
 	if (out.kernel && is_own_root(out.kernel, root))
 		out.fit = fit_of(out.kernel, root->hinted);
@@ -128,7 +128,7 @@ static int choice_check(const struct choice *choice, const struct machine_dump *
 	return 0;
 }
 
-static struct kernel *search_memory(struct machine *machine, const char *btf_path)
+static struct kernel *search_memory(struct machine *machine, const struct kernel_aids *aids)
 {
 	struct choice choice = { 0 };
 	struct root_search search;
@@ -138,7 +138,7 @@ static struct kernel *search_memory(struct machine *machine, const char *btf_pat
 	for (int i = 0;
 	     i < MOST_ROOTS && choice.best.fit != FIT_CERTAIN && root_search_next(&search, &root);
 	     i++)
-		consider(&choice, candidate_open(machine, &root, btf_path));
+		consider(&choice, candidate_open(machine, &root, aids));
 
 	bool failed =
 		choice_check(&choice, machine->dump) ||
@@ -152,15 +152,14 @@ static struct kernel *search_memory(struct machine *machine, const char *btf_pat
 	return NULL;
 }
 
-struct kernel *dumped_kernel_open(struct machine *machine, const char *btf_path)
+struct kernel *dumped_kernel_open(struct machine *machine, const struct kernel_aids *aids)
 {
 	struct machine_dump *dump = machine->dump;
-	struct kernel *kernel = dump->has_system_registers ?
-					explained(machine, kernel_open(machine, btf_path)) :
-					NULL;
+	struct kernel *kernel =
+		dump->has_system_registers ? explained(machine, kernel_open(machine, aids)) : NULL;
 
 	if (!kernel && (!dump->has_system_registers || error_kind() == ERROR_NOT_FOUND))
-		kernel = search_memory(machine, btf_path);
+		kernel = search_memory(machine, aids);
 	/* The search has followed stale tables, and read parts of the image that were freed. */
 	dump->misses.absent = 0;
 	return kernel;

@@ -43,7 +43,7 @@ static bool fingerprint_read(const struct kernel *kernel, struct fingerprint *ou
 	gva_t head = kernel->task->init_task + kernel->task->tasks.offset;
 	gva_t second = kernel_number(kernel, kernel_number(kernel, head, 8), 8);
 
-	if (!second || second == head)
+	if (!kernel->task->tasks.size || !second || second == head)
 		return false;
 	out->task = second - kernel->task->tasks.offset;
 	out->start_time = field_read(kernel, out->task, kernel->task->start_time);

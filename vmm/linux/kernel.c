@@ -8,8 +8,10 @@
 #include "vmm/linux/btf_check.h"
 #include "vmm/linux/context.h"
 #include "vmm/linux/core_types.h"
+#include "vmm/linux/debug_parts.h"
 #include "vmm/linux/exports.h"
 #include "vmm/linux/generated.h"
+#include "vmm/linux/kconfig.h"
 #include "vmm/linux/locate.h"
 #include "vmm/linux/modules.h"
 #include "vmm/linux/parts.h"
@@ -31,6 +33,11 @@
 const char *kernel_release(const struct kernel *kernel)
 {
 	return kernel->release;
+}
+
+bool kernel_has_types(const struct kernel *kernel)
+{
+	return kernel->types.core && !kernel->types.is_empty;
 }
 
 void kernel_set_lock(struct kernel *kernel, struct lock *lock)
@@ -74,7 +81,9 @@ int kernel_settle(struct kernel *kernel)
  */
 static bool has_started(const struct kernel *kernel)
 {
-	gva_t stack = field_read(kernel, kernel->task->init_task, kernel->task->stack);
+	gva_t stack = kernel_has_types(kernel) ?
+			      field_read(kernel, kernel->task->init_task, kernel->task->stack) :
+			      core_symbol(kernel, "init_stack");
 
 	return kernel_number(kernel, stack, 8) == STACK_END_MAGIC;
 }
@@ -91,7 +100,7 @@ static void name_own_tables(struct kernel *kernel)
 		space->own_root_pointer = init_mm + kernel->task->pgd.offset;
 }
 
-static int load_symbols_and_types(struct kernel *kernel, const char *btf_path)
+static int load_symbols_and_types(struct kernel *kernel)
 {
 	bool lists_data = kernel->symbols.lists_data;
 
@@ -99,20 +108,25 @@ static int load_symbols_and_types(struct kernel *kernel, const char *btf_path)
 		return -1;
 	name_own_tables(kernel);
 	release_read(kernel);
-	if (core_types_load(kernel, btf_path) || !(kernel->task = task_fields_find(kernel)) ||
-	    (!lists_data && recover_init_mm(kernel)))
+	if (core_types_load(kernel))
+		return -1;
+	if (!kernel_has_types(kernel))
+		return (kernel->task = allocate(1, sizeof(*kernel->task))) ? 0 : -1;
+	if (!(kernel->task = task_fields_find(kernel)) || (!lists_data && recover_init_mm(kernel)))
 		return -1;
 	name_own_tables(kernel);
 	return lists_data ? 0 : recover_variables(kernel);
 }
 
-static int kernel_load(struct kernel *kernel, const char *btf_path)
+static int kernel_load(struct kernel *kernel)
 {
 	struct page_tables tables;
 
-	if (load_symbols_and_types(kernel, btf_path) || !(kernel->modules = modules_create()) ||
-	    !(kernel->generated = generated_create()) ||
-	    !(kernel->frames = frame_layout_find(kernel)) || orc_find(kernel, &kernel->orc))
+	if (load_symbols_and_types(kernel) || !(kernel->modules = modules_create()) ||
+	    !(kernel->generated = generated_create()))
+		return -1;
+	if (kernel_has_types(kernel) &&
+	    (!(kernel->frames = frame_layout_find(kernel)) || orc_find(kernel, &kernel->orc)))
 		return -1;
 	kernel->task->stack_size = task_stack_size(kernel);
 	if (identity_is_readable(kernel))
@@ -150,19 +164,46 @@ static int check_alive(const struct kernel *kernel, const struct vcpu_registers 
 			"the only Linux kernel in the guest's memory no longer runs");
 }
 
+static int take_aids(struct kernel *kernel, const struct kernel_aids *aids)
+{
+	if (aids)
+		kernel->aids = *aids;
+	if (kernel->aids.debuginfo && !(kernel->debug = debug_parts_create(kernel->aids.debuginfo)))
+		return -1;
+	return 0;
+}
+
+static int find_symbols(struct kernel *kernel, const struct vcpu_registers *leads, size_t count)
+{
+	int result = locate_kernel(&kernel->space, &kernel->symbols, leads, count);
+
+	return result == LOCATE_NO_SYMBOLS ? kconfig_fail_unseen(kernel, kernel->aids.needs) :
+					     result;
+}
+
+/* Now, what may be refused or may take long. Other debuginfo is looked for when it is of use. */
+static int seek_debuginfo(const struct kernel *kernel)
+{
+	const struct kernel_aids *aids = &kernel->aids;
+
+	if (!aids->debuginfo || (!aids->wants_lines && !debug_search_is_guided(aids->debuginfo)))
+		return 0;
+	return debug_parts_seek(kernel, aids->wants_lines);
+}
+
 /* Looks for the kernel through the first `count` of `leads`. */
 static struct kernel *open_through(struct machine *machine, const struct vcpu_registers *all,
 				   const struct vcpu_registers *leads, size_t count,
-				   const char *btf_path)
+				   const struct kernel_aids *aids)
 {
 	struct kernel *kernel = allocate(1, sizeof(*kernel));
 
 	if (!kernel)
 		return NULL;
 	kernel->space.machine = machine;
-	if (locate_kernel(&kernel->space, &kernel->symbols, leads, count) ||
-	    !(kernel->identity = identity_create()) || kernel_load(kernel, btf_path) ||
-	    check_alive(kernel, leads, count)) {
+	if (take_aids(kernel, aids) || find_symbols(kernel, leads, count) ||
+	    !(kernel->identity = identity_create()) || kernel_load(kernel) ||
+	    check_alive(kernel, leads, count) || seek_debuginfo(kernel)) {
 		kernel_close(kernel);
 		return NULL;
 	}
@@ -172,7 +213,8 @@ static struct kernel *open_through(struct machine *machine, const struct vcpu_re
 
 /* After a crash or kexec, one vCPU may run the next kernel while the others stay in the last. */
 static struct kernel *successor_open(const struct kernel *kernel,
-				     const struct vcpu_registers *registers, const char *btf_path)
+				     const struct vcpu_registers *registers,
+				     const struct kernel_aids *aids)
 {
 	struct machine *machine = kernel->space.machine;
 	AUTO_FREE struct vcpu_registers *leads = allocate(EXO_MAX_CPUS, sizeof(*leads));
@@ -184,13 +226,13 @@ static struct kernel *successor_open(const struct kernel *kernel,
 	}
 	if (!count || !kernel_has_ended(kernel))
 		return NULL;
-	return open_through(machine, registers, leads, count, btf_path);
+	return open_through(machine, registers, leads, count, aids);
 }
 
 static struct kernel *newest_of(struct kernel *kernel, const struct vcpu_registers *registers,
-				const char *btf_path)
+				const struct kernel_aids *aids)
 {
-	struct kernel *successor = kernel ? successor_open(kernel, registers, btf_path) : NULL;
+	struct kernel *successor = kernel ? successor_open(kernel, registers, aids) : NULL;
 
 	if (!successor)
 		return kernel;
@@ -199,10 +241,10 @@ static struct kernel *newest_of(struct kernel *kernel, const struct vcpu_registe
 }
 
 static struct kernel *open_newest(struct machine *machine, const struct vcpu_registers *registers,
-				  const char *btf_path)
+				  const struct kernel_aids *aids)
 {
-	return newest_of(open_through(machine, registers, registers, machine->cpus, btf_path),
-			 registers, btf_path);
+	return newest_of(open_through(machine, registers, registers, machine->cpus, aids),
+			 registers, aids);
 }
 
 /* A glance may have missed the vCPU that runs the next kernel. */
@@ -216,11 +258,11 @@ static bool may_have_successor(const struct kernel *kernel, const struct vcpu_re
 }
 
 static struct kernel *open_through_all(struct machine *machine, struct vcpu_registers *registers,
-				       const char *btf_path)
+				       const struct kernel_aids *aids)
 {
 	return registers_read(machine, EXO_MAX_CPUS, registers) ?
 		       NULL :
-		       open_newest(machine, registers, btf_path);
+		       open_newest(machine, registers, aids);
 }
 
 static int online_registers_read(const struct kernel *kernel, struct vcpu_registers *out)
@@ -237,24 +279,24 @@ static int online_registers_read(const struct kernel *kernel, struct vcpu_regist
 
 /* The first vCPU leads to the kernel, which knows whether the others may be asked. */
 static struct kernel *open_through_first(struct machine *machine, struct vcpu_registers *registers,
-					 const char *btf_path)
+					 const struct kernel_aids *aids)
 {
 	if (registers_read(machine, 1, registers))
 		return NULL;
 
-	struct kernel *kernel = open_through(machine, registers, registers, 1, btf_path);
+	struct kernel *kernel = open_through(machine, registers, registers, 1, aids);
 
 	if (!kernel && registers->nesting != NESTING_NONE)
-		return open_through_all(machine, registers, btf_path);
+		return open_through_all(machine, registers, aids);
 	if (!kernel || online_registers_read(kernel, registers)) {
 		kernel_close(kernel);
 		return NULL;
 	}
 	identity_note_vcpus(kernel, registers);
-	return newest_of(kernel, registers, btf_path);
+	return newest_of(kernel, registers, aids);
 }
 
-struct kernel *kernel_open(struct machine *machine, const char *btf_path)
+struct kernel *kernel_open(struct machine *machine, const struct kernel_aids *aids)
 {
 	AUTO_FREE struct vcpu_registers *registers = allocate(EXO_MAX_CPUS, sizeof(*registers));
 	unsigned int count = machine->loses_inits ? 1 : EXO_MAX_CPUS;
@@ -263,7 +305,7 @@ struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 		return NULL;
 	/* A vCPU may be seen in a module, or with the page tables of a process that then ends. */
 	for (int i = 0; i < MOST_GLANCES && !machine_glance(machine, count, registers); i++) {
-		struct kernel *kernel = open_newest(machine, registers, btf_path);
+		struct kernel *kernel = open_newest(machine, registers, aids);
 
 		if (kernel ? !may_have_successor(kernel, registers) :
 			     error_kind() != ERROR_NOT_FOUND)
@@ -273,18 +315,18 @@ struct kernel *kernel_open(struct machine *machine, const char *btf_path)
 			count = EXO_MAX_CPUS;
 		kernel_close(kernel);
 	}
-	return machine->loses_inits ? open_through_first(machine, registers, btf_path) :
-				      open_through_all(machine, registers, btf_path);
+	return machine->loses_inits ? open_through_first(machine, registers, aids) :
+				      open_through_all(machine, registers, aids);
 }
 
 struct kernel *kernel_open_through(struct machine *machine, const struct vcpu_registers *lead,
-				   const char *btf_path)
+				   const struct kernel_aids *aids)
 {
 	AUTO_FREE struct vcpu_registers *registers = allocate(EXO_MAX_CPUS, sizeof(*registers));
 
 	if (!registers || registers_read(machine, EXO_MAX_CPUS, registers))
 		return NULL;
-	return open_through(machine, registers, lead, 1, btf_path);
+	return open_through(machine, registers, lead, 1, aids);
 }
 
 struct kernel *printk_lean_kernel(const struct kernel *kernel)
@@ -296,7 +338,8 @@ struct kernel *printk_lean_kernel(const struct kernel *kernel)
 		return NULL;
 	}
 	copy->space = kernel->space;
-	copy->space.state = SPACE_SETTLED;
+	if (kernel_has_types(kernel))
+		copy->space.state = SPACE_SETTLED;
 	memcpy(copy->release, kernel->release, sizeof(copy->release));
 	return copy;
 }
@@ -313,6 +356,7 @@ void kernel_close(struct kernel *kernel)
 		free(kernel->unknown_prototypes.items[i]);
 	free((void *)kernel->unknown_prototypes.items);
 	modules_destroy(kernel->modules);
+	debug_parts_destroy(kernel->debug);
 	identity_destroy(kernel->identity);
 	free(kernel->task);
 	types_file_close(kernel->types_file);

@@ -9,18 +9,29 @@
 #include "vmm/linux/memory.h"
 #include "vmm/linux/user_memory.h"
 
+struct debug_search;
 struct lock;
+
+/* What the host has to say about the kernels of a run. Its paths must outlast them. */
+struct kernel_aids {
+	const char *btf; /* a file of types, or NULL */
+	struct debug_search *debuginfo; /* NULL for none */
+	unsigned int needs; /* enum kernel_need: a refusal names all that is missing for these */
+	bool log_suffices; /* then a kernel without BTF is opened without types, if it can be */
+	bool wants_lines; /* so much that debuginfod is asked */
+	bool wants_module_types; /* so much that their DWARF is converted */
+};
 
 /*
  * Finds the kernel that the vCPUs run and loads its symbols and types. The guest may be running
  * (it is paused only if its registers cannot be had otherwise), hung, or as early in its boot as
  * its first instructions at their final addresses. Fails with ERROR_NOT_FOUND, in microseconds if
- * paging is off, while there is no such kernel yet. `btf_path` may be NULL.
+ * paging is off, while there is no such kernel yet. `aids` may be NULL.
  */
-struct kernel *kernel_open(struct machine *machine, const char *btf_path);
+struct kernel *kernel_open(struct machine *machine, const struct kernel_aids *aids);
 /* Opens the kernel that these registers lead to, whether or not a vCPU runs it. */
 struct kernel *kernel_open_through(struct machine *machine, const struct vcpu_registers *lead,
-				   const char *btf_path);
+				   const struct kernel_aids *aids);
 void kernel_close(struct kernel *kernel);
 
 /*
@@ -34,8 +45,11 @@ int kernel_settle(struct kernel *kernel);
 
 const char *kernel_release(const struct kernel *kernel);
 
+/* Without them, it has only its symbols and its log. */
+bool kernel_has_types(const struct kernel *kernel);
+
 /*
- * A copy of a settled kernel without the megabytes of its symbols and types. It serves only for
- * printk_read(), kernel_release(), kernel_arch() and kernel_close().
+ * A copy of a kernel, settled if it has types, without the megabytes of its symbols and types. It
+ * serves only for printk_read(), kernel_release(), kernel_arch() and kernel_close().
  */
 struct kernel *printk_lean_kernel(const struct kernel *kernel);

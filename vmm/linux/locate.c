@@ -239,9 +239,7 @@ int locate_kernel(struct space *space, struct symbol_set *symbols,
 		return error_of(ERROR_UNSUPPORTED, "cannot read the guest kernel's kallsyms: %s",
 				search.not_understood);
 	if (search.finding == FOUND_BANNER)
-		return error_of(
-			ERROR_UNSUPPORTED,
-			"the guest kernel has no symbol table: build it with CONFIG_KALLSYMS=y");
+		return LOCATE_NO_SYMBOLS;
 	if (nested)
 		return error_of(
 			ERROR_NOT_FOUND,

@@ -13,7 +13,10 @@ struct module_detail {
 	struct range regions[MODULE_MAX_REGIONS];
 	gva_t symbols_source; /* its struct mod_kallsyms when the symbols were read */
 	uint64_t identity; /* tells it from another module at the same address */
+	uint64_t serial;
+	struct debug_part *debug; /* NULL without debuginfo */
 	bool types_sought;
+	bool debug_sought;
 };
 
 /* The types of every module seen so far. A zeroed store is empty. */

@@ -4,6 +4,7 @@
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
 #include "vmm/linux/btf.h"
+#include "vmm/linux/debug_parts.h"
 #include "vmm/linux/live_list.h"
 #include "vmm/linux/module_contents.h"
 #include "vmm/linux/parts.h"
@@ -31,6 +32,7 @@ struct module_list {
 struct modules {
 	struct module_list loaded;
 	struct type_store types;
+	uint64_t last_serial;
 };
 
 struct region_layout {
@@ -269,7 +271,10 @@ static void details_fill(struct refresh *refresh)
 		if (known) {
 			*detail = *known;
 			*known = (struct module_detail){ 0 };
+		} else {
+			detail->serial = ++refresh->kernel->modules->last_serial;
 		}
+		refresh->next.list.items[i].serial = detail->serial;
 		/* A module that is going away under us has no symbols until the next refresh. */
 		if (!detail->symbols.list.count &&
 		    module_symbols_read(refresh->kernel, detail, budget))
@@ -280,6 +285,17 @@ static void details_fill(struct refresh *refresh)
 	module_types_attach(refresh->kernel, &refresh->kernel->modules->types,
 			    refresh->next.list.items, refresh->next.details.items,
 			    refresh->next.list.count);
+}
+
+static void add_types_from_dwarf(const struct kernel *kernel, struct module_list *modules)
+{
+	for (size_t i = 0; kernel->aids.wants_module_types && i < modules->list.count; i++) {
+		struct module_detail *detail = &modules->details.items[i];
+
+		if (!detail->types)
+			detail->types = debug_parts_module_types(
+				kernel, modules->list.items[i].name, detail);
+	}
 }
 
 static int region_compare(const void *a, const void *b)
@@ -359,6 +375,7 @@ int modules_refresh(struct kernel *kernel)
 	/* Filling the new list takes the symbols out of the old one. */
 	kernel_change_begin(kernel);
 	details_fill(&refresh);
+	add_types_from_dwarf(kernel, &refresh.next);
 	lend(&refresh.next, &kernel->symbols, &kernel->types);
 	module_list_free(&kernel->modules->loaded);
 	kernel->modules->loaded = refresh.next;
@@ -377,6 +394,11 @@ const struct module *module_at(const struct kernel *kernel, gva_t address)
 	const struct module_region *region = symbol_set_region(&kernel->symbols, address);
 
 	return region ? &kernel->modules->loaded.list.items[region->module] : NULL;
+}
+
+struct module_detail *module_detail(const struct kernel *kernel, size_t index)
+{
+	return &kernel->modules->loaded.details.items[index];
 }
 
 struct modules *modules_create(void)

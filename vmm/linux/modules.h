@@ -15,6 +15,7 @@ struct module {
 	enum module_state state;
 	uint64_t size; /* as /proc/modules has it */
 	int references;
+	uint64_t serial; /* another one each time that it is loaded */
 	gva_t text;
 	uint64_t text_size;
 	gva_t init_text;
@@ -43,5 +44,6 @@ struct module_text_layout {
 int module_text_layout_find(const struct kernel *kernel, struct module_text_layout *out);
 
 /* The kernel's part. */
+struct module_detail *module_detail(const struct kernel *kernel, size_t index);
 struct modules *modules_create(void);
 void modules_destroy(struct modules *modules);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "vmm/base/lock.h"
+#include "vmm/linux/kernel.h"
 #include "vmm/linux/space.h"
 #include "vmm/linux/symbol_set.h"
 #include "vmm/linux/type_set.h"
@@ -12,10 +13,12 @@
 struct kernel {
 	struct lock *lock; /* NULL without other threads */
 	char release[65];
+	struct kernel_aids aids;
 
 	struct space space;
 	struct symbol_set symbols;
 	struct type_set types;
+	struct debug_parts *debug; /* NULL if no debuginfo is to be used */
 	struct task_fields *task;
 	struct modules *modules;
 	VECTOR(struct prototype *) unknown_prototypes; /* they differ in their results */

@@ -20,6 +20,8 @@
 #define POSITION_NO_DATA 1
 #define READ_ATTEMPTS 4
 #define RECORDS_PER_STEP 128
+#define SMALLEST_INFO 88
+#define WITNESSES 4
 
 enum descriptor_state {
 	DESCRIPTOR_RESERVED,
@@ -44,12 +46,59 @@ struct printk_ring {
 	uint32_t descriptor_size, info_size;
 	struct field state, begin, next, sequence, time, length, facility;
 	struct member level;
+	bool is_typeless; /* then `info_size` is measured at each look */
 	bool is_last_look; /* no waiting for a writer to finish what it has left open */
 };
 
 static struct field ring_field(const struct kernel *kernel, const char *path)
 {
 	return field_find(kernel, "printk_ringbuffer", path);
+}
+
+static int fail_form(void)
+{
+	return error_of(ERROR_UNSUPPORTED,
+			"the guest's kernel log is in no known form: it takes Linux 5.10 or later");
+}
+
+/*
+ * The ring has kept its first members since it was made. Some kernels have one more before the
+ * text's ring, which is known by its size and its pointer.
+ */
+static int layout_assume(const struct kernel *kernel, struct printk_ring *out)
+{
+	gva_t ring = kernel_number(kernel, out->variable, sizeof(gva_t));
+
+	*out = (struct printk_ring){
+		.variable = out->variable,
+		.panic_cpu = out->panic_cpu,
+		.count_bits = { 0, 4 },
+		.descriptors_at = { 8, 8 },
+		.infos_at = { 16, 8 },
+		.head_at = { 24, 8 },
+		.tail_at = { 32, 8 },
+		.descriptor_size = 24,
+		.state = { 0, 8 },
+		.begin = { 8, 8 },
+		.next = { 16, 8 },
+		.sequence = { 0, 8 },
+		.time = { 8, 8 },
+		.length = { 16, 2 },
+		.facility = { 18, 1 },
+		.level = { .offset = 19, .bit_offset = 5 },
+		.is_typeless = true,
+	};
+	for (uint32_t at = 40; at <= 56; at += 8) {
+		out->size_bits = (struct field){ at, 4 };
+		out->text_at = (struct field){ at + 8, 8 };
+
+		uint64_t bits = field_read(kernel, ring, out->size_bits);
+
+		if (bits > field_read(kernel, ring, out->count_bits) && bits <= MAX_SIZE_BITS &&
+		    address_is_kernel(field_read(kernel, ring, out->text_at)))
+			return 0;
+	}
+	return fail_form();
 }
 
 static int layout_find(const struct kernel *kernel, struct printk_ring *out)
@@ -78,15 +127,44 @@ static int layout_find(const struct kernel *kernel, struct printk_ring *out)
 		return error_of(
 			ERROR_UNSUPPORTED,
 			"cannot find the guest's kernel log: build it with CONFIG_PRINTK=y and CONFIG_KALLSYMS_ALL=y");
+	if (kernel->types.is_empty)
+		return layout_assume(kernel, out);
 	if (struct_member(kernel, "printk_info", "level", &out->level) ||
 	    out->info_size > MAX_INFO_SIZE || out->level.offset >= out->info_size ||
 	    out->level.bit_offset > 7 || !field_fits(out->sequence, out->info_size) ||
 	    !field_fits(out->time, out->info_size) || !field_fits(out->length, out->info_size) ||
 	    !field_fits(out->facility, out->info_size))
-		return error_of(
-			ERROR_UNSUPPORTED,
-			"the guest's kernel log is in no known form: it takes Linux 5.10 or later");
+		return fail_form();
 	return 0;
+}
+
+static gva_t info_of(const struct printk_ring *ring, uint64_t id)
+{
+	return ring->infos + id % ring->count * ring->info_size;
+}
+
+/* At the right distance, the newest records have their own numbers; one may be in the making. */
+static int measure_infos(struct printk_ring *ring)
+{
+	/* Ids begin just below 2^32, so only their low half follows the numbers. */
+	uint32_t made = ring->head + ring->count + 1;
+
+	ring->info_size = SMALLEST_INFO;
+	if (made <= 2 * WITNESSES) {
+		ring->head = ring->tail; /* so young a log is taken for empty */
+		return 0;
+	}
+	for (; ring->info_size <= MAX_INFO_SIZE; ring->info_size += sizeof(uint64_t)) {
+		size_t fitting = 0;
+
+		for (uint32_t number = made - 1 - WITNESSES; number < made - 1; number++)
+			fitting +=
+				number == (uint32_t)field_read(ring->kernel, info_of(ring, number),
+							       ring->sequence);
+		if (fitting >= WITNESSES - 1)
+			return 0;
+	}
+	return fail_form();
 }
 
 static int ring_open(const struct kernel *kernel, struct printk_ring *out)
@@ -113,7 +191,7 @@ static int ring_open(const struct kernel *kernel, struct printk_ring *out)
 	/* After panic() has set panic_cpu and stopped the other CPUs, no writer will finish. */
 	out->is_last_look = kernel->space.machine->pauses && out->panic_cpu &&
 			    (int32_t)kernel_number(kernel, out->panic_cpu, 4) >= 0;
-	return 0;
+	return out->is_typeless ? measure_infos(out) : 0;
 }
 
 struct printk_ring *printk_layout_find(const struct kernel *kernel)
@@ -130,11 +208,6 @@ struct printk_ring *printk_layout_find(const struct kernel *kernel)
 static gva_t descriptor_of(const struct printk_ring *ring, uint64_t id)
 {
 	return ring->descriptors + id % ring->count * ring->descriptor_size;
-}
-
-static gva_t info_of(const struct printk_ring *ring, uint64_t id)
-{
-	return ring->infos + id % ring->count * ring->info_size;
 }
 
 /* A block that would pass the end of the ring lies whole at its start. */
@@ -186,7 +259,7 @@ static enum outcome record_read(const struct printk_ring *ring, uint64_t id,
 	};
 	/* It has a text only if its writer has reopened it, to continue the line. */
 	if (state >> STATE_SHIFT == DESCRIPTOR_RESERVED &&
-	    (!out->length || out->sequence != ((id + ring->count) & ID_MASK)))
+	    (!out->length || (uint32_t)out->sequence != (uint32_t)(id + ring->count)))
 		return RECORD_LOST;
 	if (!text_read(ring, descriptor, text, &out->length))
 		return RECORD_LOST;

@@ -12,6 +12,7 @@ struct type_set {
 	struct types *core;
 	/* The core's come from a file, and are numbered otherwise than the modules' BTF expects. */
 	bool is_renumbered;
+	bool is_empty; /* the guest has none, and the run can do without */
 
 	/* Lent by the list of modules, until its next refresh: */
 	const struct module_types *modules;

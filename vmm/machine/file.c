@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -57,6 +58,46 @@ int file_in_memory(const char *label, const void *bytes, size_t size)
 			done += put;
 	}
 	return fd < 0 ? error_errno("cannot make the in-memory file '%s'", label) : fd;
+}
+
+struct mapped_file file_map(const char *path)
+{
+	struct stat status;
+
+	/* Merely opening a named pipe would disturb its writer. */
+	if (!path || stat(path, &status) || !S_ISREG(status.st_mode))
+		return (struct mapped_file){ 0 };
+
+	AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC);
+	void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	return bytes == MAP_FAILED ? (struct mapped_file){ 0 } :
+				     (struct mapped_file){ bytes, status.st_size };
+}
+
+void file_unmap(struct mapped_file *file)
+{
+	if (file->bytes)
+		munmap((void *)file->bytes, file->size);
+}
+
+char *path_join(const char *folder, const char *name)
+{
+	size_t length = strlen(folder);
+	char *path;
+
+	if (asprintf(&path, "%s%s%s", folder, length && folder[length - 1] == '/' ? "" : "/",
+		     name) >= 0)
+		return path;
+	error_set("out of memory");
+	return NULL;
+}
+
+bool path_is_folder(const char *path)
+{
+	struct stat status;
+
+	return !stat(path, &status) && S_ISDIR(status.st_mode);
 }
 
 void file_close(int *fd)

@@ -1,14 +1,12 @@
 #include "vmm/machine/kernel_file.h"
 
-#include <elf.h>
-
 #include "arch/boot.h"
 #include "vmm/base/error.h"
 #include "vmm/machine/decompress.h"
 #include "vmm/machine/file.h"
+#include "vmm/machine/kernel_elf.h"
 
-#define KERNEL_LIMIT ((size_t)512 << 20)
-#define MOST_WRAPPERS 2
+#define MOST_WRAPPERS 3
 
 #define ZBOOT_MAGIC_AT 4
 #define ZBOOT_PAYLOAD_AT 8
@@ -19,8 +17,64 @@ static int truncated(size_t size)
 	return error_set("it is truncated after %zu bytes: copy or download it again", size);
 }
 
-/* Returns 1 if it took a wrapper off, 0 if there was none. */
-static int unwrap_once(struct buffer *image)
+static void replace(struct buffer *image, struct buffer inner)
+{
+	buffer_free(image);
+	*image = inner;
+}
+
+/* The last console on the line would get the programs' output. */
+static void take_command_line(struct buffer *to, const char *text, size_t size)
+{
+	AUTO_FREE char *copy = strndup(text, size);
+
+	for (char *rest = copy; rest;) {
+		const char *word = strsep(&rest, " \t\r\n");
+
+		if (*word && !text_behind(word, "console="))
+			buffer_printf(to, "%s ", word);
+	}
+}
+
+/* Of several profiles the first one boots, and its sections override those before it. */
+static bool find_unified(const struct buffer *image, const char *name, struct boot_section *out)
+{
+	struct boot_section section;
+	size_t profiles = 0;
+
+	*out = (struct boot_section){ 0 };
+	for (size_t i = 0;
+	     profiles < 2 && boot_section((const uint8_t *)image->data, image->size, i, &section);
+	     i++) {
+		profiles += !strcmp(section.name, ".profile");
+		if (!strcmp(section.name, name))
+			*out = section;
+	}
+	return out->size;
+}
+
+/* Each of these returns 1 if it took a wrapper off, and 0 if there was none. */
+static int unwrap_unified(struct kernel_file *file)
+{
+	const struct buffer *image = &file->image;
+	struct boot_section kernel, initrd, line;
+	struct buffer inner = { 0 };
+
+	if (!find_unified(image, ".linux", &kernel))
+		return 0;
+	find_unified(image, ".initrd", &initrd);
+	find_unified(image, ".cmdline", &line);
+	if (kernel.offset + kernel.size > image->size ||
+	    initrd.offset + initrd.size > image->size || line.offset + line.size > image->size)
+		return truncated(image->size);
+	buffer_append(&inner, image->data + kernel.offset, kernel.size);
+	buffer_append(&file->initrd, image->data + initrd.offset, initrd.size);
+	take_command_line(&file->command_line, image->data + line.offset, line.size);
+	replace(&file->image, inner);
+	return inner.failed || file->initrd.failed ? error_set("out of memory") : 1;
+}
+
+static int unwrap_compressed(struct buffer *image)
 {
 	const uint8_t *bytes = (const uint8_t *)image->data;
 	uint64_t start = 0, size = image->size;
@@ -40,23 +94,12 @@ static int unwrap_once(struct buffer *image)
 		buffer_free(&inner);
 		return -1;
 	}
-	buffer_free(image);
-	*image = inner;
+	replace(image, inner);
 	return 1;
 }
 
 static void explain_foreign(const uint8_t *bytes, size_t size)
 {
-	uint64_t elf_machine = boot_field(bytes, size, offsetof(Elf64_Ehdr, e_machine), 2);
-
-	for (enum arch_id id = 0; id < ARCH_COUNT && boot_has(bytes, size, 0, ELFMAG); id++) {
-		if (arch_get(id)->boot->elf_machine != elf_machine)
-			continue;
-		error_set(
-			"it is an ELF file, not a bootable kernel image: in place of vmlinux, give vmlinuz or %s",
-			arch_get(id)->boot->build_product);
-		return;
-	}
 	if (boot_has(bytes, size, 0, "07070"))
 		error_set("it is an initramfs, not a kernel image: give it to --initrd");
 	else
@@ -92,23 +135,52 @@ static const struct arch *identify(const uint8_t *bytes, size_t size)
 	return NULL;
 }
 
-const struct arch *kernel_file_unwrap(struct buffer *image)
+static const struct arch *identify_elf(struct buffer *image, const uint8_t *bytes, size_t size)
 {
+	struct buffer inner = { 0 };
+	struct kernel_elf elf;
+
+	if (kernel_elf_open(&elf, bytes, size) || kernel_elf_extract(&elf, &inner))
+		return NULL;
+	replace(image, inner);
+	return elf.entry ? elf.arch : identify((const uint8_t *)image->data, image->size);
+}
+
+const struct arch *kernel_file_unwrap(struct kernel_file *file)
+{
+	struct buffer *image = &file->image;
 	int unwrapped = 1;
 
 	for (int depth = 0; depth < MOST_WRAPPERS && unwrapped > 0; depth++)
-		unwrapped = unwrap_once(image);
-	return unwrapped < 0 ? NULL : identify((const uint8_t *)image->data, image->size);
-}
-
-const struct arch *kernel_file_load(const char *path, struct buffer *image)
-{
-	if (file_append(image, path, "the kernel", KERNEL_LIMIT))
+		unwrapped = unwrap_unified(file) ?: unwrap_compressed(image);
+	if (unwrapped < 0)
 		return NULL;
 
-	const struct arch *arch = kernel_file_unwrap(image);
+	const uint8_t *bytes = (const uint8_t *)image->data;
 
+	return boot_has(bytes, image->size, 0, ELFMAG) ? identify_elf(image, bytes, image->size) :
+							 identify(bytes, image->size);
+}
+
+const struct arch *kernel_file_load(struct kernel_file *file, const char *path)
+{
+	AUTO_MAPPED_FILE mapped = file_map(path);
+	const struct arch *arch;
+
+	if (boot_has(mapped.bytes, mapped.size, 0, ELFMAG))
+		arch = identify_elf(&file->image, mapped.bytes, mapped.size);
+	else if (!file_append(&file->image, path, "the kernel", KERNEL_LIMIT))
+		arch = kernel_file_unwrap(file);
+	else
+		return NULL;
 	if (!arch)
 		error_context("cannot boot '%s'", path);
 	return arch;
+}
+
+void kernel_file_free(struct kernel_file *file)
+{
+	buffer_free(&file->image);
+	buffer_free(&file->initrd);
+	buffer_free(&file->command_line);
 }

@@ -3,7 +3,7 @@
 
 #include "vmm/machine/machine.h"
 
-/* A kernel file with its wrapping (gzip, EFI zboot) taken off: an Image or a bzImage. */
+/* A kernel file with its wrapping taken off, as kernel_file.h says. */
 struct boot_files {
 	const struct arch *arch;
 	enum firmware firmware; /* undeclared with a kernel, or with the user's own firmware */

@@ -53,10 +53,16 @@ static struct machine_disk *settle_disks(const struct machine_config *config)
 	return disks;
 }
 
-static const struct arch *load_kernel(const struct machine_config *config, struct buffer *kernel)
+/* An --initrd takes the place of a unified image's own. */
+static const struct arch *load_kernel(const struct machine_config *config,
+				      struct kernel_file *kernel, struct buffer *initrd)
 {
-	const struct arch *arch = kernel_file_load(config->kernel, kernel);
+	const struct arch *arch = kernel_file_load(kernel, config->kernel);
 
+	if (!config->initrd) {
+		*initrd = kernel->initrd;
+		kernel->initrd = (struct buffer){ 0 };
+	}
 	if (!arch || !config->arch || arch == config->arch)
 		return arch;
 	error_of(ERROR_USAGE, "the kernel '%s' is for %s, but --arch says %s", config->kernel,
@@ -67,10 +73,10 @@ static const struct arch *load_kernel(const struct machine_config *config, struc
 static struct machine *load_and_launch(const struct machine_config *given)
 {
 	struct machine_config config = *given;
-	AUTO_BUFFER kernel = { 0 };
+	AUTO_KERNEL_FILE kernel = { 0 };
 	AUTO_BUFFER initrd = { 0 };
 	AUTO_BUFFER append = { 0 };
-	struct boot_files files = { .arch = load_kernel(given, &kernel) };
+	struct boot_files files = { .arch = load_kernel(given, &kernel, &initrd) };
 	uint64_t token = 0;
 
 	if (!files.arch ||
@@ -83,12 +89,14 @@ static struct machine *load_and_launch(const struct machine_config *given)
 	if (!disks)
 		return NULL;
 	config.disks = disks;
+	buffer_puts(&kernel.command_line, config.append ?: "");
+	config.append = buffer_text(&kernel.command_line);
 	if (config.exec) {
 		buffer_printf(&append, "rdinit=" EXEC_INIT " %s", config.append ?: "");
 		config.append = buffer_text(&append);
 	}
-	files.kernel = (const uint8_t *)kernel.data;
-	files.kernel_size = kernel.size;
+	files.kernel = (const uint8_t *)kernel.image.data;
+	files.kernel_size = kernel.image.size;
 	files.initrd = initrd.size ? (const uint8_t *)initrd.data : NULL;
 	files.initrd_size = initrd.size;
 

@@ -8,8 +8,8 @@
 
 /*
  * A kept event. Behind it lie, each aligned and each only if present: the call up to its last word
- * in use, its payload, the caller, the stack, each shown value with its bytes, the kind and the
- * message.
+ * in use, its payload, the caller, the stack, the error's lines, each shown value with its bytes,
+ * the kind and the message.
  */
 struct kept {
 	uint32_t size;
@@ -18,6 +18,7 @@ struct kept {
 	uint8_t stack_depth;
 	bool no_return : 1;
 	bool has_payload : 1;
+	bool has_error_lines : 1;
 	int32_t depth;
 	uint32_t cpu;
 	uint32_t kind_size;
@@ -110,6 +111,7 @@ static void pack_record(struct buffer *out, const struct record *record)
 		.type = event->type,
 		.stack_depth = record->stack_depth,
 		.no_return = event->no_return,
+		.has_error_lines = record->error_lines,
 		.depth = event->depth,
 		.cpu = event->cpu,
 		.kind_size = event->kind ? strlen(event->kind) + 1 : 0,
@@ -135,6 +137,8 @@ static void pack_record(struct buffer *out, const struct record *record)
 			pack(out, event->call->payload, payload_extent(event->call->payload));
 		pack(out, record->caller, sizeof(struct place));
 		pack(out, record->stack, record->stack_depth * sizeof(struct place));
+		if (kept.has_error_lines)
+			pack(out, (const void *)&record->error_lines, sizeof(void *));
 		kept.number = pack_shown(out, event);
 	}
 	pack(out, event->kind, kept.kind_size);
@@ -180,6 +184,9 @@ static void replay(struct flight *flight, const struct kept *kept)
 				NULL;
 		record.caller = unpack(&cursor, sizeof(struct place));
 		record.stack = unpack(&cursor, kept->stack_depth * sizeof(struct place));
+		if (kept->has_error_lines)
+			memcpy((void *)&record.error_lines, unpack(&cursor, sizeof(void *)),
+			       sizeof(void *));
 		unpack_shown(&cursor, kept->number, shown);
 		event.call = &call;
 		event.shown = kept->number ? shown : NULL;

@@ -202,6 +202,10 @@ static void emit_details(struct buffer *out, const struct record *record)
 		buffer_puts(out, ",\"depth\":");
 		emit_unsigned(out, event->depth);
 	}
+	if (record->caller->source)
+		lines_emit_json(out, "caller_source", record->caller->source);
+	if (record->error_lines)
+		lines_emit_json(out, "err_lines", record->error_lines);
 	if (event->no_return)
 		buffer_puts(out, ",\"no_return\":true");
 	if (event->shown)

@@ -169,6 +169,9 @@ static enum progress advance_tasks(struct listing *listing)
 
 static enum progress begin_stacks(struct listing *listing, enum stacks_scope scope)
 {
+	if (!kernel_has_types(listing->kernel))
+		return error_of(ERROR_UNSUPPORTED,
+				"stacks need the kernel's types: give it BTF, or its --debuginfo");
 	/* For the frames' names only: a broken list of modules must not cost the stacks. */
 	modules_refresh(listing->kernel);
 	listing->survey = stack_survey_open(listing->kernel, scope, &listing->stacks);

@@ -65,6 +65,57 @@ void shown_emit_text(struct buffer *out, const struct event *event)
 	}
 }
 
+static void emit_lines_json(struct buffer *out, const struct source_lines *lines)
+{
+	buffer_putc(out, '[');
+	for (size_t i = 0; lines && i < lines->count; i++) {
+		const struct source_line *line = &lines->items[i];
+
+		buffer_puts(out, i ? ",{\"file\":" : "{\"file\":");
+		emit_json_string(out, line->file);
+		emit_member_number(out, "line", line->line);
+		if (line->function)
+			emit_member_string(out, "fn", line->function);
+		buffer_putc(out, '}');
+	}
+	buffer_putc(out, ']');
+}
+
+void lines_emit_json(struct buffer *out, const char *key, const struct source_lines *lines)
+{
+	if (!lines)
+		return;
+	buffer_printf(out, ",\"%s\":", key);
+	emit_lines_json(out, lines);
+}
+
+static void emit_file_and_line(struct buffer *out, const struct source_line *line)
+{
+	buffer_putc(out, ' ');
+	emit_name(out, ESCAPE_TEXT, line->file);
+	buffer_putc(out, ':');
+	emit_unsigned(out, line->line);
+}
+
+void line_emit_text(struct buffer *out, const struct source_line *line, const char *function)
+{
+	emit_name(out, ESCAPE_TEXT, line->function ?: function ?: "?");
+	emit_file_and_line(out, line);
+}
+
+static void emit_stack_sources(struct buffer *out, const struct place *frames, size_t depth)
+{
+	bool has_any = false;
+
+	for (size_t i = 0; i < depth; i++)
+		has_any |= frames[i].source != NULL;
+	for (size_t i = 0; has_any && i < depth; i++) {
+		buffer_puts(out, i ? "," : ",\"stack_sources\":[");
+		emit_lines_json(out, frames[i].source);
+	}
+	buffer_puts(out, has_any ? "]" : "");
+}
+
 void stack_emit_json(struct buffer *out, const struct place *frames, size_t depth)
 {
 	buffer_puts(out, ",\"stack\":[");
@@ -79,21 +130,46 @@ void stack_emit_json(struct buffer *out, const struct place *frames, size_t dept
 			buffer_putc(out, ',');
 		emit_unsigned(out, frames[i].offset);
 	}
+	buffer_puts(out, "],\"stack_sizes\":[");
+	for (size_t i = 0; i < depth; i++) {
+		if (i)
+			buffer_putc(out, ',');
+		emit_unsigned(out, frames[i].size);
+	}
 	buffer_putc(out, ']');
+	emit_stack_sources(out, frames, depth);
+}
+
+/* As the kernel prints a frame, and as syzkaller adds its source. */
+static void emit_frame(struct buffer *out, size_t indent, const struct place *frame)
+{
+	const struct source_lines *source = frame->source;
+
+	for (size_t i = 0; source && i + 1 < source->count; i++) {
+		emit_repeat(out, ' ', indent);
+		line_emit_text(out, &source->items[i], NULL);
+		buffer_puts(out, " [inline]\n");
+	}
+	emit_repeat(out, ' ', indent);
+	place_emit(out, ESCAPE_TEXT, frame);
+	if (frame->name) {
+		buffer_putc(out, '+');
+		emit_hex(out, frame->offset);
+	}
+	if (frame->name && frame->size) {
+		buffer_putc(out, '/');
+		emit_hex(out, frame->size);
+	}
+	if (source)
+		emit_file_and_line(out, &source->items[source->count - 1]);
+	module_emit_text(out, frame->module);
+	buffer_putc(out, '\n');
 }
 
 void stack_emit_text(struct buffer *out, size_t indent, const struct place *frames, size_t depth)
 {
-	for (size_t i = 0; i < depth; i++) {
-		emit_repeat(out, ' ', indent);
-		place_emit(out, ESCAPE_TEXT, &frames[i]);
-		if (frames[i].name) {
-			buffer_putc(out, '+');
-			emit_hex(out, frames[i].offset);
-		}
-		module_emit_text(out, frames[i].module);
-		buffer_putc(out, '\n');
-	}
+	for (size_t i = 0; i < depth; i++)
+		emit_frame(out, indent, &frames[i]);
 }
 
 void module_emit_text(struct buffer *out, const char *module)

@@ -1,22 +1,25 @@
 #include "vmm/output/record.h"
 
 #include "vmm/base/hash.h"
+#include "vmm/linux/debuginfo.h"
 #include "vmm/linux/generated.h"
 #include "vmm/linux/modules.h"
+#include "vmm/output/origins.h"
 
 #define CACHE_BITS 13
 
 struct cached_place {
 	struct place place;
-	/* Where its module was, in the list and in memory. */
-	size_t module_index;
-	gva_t module_text;
+	/* Where its module was in the list, and which loading of it that was. */
+	uint32_t module_index;
+	uint32_t module_serial;
 };
 
 struct namer {
 	struct cached_place cache[1 << CACHE_BITS];
 	struct place stack[UNWIND_MAX_FRAMES + 1];
 	struct place caller; /* in code made at run time, which the cache must not keep */
+	struct origins origins;
 };
 
 struct namer *namer_create(void)
@@ -36,6 +39,7 @@ static void place_name(struct place *place, const struct symbol *symbol)
 	place->name = length ? symbol->name : NULL;
 	place->module = symbol->module;
 	place->offset = place->address - symbol->address;
+	place->size = symbol->size;
 	if (length <= UINT16_MAX && emit_is_plain(symbol->name, length))
 		place->plain_length = length;
 }
@@ -45,8 +49,11 @@ void place_find(const struct kernel *kernel, const struct stack_frame *frame, st
 	struct symbol symbol;
 
 	*out = (struct place){ .address = frame->address };
-	if (kernel && frame->address && symbol_of_frame(kernel, frame, &symbol))
-		place_name(out, &symbol);
+	if (!kernel || !frame->address || !symbol_of_frame(kernel, frame, &symbol))
+		return;
+	place_name(out, &symbol);
+	/* The call lies before a return address, unless that was planted at a function's start. */
+	out->source = debuginfo_lines(kernel, frame->address - (frame->is_return && out->offset));
 }
 
 static bool module_holds(const struct module *module, const struct place *place)
@@ -63,7 +70,7 @@ static bool module_unchanged(const struct kernel *kernel, const struct cached_pl
 	const struct module *modules = kernel ? modules_get(kernel, &count) : NULL;
 
 	return modules && cached->module_index < count &&
-	       modules[cached->module_index].text == cached->module_text &&
+	       (uint32_t)modules[cached->module_index].serial == cached->module_serial &&
 	       module_holds(&modules[cached->module_index], &cached->place);
 }
 
@@ -72,11 +79,11 @@ static void remember_module(const struct kernel *kernel, struct cached_place *ca
 	size_t count;
 	const struct module *modules = modules_get(kernel, &count);
 
-	cached->module_index = SIZE_MAX;
+	cached->module_index = UINT32_MAX;
 	for (size_t i = 0; i < count; i++) {
 		if (module_holds(&modules[i], &cached->place)) {
 			cached->module_index = i;
-			cached->module_text = modules[i].text;
+			cached->module_serial = modules[i].serial;
 		}
 	}
 }
@@ -146,6 +153,8 @@ __attribute__((noinline)) static void resolve_slowly(struct namer *namer, const 
 void namer_resolve(struct namer *namer, const struct event *event, struct record *out)
 {
 	*out = (struct record){ .event = event, .stack = namer->stack };
+	if (event->depth >= 0 && event->type == EVENT_RETURN && event->call)
+		out->error_lines = origins_follow(&namer->origins, event);
 	if (event_is_call(event) && !event->stack) {
 		const struct place *known = &cache_slot(namer, event->call->caller)->place;
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "vmm/linux/source.h"
 #include "vmm/linux/unwind.h"
 #include "vmm/output/emit.h"
 #include "vmm/trace/event.h"
@@ -12,7 +13,9 @@ struct place {
 	gva_t address;
 	const char *name; /* NULL if no symbol holds the address */
 	const char *module;
+	const struct source_lines *source; /* innermost first; NULL without debuginfo */
 	uint32_t offset;
+	uint32_t size; /* of the function; 0 if it is not known */
 	uint16_t plain_length; /* of a name that needs no escaping; else 0 */
 };
 
@@ -21,6 +24,7 @@ struct record {
 	const struct place *caller; /* with every call */
 	const struct place *stack;
 	size_t stack_depth;
+	const struct source_lines *error_lines; /* as origins.h says */
 };
 
 /* Remembers recent lookups. */

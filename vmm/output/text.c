@@ -1,6 +1,7 @@
 #include "vmm/output/text.h"
 
 #include "vmm/output/format.h"
+#include "vmm/output/origins.h"
 #include "vmm/output/parts.h"
 #include "vmm/output/text_call.h"
 
@@ -208,10 +209,28 @@ static void emit_entry(const struct text *text, struct buffer *out, const struct
 	paint(out, color && record->stack_depth, PAINT_OFF);
 }
 
+static void emit_error_lines(const struct text *text, struct buffer *out,
+			     const struct record *record)
+{
+	const struct source_lines *lines = record->error_lines;
+
+	for (size_t i = 0; lines && i < lines->count; i++) {
+		emit_repeat(out, ' ', margin_of(text, record->event) + 2);
+		paint(out, text->settings.color, PAINT_RED);
+		buffer_printf(out, "-%s is written in ",
+			      errno_name(call_errno(record->event->call)));
+		line_emit_text(out, &lines->items[i], NULL);
+		paint(out, text->settings.color, PAINT_OFF);
+		buffer_putc(out, '\n');
+	}
+}
+
 /* `entry` is the call's own entry if that was not printed. */
-static void emit_return(const struct text *text, struct buffer *out, const struct event *event,
+static void emit_return(const struct text *text, struct buffer *out, const struct record *record,
 			const struct held_entry *entry)
 {
+	const struct event *event = record->event;
+	bool has_failed = event->depth > 0 && record->caller->source && call_errno(event->call);
 	size_t start = out->size;
 
 	emit_columns(text, out, event, entry ? entry->ts : event->call->ts);
@@ -219,10 +238,12 @@ static void emit_return(const struct text *text, struct buffer *out, const struc
 	/* Outside a tree the entry may be far above, among other tasks' lines. */
 	text_call(out, &(struct call_line){ .event = event,
 					    .caller = entry ? &entry->caller : NULL,
+					    .failed_at = has_failed ? record->caller : NULL,
 					    .start = start,
 					    .color = text->settings.color,
 					    .has_arguments = entry || event->depth < 0 });
 	buffer_putc(out, '\n');
+	emit_error_lines(text, out, record);
 }
 
 static void emit_message(struct buffer *out, const struct event *event)
@@ -277,7 +298,7 @@ static void emit_call(struct text *text, struct buffer *out, const struct record
 	if (!text->headed)
 		emit_heading(text, out);
 	if (event->type == EVENT_RETURN)
-		emit_return(text, out, event, NULL);
+		emit_return(text, out, record, NULL);
 	else if (event->type == EVENT_CUSTOM)
 		emit_custom(text, out, event);
 	else if (text->file && event_opens_call(event) && !record->stack_depth)
@@ -368,7 +389,7 @@ void text_render(struct text *text, struct buffer *out, const struct record *rec
 
 	if (ends_held_call(&text->held, event)) {
 		text->held.line.size = 0;
-		emit_return(text, out, event, &text->held);
+		emit_return(text, out, record, &text->held);
 		return;
 	}
 	release_held(text, out);

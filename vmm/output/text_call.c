@@ -152,8 +152,25 @@ static void emit_caller(struct buffer *out, const struct call_line *line)
 	    !strncmp(caller->name, TRACEPOINT_LOOP, strlen(TRACEPOINT_LOOP)))
 		return;
 	paint(out, line->color, PAINT_DIM);
+	if (!caller->source) {
+		buffer_puts(out, " <- ");
+		place_emit(out, ESCAPE_TEXT, caller);
+	}
+	for (size_t i = 0; caller->source && i < caller->source->count; i++) {
+		buffer_puts(out, i ? " [inline] <- " : " <- ");
+		line_emit_text(out, &caller->source->items[i], caller->name);
+	}
+	paint(out, line->color, PAINT_OFF);
+}
+
+/* The line through which an error goes up is worth more than the line's width. */
+static void emit_failed_at(struct buffer *out, const struct call_line *line)
+{
+	if (!line->failed_at || !line->failed_at->source)
+		return;
+	paint(out, line->color, PAINT_DIM);
 	buffer_puts(out, " <- ");
-	place_emit(out, ESCAPE_TEXT, caller);
+	line_emit_text(out, &line->failed_at->source->items[0], line->failed_at->name);
 	paint(out, line->color, PAINT_OFF);
 }
 
@@ -174,6 +191,7 @@ static void emit_draft(struct buffer *out, const struct call_line *line, enum om
 		emit_pointers(&draft);
 	if (omission < OMIT_CALLER)
 		emit_caller(out, line);
+	emit_failed_at(out, line);
 	if (event->type == EVENT_ENTRY && event->no_return && !event->call->function->is_instant)
 		buffer_puts(out, " (return not traced)");
 	if (event_opens_call(event))

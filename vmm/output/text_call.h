@@ -6,6 +6,7 @@
 struct call_line {
 	const struct event *event;
 	const struct place *caller; /* NULL for none */
+	const struct place *failed_at; /* the caller of a call that has failed in a tree, or NULL */
 	size_t start; /* where its columns begin in the buffer */
 	bool color;
 	bool has_arguments;

@@ -76,7 +76,7 @@ static bool finds_successor(const struct target *target)
 {
 	refuse_pauses(target->machine, true);
 
-	struct kernel *found = kernel_open(target->machine, target->btf);
+	struct kernel *found = kernel_open(target->machine, target->aids);
 	bool has_one = found && is_successor(found, target->kernel);
 
 	refuse_pauses(target->machine, false);

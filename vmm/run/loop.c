@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "vmm/base/log.h"
+#include "vmm/linux/kconfig.h"
 #include "vmm/run/fate.h"
 #include "vmm/run/signals.h"
 #include "vmm/run/spool.h"
@@ -110,9 +111,8 @@ static bool needs_kernel(const struct loop *loop)
 {
 	const struct options *options = loop->options;
 
-	return !is_launched(loop) || options->tracers.list.count || options->socket ||
-	       options->bpf || options_fail_on_log(options) || options->btf ||
-	       options_inspect(options);
+	return !is_launched(loop) || options_may_trace(options) || options_fail_on_log(options) ||
+	       options->btf || options->debuginfo.count || options_inspect(options);
 }
 
 static void begin_watching(struct loop *loop)
@@ -144,6 +144,11 @@ static uint64_t watch(struct loop *loop)
 
 static void fail_without_kernel(struct loop *loop)
 {
+	/* The wait for debuginfo has been cut short, for a reason that ends the run. */
+	if (error_kind() == ERROR_INTERRUPTED)
+		check_wishes(loop);
+	if (loop->ending.reason)
+		return;
 	if (needs_kernel(loop)) {
 		ending_fail(&loop->ending);
 		return;
@@ -221,12 +226,35 @@ static uint64_t serve(struct loop *loop)
 	return LONGEST_WAIT_NS;
 }
 
+/* Nothing is written to such a kernel, so it has no gate. */
+static uint64_t begin_without_types(struct loop *loop)
+{
+	struct kernel *kernel = loop->target.kernel;
+	bool inspects = options_inspect(loop->options);
+	int progress = inspects && is_launched(loop) ? target_settle(&loop->target) : 0;
+
+	progress = progress ?: kconfig_check(kernel, NEED_LOG);
+	if (!progress && !inspects && !(loop->lean_kernel = printk_lean_kernel(kernel)))
+		progress = -1;
+	if (progress < 0)
+		fail_without_kernel(loop);
+	else if (!progress && inspects)
+		loop->phase = PHASE_INSPECTING;
+	else if (!progress)
+		begin_watching(loop);
+	return wait_after(progress);
+}
+
 static uint64_t begin(struct loop *loop)
 {
+	if (!kernel_has_types(loop->target.kernel))
+		return begin_without_types(loop);
+
 	const struct options *options = loop->options;
 	struct engine *engine = loop->served.engine;
 	int progress = engine ? engine_begin(engine) : 0;
 
+	progress = progress ?: kconfig_check(loop->target.kernel, loop->target.aids->needs);
 	if (progress < 0)
 		fail_without_kernel(loop);
 	if (progress)
@@ -420,11 +448,15 @@ static uint64_t trace(struct loop *loop)
 /* Only a report needs the whole kernel again. */
 static void report_watched(struct loop *loop)
 {
-	bool wanted = loop->ending.status == STATUS_PANIC || loop->ending.status == STATUS_TIMEOUT;
-	struct kernel *kernel =
-		loop->lean_kernel && wanted ? kernel_open(machine_of(loop), NULL) : NULL;
+	bool wanted = loop->ending.status >= STATUS_PANIC && loop->ending.status <= STATUS_FAIL_ON;
+	struct kernel_aids aids = *loop->target.aids;
 
-	ending_report(&loop->ending, loop->served.outputs, kernel);
+	aids.log_suffices = false;
+
+	struct kernel *kernel =
+		loop->lean_kernel && wanted ? kernel_open(machine_of(loop), &aids) : NULL;
+
+	ending_report(&loop->ending, loop->served.outputs, kernel ?: loop->lean_kernel);
 	kernel_close(kernel);
 	loop->served.kernel = NULL;
 	kernel_close(loop->lean_kernel);

@@ -44,6 +44,17 @@ static int take_copy(struct options *options, const char *value)
 	return vector_push(&options->copies, value);
 }
 
+static int take_debuginfo(struct options *options, const char *value)
+{
+	if (!strcmp(value, "none"))
+		options->no_debuginfo = true;
+	else if (vector_push(&options->debuginfo, value))
+		return -1;
+	if (options->no_debuginfo && options->debuginfo.count)
+		return error_of(ERROR_USAGE, "--debuginfo none cannot go with another --debuginfo");
+	return 0;
+}
+
 static int add_label(struct options *options, size_t index, const char *key, const char *rest)
 {
 	struct spec_list *labels = &options->labels;
@@ -260,6 +271,7 @@ static const struct flag known_flags[] = {
 	{ "--connect", FOR_ANY, FLAG_TEXT, AT(machine.connect) },
 	{ "--wait", FOR_CLIENT, FLAG_SWITCH, AT(wait) },
 	{ "--btf", 0, FLAG_TEXT, AT(btf) },
+	{ "--debuginfo", REPEATS, FLAG_OTHER, .take = take_debuginfo },
 
 	{ "-o", REPEATS | FOR_ANY, FLAG_OTHER, .take = take_output },
 	{ "--output", REPEATS | FOR_ANY, FLAG_OTHER, .take = take_output },
@@ -300,6 +312,7 @@ static const struct flag known_flags[] = {
 	{ "-h", 0, FLAG_SWITCH, AT(help) },
 	{ "--help", 0, FLAG_SWITCH, AT(help) },
 	{ "--version", 0, FLAG_SWITCH, AT(version) },
+	{ "--kconfig", 0, FLAG_SWITCH, AT(kconfig) },
 };
 
 struct parser {
@@ -493,8 +506,19 @@ int options_parse(struct options *options, char *const *arguments)
 	return flags_tracers_finish(&options->tracers);
 }
 
+int options_find_kernel(struct options *options)
+{
+	if (options->machine.kernel &&
+	    kernel_tree_choose(options->machine.kernel, &options->kernel))
+		return -1;
+	options->machine.kernel = options->kernel.image;
+	return 0;
+}
+
 void options_free(struct options *options)
 {
+	kernel_choice_free(&options->kernel);
+	free((void *)options->debuginfo.items);
 	for (size_t i = 0; i < options->disks.count; i++)
 		free((char *)options->disks.items[i].path);
 	free(options->disks.items);
@@ -511,6 +535,11 @@ void options_free(struct options *options)
 	buffer_free(&options->file_text);
 	flags_tracers_free(&options->tracers);
 	spec_free(&options->list);
+}
+
+bool options_may_trace(const struct options *options)
+{
+	return options->tracers.list.count || options->socket || options->bpf;
 }
 
 bool options_lists(const struct options *options)

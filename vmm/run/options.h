@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vmm/base/flags.h"
+#include "vmm/machine/kernel_tree.h"
 #include "vmm/machine/machine.h"
 #include "vmm/output/view.h"
 
@@ -31,7 +32,10 @@ struct options {
 	VECTOR(const char *) copies;
 	VECTOR(struct machine_disk) disks; /* owns the paths */
 	const char *console;
+	struct kernel_choice kernel; /* its image is the machine's `kernel` */
 	const char *btf;
+	VECTOR(const char *) debuginfo;
+	bool no_debuginfo;
 
 	struct flags_tracers tracers;
 	VECTOR(const char *) handlers; /* every --handler, also those before the first --trace */
@@ -75,6 +79,7 @@ struct options {
 	bool guests;
 	bool help;
 	bool version;
+	bool kconfig;
 
 	const char *flags_file;
 	struct buffer file_text; /* its words, each with a NUL */
@@ -86,10 +91,16 @@ struct options {
 /* Fills zeroed options, which the caller frees in any case. Stops at --help or --version. */
 int options_parse(struct options *options, char *const *arguments);
 
+/* Turns a --kernel that is a build folder into the image there, and notes its vmlinux. */
+int options_find_kernel(struct options *options);
+
 /* Refuses what can be seen to be wrong without a guest. */
 int options_check(const struct options *options);
 
 void options_free(struct options *options);
+
+/* Are there tracers, or may some come? */
+bool options_may_trace(const struct options *options);
 
 /* Is one of the flags there that print something and leave? */
 bool options_lists(const struct options *options);

@@ -172,8 +172,10 @@ static int check_not_an_input(const struct options *options, const char *flag, c
 
 	bool input = same_file(path, machine->kernel) || same_file(path, machine->initrd) ||
 		     same_file(path, options->btf) || same_file(path, program) ||
-		     same_file(path, machine->dump);
+		     same_file(path, machine->dump) || same_file(path, options->kernel.vmlinux);
 
+	for (size_t i = 0; i < options->debuginfo.count; i++)
+		input |= same_file(path, options->debuginfo.items[i]);
 	for (size_t i = 0; i < machine->disk_count; i++)
 		input |= same_file(path, machine->disks[i].path);
 	for (size_t i = 0; i < machine->copy_count; i++)

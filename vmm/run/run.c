@@ -6,6 +6,7 @@
 
 #include "vmm/base/log.h"
 #include "vmm/output/file.h"
+#include "vmm/run/aids.h"
 #include "vmm/run/files.h"
 #include "vmm/run/loop.h"
 #include "vmm/run/signals.h"
@@ -18,6 +19,7 @@
 struct run {
 	const struct options *options;
 	struct files files;
+	struct aids aids;
 	struct machine_config config;
 	struct buffer introduction; /* the configuration's `holder` */
 	struct loop loop;
@@ -64,7 +66,7 @@ static int open_machine(struct run *run)
 
 	if (!machine)
 		return -1;
-	target_init(&run->loop.target, machine, options->btf);
+	target_init(&run->loop.target, machine, &run->aids.kernel);
 	files_claim_console(&run->files);
 	machine_status(machine, &status);
 	if (status.migrating)
@@ -136,7 +138,8 @@ static int prepare(struct run *run)
 	const struct options *options = run->options;
 	struct loop *loop = &run->loop;
 
-	if (vigil_prepare(&loop->vigil) || (options->top && top_prepare(&loop->top)) ||
+	if (aids_prepare(&run->aids, options) || vigil_prepare(&loop->vigil) ||
+	    (options->top && top_prepare(&loop->top)) ||
 	    (options_lists(options) && inspection_prepare(&loop->inspection)) ||
 	    files_open_outputs(&run->files, options))
 		return -1;
@@ -188,6 +191,7 @@ static void finish(struct run *run)
 		engine_destroy(loop->served.engine);
 	target_forget(&loop->target);
 	machine_close(loop->target.machine);
+	aids_free(&run->aids);
 	server_close(loop->feed.server, in_a_hurry);
 	feed_free(&loop->feed);
 	vigil_free(&loop->vigil);

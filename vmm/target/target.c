@@ -13,9 +13,9 @@
 #define FEWEST_ATTEMPTS 3
 #define SEARCH_PERIOD_NS (50 * NS_PER_MS)
 
-void target_init(struct target *target, struct machine *machine, const char *btf)
+void target_init(struct target *target, struct machine *machine, const struct kernel_aids *aids)
 {
-	*target = (struct target){ machine, btf, .lock = LOCK_INITIALIZER,
+	*target = (struct target){ machine, aids, .lock = LOCK_INITIALIZER,
 				   .search_began_at = now_ns() };
 }
 
@@ -130,7 +130,7 @@ static int let_guest_boot(struct target *target, bool too_late)
 
 static int find_in_dump(struct target *target)
 {
-	struct kernel *kernel = dumped_kernel_open(target->machine, target->btf);
+	struct kernel *kernel = dumped_kernel_open(target->machine, target->aids);
 
 	if (!kernel)
 		return -1;
@@ -149,7 +149,7 @@ int target_find(struct target *target)
 	if (!target->attempts++)
 		target->search_began_at = now_ns();
 
-	struct kernel *kernel = kernel_open(target->machine, target->btf);
+	struct kernel *kernel = kernel_open(target->machine, target->aids);
 
 	if (kernel) {
 		adopt(target, kernel);
@@ -181,7 +181,7 @@ static bool is_live(const struct kernel *kernel)
 
 int target_look(struct target *target)
 {
-	struct kernel *kernel = kernel_open(target->machine, target->btf);
+	struct kernel *kernel = kernel_open(target->machine, target->aids);
 
 	if (kernel && is_live(kernel)) {
 		adopt(target, kernel);

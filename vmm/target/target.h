@@ -17,7 +17,7 @@ enum target_state {
 
 struct target {
 	struct machine *machine;
-	const char *btf; /* a file of types, or NULL */
+	const struct kernel_aids *aids; /* may be NULL */
 	/* Held to change the kernel's modules, symbols and prototypes, and what is built on them.
 	 */
 	struct lock lock;
@@ -31,7 +31,7 @@ struct target {
 	unsigned int attempts;
 };
 
-void target_init(struct target *target, struct machine *machine, const char *btf);
+void target_init(struct target *target, struct machine *machine, const struct kernel_aids *aids);
 
 /* For a kernel that has gone, or that we are done with. */
 void target_leave(struct target *target);

@@ -6,6 +6,7 @@
 #include "vmm/probe/runtime/backtraces.h"
 #include "vmm/probe/source.h"
 #include "vmm/trace/bind.h"
+#include "vmm/trace/inlining.h"
 
 /* Finding the nearest names takes a pass over all sites. */
 #define MOST_EXPLAINED 16
@@ -90,6 +91,8 @@ static int bind(struct intake *intake, struct tracer *tracer, enum bind_scope sc
 
 	result = result ?: check_sites(intake->probes, tracer);
 	unlock_write(lock_of(intake));
+	if (!result)
+		inlining_tell(tracer, table_of(intake)->kernel, &intake->probes->setup.notices);
 	result = result ?: roster_assign_cookie(intake->roster, tracer);
 	return result ?: check_returns(intake->probes, tracer, scope);
 }

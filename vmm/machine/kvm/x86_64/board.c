@@ -1,6 +1,7 @@
 /* An x86-64 guest's board. KVM provides the APICs and the clocks; we add a few ports. */
 #include "vmm/machine/kvm/board.h"
 
+#include <elf.h>
 #include <string.h>
 
 #include "vmm/base/error.h"
@@ -9,6 +10,7 @@
 #include "vmm/machine/kvm/x86_64/apic.h"
 #include "vmm/machine/kvm/x86_64/bzimage.h"
 #include "vmm/machine/kvm/x86_64/pc.h"
+#include "vmm/machine/kvm/x86_64/pvh.h"
 
 #define TSS_BASE 0xfffbd000UL /* three pages that older Intel CPUs need for real mode */
 
@@ -64,7 +66,10 @@ static int write_reset_vector(const struct vm *vm)
 
 int board_boot(struct board *board, const struct boot_files *files, const char *command_line)
 {
-	if (bzimage_load(board->vm, files, command_line) || acpi_write(board->vm, board->devices))
+	bool is_elf = !memcmp(files->kernel, ELFMAG, SELFMAG);
+
+	if ((is_elf ? pvh_load : bzimage_load)(board->vm, files, command_line) ||
+	    acpi_write(board->vm, board->devices))
 		return -1;
 	return write_reset_vector(board->vm);
 }

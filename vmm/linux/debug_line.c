@@ -1,0 +1,217 @@
+#include "vmm/linux/debug_line.h"
+
+#include <dwarf.h>
+#include <gelf.h>
+
+#include "arch/boot.h"
+
+/* In the 32-bit format, which is all that a kernel needs. */
+#define TABLE_VERSION_AT 4
+#define TABLE_HEADER_SIZE_AT 6
+#define TABLE_HEADER_SIZE_AT_FROM_5 8
+
+/* The best row so far, for one function or inlined call. */
+struct copy {
+	Dwarf_Addr address;
+	int column;
+	bool is_cold;
+};
+
+struct scan {
+	struct debug_file *file;
+	struct line_search *search;
+	const char *name; /* without any folder */
+	Elf_Data *tables, *strings;
+	Dwarf_Die unit;
+	struct map copies; /* by the offset of the DIE */
+};
+
+static Elf_Data *section_data(Elf *elf, const char *name)
+{
+	GElf_Shdr header;
+	size_t names = 0;
+
+	elf_getshdrstrndx(elf, &names);
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
+		if (gelf_getshdr(section, &header) &&
+		    !strcmp(elf_strptr(elf, names, header.sh_name) ?: "", name))
+			return elf_getdata(section, NULL);
+	return NULL;
+}
+
+static bool ends_with(const char *text, size_t length, const char *end)
+{
+	return length >= strlen(end) && !memcmp(text + length - strlen(end), end, strlen(end));
+}
+
+/*
+ * libdw gives a unit's files only with all of its lines, and those of a whole kernel take seconds
+ * and a gigabyte. So the table's header is searched for the name, and for any word that leads to
+ * it.
+ */
+static bool may_have_file(struct scan *scan)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word at;
+
+	if (dwarf_formudata(dwarf_attr(&scan->unit, DW_AT_stmt_list, &attribute), &at))
+		return false;
+	if (!scan->tables || !scan->tables->d_buf || at > scan->tables->d_size)
+		return true;
+
+	const uint8_t *table = (const uint8_t *)scan->tables->d_buf + at;
+	size_t left = scan->tables->d_size - at;
+	size_t size_at = boot_field(table, left, TABLE_VERSION_AT, 2) < 5 ?
+				 TABLE_HEADER_SIZE_AT :
+				 TABLE_HEADER_SIZE_AT_FROM_5;
+	size_t size = MIN(left, size_at + 4 + boot_field(table, left, size_at, 4));
+
+	if (boot_field(table, left, 0, 4) == UINT32_MAX ||
+	    memmem(table, size, scan->name, strlen(scan->name) + 1))
+		return true;
+	for (size_t i = 0; scan->strings && scan->strings->d_buf && i < size; i++) {
+		size_t offset = boot_field(table, size, i, 4), all = scan->strings->d_size;
+
+		if (offset >= all)
+			continue;
+
+		const char *text = (const char *)scan->strings->d_buf + offset;
+
+		if (ends_with(text, strnlen(text, all - offset), scan->name))
+			return true;
+	}
+	return false;
+}
+
+static bool is_wanted_file(struct scan *scan, const char *name)
+{
+	const char *wanted = scan->search->file;
+
+	if (!name || !ends_with(name, strlen(name), scan->name))
+		return false;
+
+	const char *whole = debug_whole_path(scan->file, &scan->unit, name) ?: "";
+	size_t length = strlen(whole);
+
+	return ends_with(whole, length, wanted) &&
+	       (length == strlen(wanted) || whole[length - strlen(wanted) - 1] == '/');
+}
+
+/*
+ * A statement may begin at the same address as a call that is inlined in it. It belongs to the
+ * function that is defined last before it.
+ */
+static Dwarf_Die *owner_of(struct scan *scan, struct debug_scopes *scopes)
+{
+	Dwarf_Die *owner = scopes->count ? &scopes->dies[0] : &scopes->unit;
+	int latest = 0, line;
+
+	for (size_t i = 0; i < scopes->count; i++) {
+		if (!dwarf_decl_line(&scopes->dies[i], &line) && line >= latest &&
+		    line <= (int)scan->search->line &&
+		    is_wanted_file(scan, debug_defining_file(&scopes->dies[i]))) {
+			owner = &scopes->dies[i];
+			latest = line;
+		}
+	}
+	return owner;
+}
+
+/* A function begins in the first of its ranges. The others hold what is unlikely to run. */
+static bool is_cold(struct debug_scopes *scopes, Dwarf_Addr address)
+{
+	Dwarf_Addr base, start, end;
+
+	return scopes->count && dwarf_ranges(&scopes->dies[0], 0, &base, &start, &end) > 0 &&
+	       (address < start || address >= end);
+}
+
+static int compare_copies(const struct copy *a, const struct copy *b)
+{
+	return order_of(a->column, b->column)		?:
+		       order_of(a->is_cold, b->is_cold) ?:
+							  order_of(a->address, b->address);
+}
+
+static int offer_row(struct scan *scan, Dwarf_Line *row)
+{
+	struct debug_scopes scopes;
+	struct copy copy = { 0 };
+
+	if (dwarf_lineaddr(row, &copy.address) || !copy.address ||
+	    !debug_file_scopes(scan->file, copy.address, &scopes))
+		return 0;
+	dwarf_linecol(row, &copy.column);
+	copy.is_cold = is_cold(&scopes, copy.address);
+
+	Dwarf_Off owner = dwarf_dieoffset(owner_of(scan, &scopes));
+	struct copy *best = map_get(&scan->copies, &owner, sizeof(owner));
+
+	if (best && (!best->address || compare_copies(&copy, best) < 0))
+		*best = copy;
+	return best ? 0 : -1;
+}
+
+static bool begins_statement(Dwarf_Line *row)
+{
+	bool is_statement, is_end;
+
+	return !dwarf_linebeginstatement(row, &is_statement) && is_statement &&
+	       !dwarf_lineendsequence(row, &is_end) && !is_end;
+}
+
+static int scan_unit(struct scan *scan)
+{
+	struct line_search *search = scan->search;
+	const char *last = NULL;
+	bool is_wanted = false;
+	Dwarf_Lines *rows;
+	size_t count;
+
+	if (!may_have_file(scan) || dwarf_getsrclines(&scan->unit, &rows, &count))
+		return 0;
+	for (size_t i = 0; i < count; i++) {
+		Dwarf_Line *row = dwarf_onesrcline(rows, i);
+		const char *name = dwarf_linesrc(row, NULL, NULL);
+		int number;
+
+		if (name != last)
+			is_wanted = is_wanted_file(scan, last = name);
+		if (!is_wanted || !begins_statement(row) || dwarf_lineno(row, &number))
+			continue;
+
+		unsigned int line = number;
+
+		search->seen_as =
+			search->seen_as ?: debug_shown_path(scan->file, &scan->unit, name);
+		if (line < search->line)
+			search->below = MAX(search->below, line);
+		else if (line > search->line)
+			search->above = MIN(search->above ?: line, line);
+		else if (offer_row(scan, row))
+			return -1;
+	}
+	return 0;
+}
+
+int debug_line_search(struct debug_file *file, struct line_search *search)
+{
+	struct scan scan = {
+		.file = file,
+		.search = search,
+		.name = basename(search->file),
+		.tables = section_data(dwarf_getelf(file->dwarf), ".debug_line"),
+		.strings = section_data(dwarf_getelf(file->dwarf), ".debug_line_str"),
+		.copies.value_size = sizeof(struct copy),
+	};
+	int result = 0;
+
+	for (Dwarf_CU *unit = NULL;
+	     !result && !dwarf_get_units(file->dwarf, unit, &unit, NULL, NULL, &scan.unit, NULL);)
+		result = scan_unit(&scan);
+	for (size_t i = 0; i < scan.copies.entries.count && !result; i++)
+		result = vector_push(&search->addresses,
+				     ((struct copy *)map_value(&scan.copies, i))->address);
+	map_free(&scan.copies);
+	return result;
+}
