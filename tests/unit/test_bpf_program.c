@@ -93,16 +93,13 @@ static void other_addresses_are_the_guests_and_only_read(void **state)
 
 static void no_tagged_address_of_a_guest_passes_for_ours(void **state)
 {
-	for (uint64_t top = 0; top < 256; top++) {
-		assert_false(execution_owns(top << 56 | 0x000fffffffff0000));
-		assert_false(execution_owns(top << 56 | 0x00f0000000000000));
-	}
-	for (uint64_t bits = 0; bits < 1024; bits++) {
-		uint64_t free_bits = (bits >> 4) << 57 | (bits & 15) << 52;
-
-		assert_false(execution_owns(free_bits));
-		assert_false(execution_owns(free_bits | 1ULL << 63 | 1ULL << 56));
-	}
+	assert_int_equal(BENCH_RUN(&bench, COPY(0, 10), EXIT), 0);
+	assert_true(execution_owns(bench.result));
+	/* On arm64 these bits are all equal, and on the others bits 56 and 63 are. */
+	assert_in_range(bench.result >> 52 & 15, 1, 14);
+	assert_int_not_equal(bench.result >> 63, bench.result >> 56 & 1);
+	for (unsigned int bit = 52; bit < 64; bit++)
+		assert_false(execution_owns(bench.result ^ 1ULL << bit));
 }
 
 static void a_frame_is_clean_and_has_its_bounds(void **state)

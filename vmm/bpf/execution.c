@@ -42,9 +42,11 @@ int execution_check_limits(struct execution *execution)
 	if (!execution->steps)
 		execution->cpu_deadline_ns = cpu_ns + PROGRAM_MOST_CPU_MS * NS_PER_MS;
 	execution->steps += STEPS_BETWEEN_CHECKS - execution->steps_to_check;
-	execution->steps_to_check = STEPS_BETWEEN_CHECKS;
-	if (execution->steps <= PROGRAM_MOST_STEPS && cpu_ns <= execution->cpu_deadline_ns)
+	if (execution->steps <= PROGRAM_MOST_STEPS && cpu_ns <= execution->cpu_deadline_ns) {
+		execution->steps_to_check = STEPS_BETWEEN_CHECKS;
 		return 0;
+	}
+	/* The next instruction fails too, in case a helper takes this for a bad pointer. */
 	return error_set("the program runs too long: the guest waits for it, so one run may take "
 			 "%d steps and %d ms",
 			 PROGRAM_MOST_STEPS, PROGRAM_MOST_CPU_MS);

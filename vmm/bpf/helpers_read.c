@@ -31,8 +31,10 @@ static int64_t own_string(struct execution *execution, uint64_t address, char *t
 	for (; length < size - 1; length++) {
 		const char *byte = execution_memory(execution, address + length, 1, false);
 
-		if (!byte)
-			return 0;
+		if (!byte) {
+			memset(to, 0, size);
+			return -EFAULT;
+		}
 		if (!(to[length] = *byte))
 			break;
 	}
@@ -81,7 +83,13 @@ static int read_bytes(struct execution *execution, enum address_space space,
 	if (execution_owns(arguments[2]) && space & SPACE_OF_KERNEL) {
 		const void *from = execution_memory(execution, arguments[2], size, false);
 
-		return from ? (memmove(to, from, size), 0) : -1;
+		if (from) {
+			memmove(to, from, size);
+			return 0;
+		}
+		/* Any process of the guest can pass a number that looks like one of our pointers. */
+		if (error_kind() == ERROR_UNSUPPORTED)
+			return -1;
 	}
 	if (!firing_read(firing_of(execution), space, arguments[2], to, size)) {
 		memset(to, 0, size);
@@ -97,7 +105,7 @@ static int read_string(struct execution *execution, enum address_space space,
 	char *to = size ? execution_memory(execution, arguments[0], size, true) : NULL;
 
 	*result = to ? execution_string(execution, space, arguments[2], to, size) : 0;
-	return size && !*result ? -1 : 0;
+	return size && !to ? -1 : 0;
 }
 
 #define READER(name, how, space)                                                  \

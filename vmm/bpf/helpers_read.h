@@ -21,8 +21,8 @@ bool firing_read(struct firing *firing, enum address_space space, uint64_t addre
 		 size_t size);
 
 /*
- * From the guest or from the program's own memory. Returns the length with the NUL, or -EFAULT; or
- * 0 with the error set, which ends the program. `size` is above 0.
+ * From the guest or from the program's own memory. Returns the length with the NUL, or -EFAULT.
+ * `size` is above 0.
  */
 int64_t execution_string(struct execution *execution, enum address_space space, uint64_t address,
 			 char *to, size_t size);

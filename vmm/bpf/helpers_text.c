@@ -96,9 +96,8 @@ static int put_value(struct formatting *job, const char *flags, uint64_t value)
 				job->format);
 	snprintf(format, sizeof(format), "%%%s%s%c", flags,
 		 is_long && !strchr("sc", kind) ? "l" : "", kind);
-	if (kind == 's' &&
-	    !execution_string(job->execution, SPACE_OF_EITHER, value, string, sizeof(string)))
-		return -1;
+	if (kind == 's')
+		execution_string(job->execution, SPACE_OF_EITHER, value, string, sizeof(string));
 	if (kind == 's')
 		buffer_printf(&job->text, format, string);
 	else if (is_long && kind != 'c')
@@ -123,9 +122,9 @@ static int put_conversion(struct formatting *job)
 
 static int put_all(struct formatting *job, uint64_t format)
 {
-	if (!execution_string(job->execution, SPACE_OF_KERNEL, format, job->format,
-			      sizeof(job->format)))
-		return -1;
+	if (execution_string(job->execution, SPACE_OF_KERNEL, format, job->format,
+			     sizeof(job->format)) < 0)
+		return error_set("cannot read the format");
 	for (job->at = job->format; *job->at;) {
 		if (skip(job, "%%"))
 			buffer_putc(&job->text, '%');

@@ -14,13 +14,14 @@
 #define PROGRAM_MOST_MAPS 64
 
 /*
- * A pointer is a tag of 12 bits, a region of 8 and an offset of 44. No guest address has that tag,
+ * A pointer is a tag of 21 bits, a region of 7 and an offset of 36. No guest address has that tag,
  * even one with a tag of its own: x86-64 and riscv64 keep bit 56 clear in a user's and bit 63 set
- * in the kernel's, and arm64 keeps bits 52 to 55 equal.
+ * in the kernel's, and arm64 keeps bits 52 to 55 equal. It is long, since
+ * programs also follow words that are no address at all.
  */
-#define POINTER_TAG 0x7b5ULL
-#define POINTER_TAG_SHIFT 52
-#define POINTER_OFFSET_BITS 44
+#define POINTER_TAG (0x7b5ULL << 9 | 0x14d)
+#define POINTER_TAG_SHIFT 43
+#define POINTER_OFFSET_BITS 36
 
 #define MOST_FRAMES 8
 #define MOST_RESERVATIONS 8
@@ -38,6 +39,10 @@ enum region {
 	REGION_MAPS, /* the offset is an index into the program's */
 	REGION_VALUES, /* one for each of those */
 };
+
+_Static_assert(REGION_VALUES + PROGRAM_MOST_MAPS <= 1 << (POINTER_TAG_SHIFT - POINTER_OFFSET_BITS),
+	       "a region must fit in a pointer");
+_Static_assert(4 * BPFMAP_MOST_BYTES <= 1ULL << POINTER_OFFSET_BITS, "so must a map, with gaps");
 
 struct program_map {
 	struct bpfmap *map;
@@ -69,7 +74,7 @@ static inline bool pointer_is_tagged(uint64_t address)
 /* 0 if it is not tagged. */
 static inline unsigned int pointer_region(uint64_t address)
 {
-	return pointer_is_tagged(address) ? (uint8_t)(address >> POINTER_OFFSET_BITS) : 0;
+	return pointer_is_tagged(address) ? (address - pointer_to(0, 0)) >> POINTER_OFFSET_BITS : 0;
 }
 
 static inline uint64_t pointer_offset(uint64_t address)

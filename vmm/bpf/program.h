@@ -64,7 +64,10 @@ bool execution_owns(uint64_t address);
 /* Counts work that takes as long as so many instructions. -1, with the error set, if it is too
  * much. */
 int execution_spend(struct execution *execution, uint64_t steps);
-/* These give NULL, with the error set, for what the program has no right to. */
+/*
+ * These give NULL, with the error set, for what the program has no right to. Only for the hidden
+ * part of the context is it of ERROR_UNSUPPORTED.
+ */
 void *execution_memory(struct execution *execution, uint64_t address, size_t size, bool writes);
 struct bpfmap *execution_map(struct execution *execution, uint64_t handle);
 
