@@ -68,6 +68,7 @@ static int test_run(struct estate *estate, struct caller *caller, const union bp
 {
 	uint64_t words[MOST_TEST_WORDS] = { 0 }, value;
 	size_t size = attributes->test.ctx_size_in;
+	uint32_t cpu = attributes->test.flags & BPF_F_TEST_RUN_ON_CPU ? attributes->test.cpu : 0;
 	struct object *object;
 	int result = find(estate, caller, attributes->test.prog_fd, OBJECT_PROGRAM, &object);
 
@@ -75,10 +76,12 @@ static int test_run(struct estate *estate, struct caller *caller, const union bp
 		return result ?: -EINVAL;
 	if (object->loaded->type != BPF_PROG_TYPE_RAW_TRACEPOINT)
 		return -EOPNOTSUPP;
+	if (cpu >= likeness_cpus(estate->runner.likeness))
+		return -ENXIO;
 	result = size ? caller_read(caller, attributes->test.ctx_in, words, size) : 0;
 	if (result)
 		return result;
-	if (!placements_run(&estate->placements, object->loaded, words, sizeof(words), &value))
+	if (!placements_run(&estate->placements, object->loaded, cpu, words, sizeof(words), &value))
 		return -EFAULT;
 	return give_back(caller, offsetof(union bpf_attr, test.retval), value);
 }

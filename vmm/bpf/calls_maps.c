@@ -49,8 +49,12 @@ static int set_output(const struct element *element)
 		return -EINVAL;
 	memcpy(&descriptor, element->value, sizeof(descriptor));
 	memcpy(&index, element->key, sizeof(index));
-	return objects_find(&element->estate->objects, element->caller, descriptor, OBJECT_OUTPUT, &output) ?:
-		       bpfmap_set_outlet(element->map, index, output->outlet);
+	if (!element->attributes->flags && !objects_find(&element->estate->objects, element->caller,
+							 descriptor, OBJECT_OUTPUT, &output))
+		return bpfmap_set_outlet(element->map, index, output->outlet);
+	/* That fails, with the errno that the kernel would pick. */
+	return bpfmap_update(element->map, element->key, element->value,
+			     element->attributes->flags);
 }
 
 static int update(const struct element *element)

@@ -174,10 +174,10 @@ static const struct kernel *kernel_of(const struct placements *placements)
 	return placements->retired ? NULL : placements->target->kernel;
 }
 
-bool placements_run(struct placements *placements, const struct loaded *loaded, const void *context,
-		    size_t size, uint64_t *result)
+bool placements_run(struct placements *placements, const struct loaded *loaded, uint32_t cpu,
+		    const void *context, size_t size, uint64_t *result)
 {
-	const struct call call = idle_call(placements, 0);
+	const struct call call = idle_call(placements, cpu);
 	const struct observation seen = { kernel_of(placements), .call = &call };
 	struct firing firing = { placements->runner, loaded, &(struct point){ 0 }, .seen = &seen };
 

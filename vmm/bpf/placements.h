@@ -61,5 +61,5 @@ void placements_step(struct placements *placements);
 uint64_t placements_due_at(const struct placements *placements);
 
 /* Outside any hit of the guest's: the program runs as its first idle task. False if it fails. */
-bool placements_run(struct placements *placements, const struct loaded *loaded, const void *context,
-		    size_t size, uint64_t *result);
+bool placements_run(struct placements *placements, const struct loaded *loaded, uint32_t cpu,
+		    const void *context, size_t size, uint64_t *result);
