@@ -50,7 +50,7 @@ _exotrace() {
 		_exotrace_functions "$program" "$word"
 		;;
 	*:*'|'*) _exotrace_offer "$(tr '|' '\n' <<<"${value//NAME/}" | grep -v FILE)" "$word" ;;&
-	*:*FILE* | *:*PATH* | *:SOCKET | *:*PROGRAM) compopt -o default 2>/dev/null ;;
+	*:*FILE* | *:*PATH* | *:SOCKET | *:DIR | *:*PROGRAM) compopt -o default 2>/dev/null ;;
 	*:)
 		if [[ ${program##*/} == vmmctl && $word != -* ]]; then
 			_exotrace_offer "$(sed -n '/^Commands:/,/^$/s/^  \([a-z].\{0,21\}\).*/\1/p' \

@@ -1,4 +1,4 @@
-/* _start and system_call(), which takes the call's number as its sixth argument. */
+/* _start and system_call(), which takes the call's number as its seventh argument. */
 	.text
 	.globl	_start, system_call
 
@@ -7,7 +7,7 @@ _start:
 	mov	%rsp, %rdi
 	call	init_main
 system_call:
-	mov	%r9, %rax
+	mov	8(%rsp), %rax
 	mov	%rcx, %r10
 	syscall
 	ret
@@ -17,7 +17,7 @@ _start:
 	mov	x0, sp
 	bl	init_main
 system_call:
-	mov	x8, x5
+	mov	x8, x6
 	svc	#0
 	ret
 
@@ -26,7 +26,7 @@ _start:
 	mv	a0, sp
 	call	init_main
 system_call:
-	mv	a7, a5
+	mv	a7, a6
 	ecall
 	ret
 #endif

@@ -1,12 +1,10 @@
 /* PID 1 for --exec: prepares a bare kernel, runs one program, leaves its status and powers off. */
-#include <stddef.h>
-
+#include "guest/init/files.h"
+#include "guest/init/modprobe.h"
+#include "guest/init/mounts.h"
+#include "guest/init/plan.h"
 #include "guest/init/system.h"
-#include "proto/exec.h"
 
-#define AT_FDCWD (-100)
-#define ENOENT 2
-#define EXDEV 18
 #define SIGCHLD 17
 #define TCSBRK 0x5409
 #define TIOCSCTTY 0x540e
@@ -17,53 +15,11 @@
 #define REBOOT_MAGIC 0xfee1dead
 #define REBOOT_MAGIC_2 0x28121969
 #define REBOOT_POWER_OFF 0x4321fedc
-#define MAX_ENVIRONMENT 256
+#define REBOOT_RESTART 0x01234567
+#define MOST_FAILURES 600 /* bytes */
 
-static struct {
-	uint64_t token;
-	char strings[EXEC_PLAN_LIMIT];
-} plan;
-static char *arguments[EXEC_PLAN_LIMIT / 2];
-static char *environment[MAX_ENVIRONMENT + 1];
-static volatile struct exec_verdict verdict __attribute__((aligned(EXEC_VERDICT_ALIGNMENT)));
-
-static size_t length_of(const char *text)
-{
-	size_t length = 0;
-
-	while (text[length])
-		length++;
-	return length;
-}
-
-static void complain(const char *problem, const char *subject)
-{
-	const char *parts[] = { "exotrace-init: ", problem, subject, "\n" };
-
-	for (size_t i = 0; i < sizeof(parts) / sizeof(*parts); i++)
-		call(CALL_WRITE, 2, parts[i], length_of(parts[i]));
-}
-
-/* A kernel may lack any of these. */
-static void mount_file_systems(void)
-{
-	static const char *const mounts[][2] = {
-		{ "devtmpfs", "/dev" },
-		{ "devpts", "/dev/pts" },
-		{ "tmpfs", "/dev/shm" },
-		{ "proc", "/proc" },
-		{ "sysfs", "/sys" },
-		{ "debugfs", "/sys/kernel/debug" },
-		{ "tracefs", "/sys/kernel/tracing" },
-		{ "cgroup2", "/sys/fs/cgroup" },
-	};
-
-	call(CALL_MKDIRAT, AT_FDCWD, "/tmp", 01777);
-	for (size_t i = 0; i < sizeof(mounts) / sizeof(*mounts); i++) {
-		call(CALL_MKDIRAT, AT_FDCWD, mounts[i][1], 0755);
-		call(CALL_MOUNT, mounts[i][0], mounts[i][1], mounts[i][0]);
-	}
-}
+static struct plan plan;
+static struct exec_verdict verdict __attribute__((aligned(EXEC_VERDICT_ALIGNMENT)));
 
 static void raise_loopback(void)
 {
@@ -78,58 +34,21 @@ static void raise_loopback(void)
 	call(CALL_CLOSE, fd);
 }
 
-static void make_parents(char *path)
-{
-	for (char *at = path + 1; *at; at++) {
-		if (*at != '/')
-			continue;
-		*at = '\0';
-		call(CALL_MKDIRAT, AT_FDCWD, path, 0755);
-		*at = '/';
-	}
-}
-
-static long place(const char *file, char *path)
-{
-	make_parents(path);
-
-	long result = call(CALL_LINKAT, AT_FDCWD, file, AT_FDCWD, path);
-
-	return result == -EXDEV ? call(CALL_SYMLINKAT, file, AT_FDCWD, path) : result;
-}
-
-static void follow_plan(void)
-{
-	long fd = call(CALL_OPENAT, AT_FDCWD, EXEC_PLAN);
-	const char *file = "";
-	size_t count = 0;
-
-	call(CALL_READ, fd, &plan, sizeof(plan) - 1);
-	call(CALL_CLOSE, fd);
-	for (char *at = plan.strings; *at; at += length_of(at) + 1) {
-		if (*at == EXEC_PLAN_FILE) {
-			file = at + 1;
-		} else if (*at == EXEC_PLAN_ARGUMENT) {
-			arguments[count++] = at + 1;
-		} else if (*at == EXEC_PLAN_ALIAS) {
-			place(file, at + 1);
-		} else {
-			call(CALL_UNLINKAT, AT_FDCWD, at + 1);
-			if (place(file, at + 1))
-				complain("cannot create ", at + 1);
-		}
-	}
-}
-
 /* The kernel passes on the NAME=VALUE words of its command line that it does not know. */
-static void inherit_environment(char **stack)
+static void inherit_variables(char **given)
 {
-	char **given = stack + (long)stack[0] + 2;
-	size_t count = 0;
+	while (*given && plan.variable_count < EXEC_MOST_WORDS)
+		plan.variables[plan.variable_count++] = *given++;
+}
 
-	while (*given && count < MAX_ENVIRONMENT - 1)
-		environment[count++] = *given++;
-	environment[count] = "PATH=/:/bin:/sbin:/usr/bin:/usr/sbin";
+static const char *advice_for(long failure)
+{
+	if (failure == -ENOEXEC)
+		return "; the kernel needs CONFIG_BINFMT_ELF, for a script CONFIG_BINFMT_SCRIPT, "
+		       "and for a 32-bit program CONFIG_COMPAT";
+	if (failure == -ENOENT && file_exists(plan.program))
+		return "; its interpreter or loader is missing";
+	return "";
 }
 
 /* Returns what a shell would. Orphans are reaped on the way. */
@@ -139,9 +58,10 @@ static int run_program(void)
 	int status = 0;
 
 	if (!child) {
-		long failure = call(CALL_EXECVE, arguments[0], arguments, environment);
+		long failure = call(CALL_EXECVE, plan.program, plan.arguments, plan.variables);
 
-		complain("cannot run ", arguments[0]);
+		SAY("exotrace-init: cannot run ", plan.program, ": ", text_of_error(failure),
+		    advice_for(failure));
 		call(CALL_EXIT, failure == -ENOENT ? 127 : 126);
 	}
 	do
@@ -152,23 +72,61 @@ static int run_program(void)
 	return status & 0x7f ? 128 + (status & 0x7f) : status >> 8;
 }
 
+static void remark_on_failure(void)
+{
+	char failures[MOST_FAILURES], item[MOST_FAILURES];
+	char *line = file_read(MODPROBE_FAILURES, failures, sizeof(failures));
+
+	JOIN(verdict.remark, plan.lack ?: "");
+	if (!*line)
+		return;
+	APPEND(verdict.remark, plan.lack ? "; " : "", "the kernel asked in vain for modules (");
+	for (char *at = line; *at; at++) {
+		if (*at != '\n')
+			continue;
+		*at = '\0';
+		if (!text_find(verdict.remark, JOIN(item, line, ", ")))
+			APPEND(verdict.remark, item);
+		line = at + 1;
+	}
+	verdict.remark[text_length(verdict.remark) - 2] = '\0';
+	APPEND(verdict.remark, "): --modules DIR names a folder that has them");
+}
+
+/* A PC can be powered off only through ACPI, but always reset. vmm goes by the verdict. */
+static long way_out(void)
+{
+#if defined(__x86_64__)
+	if (!file_exists("/sys/firmware/acpi"))
+		return REBOOT_RESTART;
+#endif
+	return REBOOT_POWER_OFF;
+}
+
 void init_main(char **stack)
 {
-	mount_file_systems();
+	char **arguments = stack + 1, **variables = arguments + (long)stack[0] + 1;
+
+	if (!text_equals(arguments[0], EXEC_INIT))
+		call(CALL_EXIT, modprobe_main(arguments, variables));
+	mounts_add_usual();
+	file_write("/proc/sys/kernel/modprobe", 0, EXEC_MODPROBE);
 	raise_loopback();
-	follow_plan();
-	inherit_environment(stack);
+	inherit_variables(variables);
 	call(CALL_SETSID);
 	call(CALL_IOCTL, 0, TIOCSCTTY);
-	if (arguments[0]) {
-		verdict.status = run_program();
-		verdict.token = plan.token;
-		verdict.mark = ~plan.token;
-	} else {
-		complain("cannot read ", EXEC_PLAN);
-	}
+
+	long command = way_out();
+
+	verdict.status = plan_follow(&plan) ? EXEC_NOT_STARTED : run_program();
+	if (verdict.status == EXEC_NOT_STARTED)
+		JOIN(verdict.remark, text_problem);
+	else if (verdict.status)
+		remark_on_failure();
+	verdict.token = plan.token;
+	__atomic_store_n(&verdict.mark, ~plan.token, __ATOMIC_RELEASE);
 	call(CALL_SYNC);
 	call(CALL_IOCTL, 1, TCSBRK, 1); /* waits for the console's last output */
-	call(CALL_REBOOT, REBOOT_MAGIC, REBOOT_MAGIC_2, REBOOT_POWER_OFF);
+	call(CALL_REBOOT, REBOOT_MAGIC, REBOOT_MAGIC_2, command);
 	call(CALL_EXIT, 1);
 }

@@ -8,6 +8,8 @@ import pytest
 
 import rig
 from guest_images import initramfs
+from rig import launching
+from rig.launching import busybox_command as shell
 from rig.machine import Machine, failure_of
 
 
@@ -20,10 +22,6 @@ def run_to_end(kernel, command, *words, **options):
     machine.finish()
     assert not rig.log_problems(machine.stdout)
     return status, machine.stdout
-
-
-def shell(kernel, script):
-    return f"{initramfs.busybox(kernel.arch)} sh -c {shlex.quote(script)}"
 
 
 @rig.each_cpu
@@ -43,27 +41,96 @@ def test_the_program_gets_its_arguments_files_and_a_working_system(kernel, tmp_p
     assert status == 42
 
 
-@pytest.mark.parametrize("script, status", [
-    ("workload calls --count 1 && kill -SEGV $$", 128 + 11),
-    pytest.param("poweroff -f", -1, marks=pytest.mark.long),
+def compressed_initrd(kernel, folder, command):
+    with open(kernel.initrd) as plain, open(folder / "initrd", "wb") as packed:
+        subprocess.run(command.split(), stdin=plain, stdout=packed, check=True)
+    return folder / "initrd"
+
+
+@pytest.mark.parametrize("packer", ["lz4 -l", *(
+    pytest.param(packer, marks=pytest.mark.long)
+    for packer in ["cat", "gzip -1", "bzip2 -1", "lzma -0", "xz -0 --check=crc32", "lzop", "zstd"])])
+def test_it_runs_on_top_of_an_initrd(kernel, tmp_path, packer):
+    command = shell(kernel, "workload calls --count 1 && kill -SEGV $$")
+    initrd = compressed_initrd(kernel, tmp_path, packer)
+    assert run_to_end(kernel, command, initrd=initrd)[0] == 128 + 11
+
+
+@pytest.mark.long
+def test_a_program_that_powers_off_leaves_no_verdict(kernel):
+    assert run_to_end(kernel, shell(kernel, "poweroff -f"), initrd=kernel.initrd)[0] == -1
+
+
+@pytest.mark.long
+def test_the_program_is_not_run_on_half_an_initrd(kernel, tmp_path):
+    initrd = compressed_initrd(kernel, tmp_path, "gzip -1")
+    initrd.write_bytes(initrd.read_bytes()[:500_000])
+    done = launching.run(kernel, "--initrd", initrd, "--exec", shell(kernel, "echo has$?run"))
+    assert done.status == 1 and "could not unpack all of the initramfs" in done.stderr
+    assert "has0run" not in done.stdout
+
+
+@rig.on_kernels("x86_64-trixie")
+def test_a_script_gets_the_hosts_programs_and_folders_and_needs_no_acpi(kernel, tmp_path):
+    launching.compile_with_library(kernel, tmp_path, "-Wl,-rpath,$ORIGIN/lib")
+    (tmp_path / "data/deep/empty").mkdir(parents=True)
+    (tmp_path / "data/deep/file").write_text("inside\n")
+    (tmp_path / "data/deep/file").chmod(0o640)
+    (tmp_path / "data/link").symlink_to("deep/file")
+    listing = "find data -printf '%p %y %m %l\\n' | sort; cat data/link; ./program"
+    launching.write_script(tmp_path / "script", f"#!/usr/bin/env bash\nset -e\n{listing}\n"
+                                                "test ! -e /sys/firmware/acpi\n")
+    on_host = subprocess.check_output(listing, shell=True, cwd=tmp_path, text=True,
+                                      env={"PATH": "/usr/bin:/bin"})
+    done = launching.run(kernel, "--exec", "./script", "--copy", "data/", "-o", "out.jsonl",
+                         append="acpi=off", cwd=tmp_path)
+    assert on_host in done.stdout and "answer 42" in on_host
+    end = rig.read_jsonl(tmp_path / "out.jsonl")[-1]
+    assert (done.status, end["reason"]) == (0, "poweroff") and "rebooted" not in done.stderr
+
+
+@pytest.mark.long
+@rig.on_kernels("x86_64-trixie")
+@pytest.mark.parametrize("script, flags, status", [
+    ("true", ["--trace", "bprm_execve"], 0),
+    ("exit 3", ["--trace", "bprm_execve", "--on-reboot", "continue"], 6),
+    ("poweroff -f", [], 0),
+    ("poweroff -f", ["--trace", "bprm_execve"], 0),
 ])
-def test_it_runs_on_top_of_an_initrd(kernel, script, status):
-    assert run_to_end(kernel, shell(kernel, script), initrd=kernel.initrd)[0] == status
+def test_each_way_to_end_without_acpi(kernel, script, flags, status):
+    done = launching.run(kernel, "--exec", shell(kernel, script), *flags, append="acpi=off")
+    assert done.status == status
 
 
-def test_a_program_that_cannot_run_is_refused(kernel, tmp_path):
-    (tmp_path / "script").write_text("#!/bin/sh\n")
-    subprocess.run([initramfs.COMPILER[kernel.arch], "-xc", "-", "-o", tmp_path / "dynamic"],
-                   input=b"int main(void) { return 0; }", check=True)
+@rig.on_kernels(long=rig.ONE_PER_CPU)
+def test_a_dynamic_program_of_any_cpu_gets_its_libraries(kernel, tmp_path):
+    launching.compile_with_library(kernel, tmp_path)
+    done = launching.run(kernel, "--exec", "./program", "--copy", "lib", cwd=tmp_path)
+    assert done.status == 0 and "answer 42" in done.stdout
+
+
+def test_what_cannot_run_is_refused_with_its_remedy(kernel, tmp_path):
+    launching.compile_with_library(kernel, tmp_path)
+    for name, text in ("script", "#!/no/sh\n"), ("dos", "#!/bin/sh\r\n"), ("text", "echo\n"):
+        launching.write_script(tmp_path / name, text)
+    with open(tmp_path / "huge", "w") as huge:
+        huge.truncate(300 << 20)
     busybox = initramfs.busybox(kernel.arch)
+    frame = compressed_initrd(kernel, tmp_path, "lz4")
     for words, message in [
         (["exec=./none"], "cannot open the --exec program './none': No such file"),
-        (["exec=./script"], "needs its interpreter"),
-        (["exec=./dynamic"], "link it with -static"),
+        (["exec=no-such-tool"], "'no-such-tool': it is not in the current folder or on PATH"),
+        (["exec=./script"], "needs its interpreter /no/sh, which this host lacks for arm64"),
+        (["exec=./dos"], "DOS line ends"),
+        (["exec=./text"], "begin a script with #!"),
+        (["exec=./program"], "needs libanswer.so, which this host lacks for arm64: name its"),
         ([f"exec={initramfs.busybox('x86_64')}"], "is not built for arm64"),
         ([f"exec={busybox} 'open"], "a quote is not closed"),
         (["exec= "], "needs a program"),
-        ([f"exec={busybox}", "copy=."], "cannot read the --copy file '.': Is a directory"),
+        ([f"exec={busybox}", "copy=none"], "cannot open the --copy file 'none'"),
+        ([f"exec={busybox}", "copy=huge"], "over 256 MiB, and half of --memory"),
+        ([f"exec={busybox}", "initrd=text"], "is no cpio archive"),
+        ([f"exec={busybox}", f"initrd={frame}"], "make it with lz4 -l"),
     ]:
         assert message in str(failure_of(Machine, *words, kernel=kernel.vmlinuz, cwd=tmp_path))
 

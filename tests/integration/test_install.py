@@ -139,6 +139,6 @@ def test_help_manual_and_completion_know_every_flag(installed, program, table):
 def test_completion_offers_choices_and_commands(installed):
     assert complete(installed, "vmm", "--fail-on", "") == ["warn", "oops"]
     assert complete(installed, "vmm", "--backend", "=", "k") == ["kvm"]
-    assert complete(installed, "vmm", "--ret", "--sh") == ["--show"]
+    assert complete(installed, "vmm", "--ret", "--sho") == ["--show"]
     assert complete(installed, "vmmctl", "--json", "st") == ["status", "stacks"]
     assert len(complete(installed, "vmmctl", "")) == 17

@@ -154,7 +154,10 @@ static int restart(struct driver *driver)
 
 static int exec_status(struct driver *driver)
 {
-	buffer_printf(&driver->result, "%d", machine_exec_status(driver->machine));
+	struct exec_verdict verdict;
+
+	buffer_printf(&driver->result, "%d",
+		      machine_exec_verdict(driver->machine, &verdict) ? (int)verdict.status : -1);
 	return 0;
 }
 

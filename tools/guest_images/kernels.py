@@ -117,3 +117,20 @@ def ensure(name: str) -> Path:
         if not wanted.exists() or wanted.read_text() != " ".join(MODULES):
             install(folder)
     return folder
+
+
+def installed(name: str, depmod: bool = True) -> Path:
+    """Returns the kernel's image in boot/ of a tree that has all its modules, as Debian ships."""
+    source = ensure(name)
+    release = (source / "release").read_text().strip()
+    folder = cache.root() / "installed" / f"{name}-{release}{'' if depmod else '-unlisted'}"
+    with cache.locked(folder):
+        if not folder.exists():
+            with cache.staged(folder) as new:
+                archive.unpack(sorted((source / "packages").glob("*.deb")), new)
+                (new / "boot").mkdir(exist_ok=True)
+                shutil.copy(source / "vmlinuz", new / "boot/vmlinuz")
+                base = new / "usr" if (new / "usr/lib/modules").exists() else new
+                if depmod:
+                    cache.run("depmod", "--basedir", base, release)
+    return folder / "boot/vmlinuz"

@@ -16,7 +16,7 @@ static int new_socket(void)
 	return descriptor < 0 ? error_errno("cannot create a socket") : descriptor;
 }
 
-static int remove_stale(const struct sockaddr_un *address)
+static int remove_stale(const char *flag, const struct sockaddr_un *address)
 {
 	const char *path = address->sun_path;
 	struct stat file;
@@ -24,7 +24,7 @@ static int remove_stale(const struct sockaddr_un *address)
 	if (lstat(path, &file))
 		return 0;
 	if (!S_ISSOCK(file.st_mode))
-		return error_set("--socket %s exists and is not a socket; choose another path",
+		return error_set("%s %s exists and is not a socket; choose another path", flag,
 				 path);
 
 	int probe = new_socket();
@@ -38,7 +38,7 @@ static int remove_stale(const struct sockaddr_un *address)
 	close(probe);
 	if (live || cause == EAGAIN)
 		return error_of(ERROR_BUSY,
-				"--socket %s is in use by a running program; choose another path",
+				"%s %s is in use by a running program; choose another path", flag,
 				path);
 	errno = cause;
 	if (cause != ECONNREFUSED || unlink(path))
@@ -46,7 +46,7 @@ static int remove_stale(const struct sockaddr_un *address)
 	return 0;
 }
 
-int listener_open(struct listener *listener, const char *path)
+int listener_open(struct listener *listener, const char *flag, const char *path)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct stat file;
@@ -54,10 +54,10 @@ int listener_open(struct listener *listener, const char *path)
 	*listener = (struct listener){ .descriptor = -1, .path = path };
 	if (strlen(path) >= sizeof(address.sun_path))
 		return error_of(ERROR_USAGE,
-				"--socket %s is too long: a socket's path has at most %zu bytes",
+				"%s %s is too long: a socket's path has at most %zu bytes", flag,
 				path, sizeof(address.sun_path) - 1);
 	memcpy(address.sun_path, path, strlen(path));
-	if (remove_stale(&address))
+	if (remove_stale(flag, &address))
 		return -1;
 	listener->descriptor = new_socket();
 	if (listener->descriptor < 0)

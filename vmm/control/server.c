@@ -28,7 +28,7 @@ struct server *server_open(const char *path, struct served *served)
 		return NULL;
 	server->served = served;
 	server->audience.json = renderer_create(STYLE_JSON);
-	if (server->audience.json && !listener_open(&server->listener, path))
+	if (server->audience.json && !listener_open(&server->listener, "--socket", path))
 		return server;
 	if (server->audience.json)
 		renderer_destroy(server->audience.json);

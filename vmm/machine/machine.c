@@ -163,3 +163,8 @@ int machine_restart(struct machine *machine)
 {
 	return machine->ops->restart(machine);
 }
+
+int machine_invite_debugger(struct machine *machine, int listener, bool waits)
+{
+	return machine->ops->invite_debugger(machine, listener, waits);
+}

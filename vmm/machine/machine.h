@@ -8,6 +8,7 @@
 
 #include "arch/arch.h"
 #include "proto/doorbell.h"
+#include "proto/exec.h"
 #include "vmm/machine/holder.h"
 
 enum machine_backend {
@@ -34,6 +35,15 @@ struct machine_disk {
 	enum disk_format format;
 };
 
+#define MACHINE_TAG_SIZE 32
+
+/* A folder of the host that QEMU serves over 9p. */
+struct machine_export {
+	char *path;
+	char tag[MACHINE_TAG_SIZE];
+	bool writable;
+};
+
 struct machine_config {
 	/* To launch: */
 	const char *kernel; /* NULL to boot the first disk */
@@ -44,6 +54,14 @@ struct machine_config {
 	const char *exec; /* 'PROGRAM [ARG...]' to run under our own init */
 	const char *const *copies;
 	size_t copy_count;
+	const char *root; /* a folder of the host; without `exec`, a shell runs in it */
+	const char *const *shares;
+	size_t share_count;
+	const char *const *modules; /* folders, or "none" to look for no other */
+	size_t module_count;
+	const struct machine_export *exports; /* machine_open() makes them of the last three */
+	size_t export_count;
+	const char *gdb; /* not NULL if machine_invite_debugger() will be called */
 	const struct machine_disk *disks;
 	size_t disk_count;
 	const char *net; /* NULL, "user" or "tap=NAME" */
@@ -69,6 +87,11 @@ struct machine_config {
 static inline bool machine_config_launches(const struct machine_config *config)
 {
 	return config->kernel || config->disk_count;
+}
+
+static inline bool machine_config_runs_init(const struct machine_config *config)
+{
+	return config->exec || config->root;
 }
 
 enum machine_state {
@@ -189,6 +212,7 @@ struct machine_ops {
 	void (*doorbell_close)(struct machine *machine);
 	void (*status)(struct machine *machine, struct machine_status *out);
 	int (*restart)(struct machine *machine);
+	int (*invite_debugger)(struct machine *machine, int listener, bool waits);
 	void (*destroy)(struct machine *machine);
 };
 
@@ -276,5 +300,14 @@ void machine_status(struct machine *machine, struct machine_status *out);
 /* After MACHINE_REBOOTING: back to the state in which machine_open() left it. */
 int machine_restart(struct machine *machine);
 
-/* After power-off, how the `exec` program ended: its status, 128 + its signal, or -1 if unknown. */
-int machine_exec_status(struct machine *machine);
+/*
+ * From now on, gdb is served on a copy of this listening socket. A guest that it has stopped is
+ * `held`. With `waits`, the guest, which must be paused, runs no further until a debugger says so.
+ */
+int machine_invite_debugger(struct machine *machine, int listener, bool waits);
+
+/*
+ * Once the guest has ended: what our init has said of its program. False if it has not got that
+ * far. The remark has a NUL, and is the guest's.
+ */
+bool machine_exec_verdict(struct machine *machine, struct exec_verdict *out);

@@ -3,7 +3,7 @@
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
 #include "vmm/machine/disk.h"
-#include "vmm/machine/exec.h"
+#include "vmm/machine/exec/exec.h"
 #include "vmm/machine/file.h"
 #include "vmm/machine/kernel_file.h"
 #include "vmm/machine/launch.h"
@@ -18,6 +18,12 @@ static const char *reason_for_qemu(const struct machine_config *config)
 		return "our VMM has no firmware to boot a disk without --kernel";
 	if (config->qemu_arguments && config->qemu_arguments[0])
 		return "arguments after -- are for QEMU";
+	if (config->root || config->share_count)
+		return "our VMM cannot serve the folders of --root and --share";
+	if (config->gdb)
+		return "our VMM has no stub for --gdb";
+	if (config->export_count)
+		return "it serves the kernel's modules on demand; --modules none does without";
 	return config->qemu_program ? "--qemu is given" : NULL;
 }
 
@@ -70,6 +76,15 @@ static const struct arch *load_kernel(const struct machine_config *config,
 	return NULL;
 }
 
+/* A debugger takes its addresses from vmlinux. */
+static const char *complete_command_line(const struct machine_config *config, struct buffer *out)
+{
+	buffer_printf(out, "%s%s%s",
+		      machine_config_runs_init(config) ? "rdinit=" EXEC_INIT " " : "",
+		      config->gdb ? "nokaslr " : "", config->append ?: "");
+	return buffer_text(out);
+}
+
 static struct machine *load_and_launch(const struct machine_config *given)
 {
 	struct machine_config config = *given;
@@ -77,11 +92,10 @@ static struct machine *load_and_launch(const struct machine_config *given)
 	AUTO_BUFFER initrd = { 0 };
 	AUTO_BUFFER append = { 0 };
 	struct boot_files files = { .arch = load_kernel(given, &kernel, &initrd) };
-	uint64_t token = 0;
+	AUTO_EXEC_SETUP setup = { 0 };
 
 	if (!files.arch ||
-	    (config.initrd && file_append(&initrd, config.initrd, "the initrd", INITRD_LIMIT)) ||
-	    (config.exec && exec_pack(&initrd, &config, files.arch, &token)))
+	    (config.initrd && file_append(&initrd, config.initrd, "the initrd", INITRD_LIMIT)))
 		return NULL;
 
 	AUTO_FREE struct machine_disk *disks = settle_disks(given);
@@ -91,19 +105,20 @@ static struct machine *load_and_launch(const struct machine_config *given)
 	config.disks = disks;
 	buffer_puts(&kernel.command_line, config.append ?: "");
 	config.append = buffer_text(&kernel.command_line);
-	if (config.exec) {
-		buffer_printf(&append, "rdinit=" EXEC_INIT " %s", config.append ?: "");
-		config.append = buffer_text(&append);
-	}
+	config.append = complete_command_line(&config, &append);
 	files.kernel = (const uint8_t *)kernel.image.data;
 	files.kernel_size = kernel.image.size;
+	if (machine_config_runs_init(&config) && exec_prepare(&setup, &initrd, &config, &files))
+		return NULL;
+	config.exports = setup.exports.items;
+	config.export_count = setup.exports.count;
 	files.initrd = initrd.size ? (const uint8_t *)initrd.data : NULL;
 	files.initrd_size = initrd.size;
 
 	struct machine *machine = launch(&config, &files);
 
 	if (machine)
-		machine->exec_token = token;
+		machine->exec_token = setup.token;
 	return machine;
 }
 

@@ -42,7 +42,7 @@ int terminal_take(struct terminal *terminal, int fd)
 	/* Output stays cooked, since our own lines share the terminal. */
 	raw = saved;
 	raw.c_iflag &= ~(ICRNL | INLCR | IGNCR | IXON | ISTRIP);
-	raw.c_lflag &= ~(ICANON | ECHO | ECHONL | IEXTEN);
+	raw.c_lflag &= ~(ICANON | ECHO | ECHONL | IEXTEN | (terminal->is_for_shell ? ISIG : 0));
 	raw.c_cc[VSUSP] = _POSIX_VDISABLE;
 	raw.c_cc[VQUIT] = _POSIX_VDISABLE;
 	raw.c_cc[VMIN] = 1;

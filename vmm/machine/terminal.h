@@ -11,6 +11,7 @@
 
 /* Zeroed, it stands for input that is not a terminal. */
 struct terminal {
+	bool is_for_shell; /* set beforehand: Ctrl-C goes to the guest like any other key */
 	pid_t restorer;
 	int lifeline;
 	bool escaped;

@@ -90,6 +90,9 @@ static int prepare_search(struct aids *aids, const struct options *options)
 	for (size_t i = 0; i < options->copies.count; i++)
 		if (vector_push(&search->module_places, options->copies.items[i]))
 			return -1;
+	for (size_t i = 0; i < options->modules.count; i++)
+		if (vector_push(&search->module_places, options->modules.items[i]))
+			return -1;
 	return needs_runner(&options->machine) ? errands_start(&search->errands) : 0;
 }
 

@@ -6,28 +6,77 @@
 #include "vmm/base/log.h"
 #include "vmm/run/spool.h"
 
-/* The program's own verdict counts. Without one, the kernel must at least have left in order. */
-static int exec_verdict(struct vigil *vigil)
+/* A guest that can power off has done so by then. */
+#define HALT_PATIENCE_NS (500 * NS_PER_MS)
+#define STATUS_NOT_FOUND 127
+
+static int judge_program(const struct machine_config *config, const struct exec_verdict *verdict)
 {
-	if (!vigil->options->machine.exec)
+	const char *who = config->exec ? "the --exec program" : "the shell";
+	int status = (int)verdict->status;
+
+	if (!status)
 		return STATUS_DONE;
-
-	int status = machine_exec_status(vigil->served->target->machine);
-
+	if (status == EXEC_NOT_STARTED) {
+		log_line("%s was not started: %s", who, verdict->remark);
+		return STATUS_FAILED;
+	}
 	if (status > STATUS_SIGNAL)
-		log_line("the --exec program ended with status %d (signal %d)", status,
+		log_line("%s ended with status %d (signal %d)", who, status,
 			 status - STATUS_SIGNAL);
-	else if (status > 0)
-		log_line("the --exec program ended with status %d", status);
-	else if (status < 0)
+	else
+		log_line("%s ended with status %d", who, status);
+	if (status == STATUS_NOT_FOUND)
+		log_line(
+			"that status tells of a missing program or library, which the console names: %s",
+			config->root ? "install it in --root, or --copy it" :
+				       "--copy it, or give --root /");
+	if (verdict->remark[0])
+		log_line("%s", verdict->remark);
+	return STATUS_EXEC;
+}
+
+/* Once the program has ended, so has the run, in whatever way our init could stop the guest. */
+static bool end_by_verdict(struct vigil *vigil)
+{
+	struct exec_verdict verdict;
+
+	if (!machine_exec_verdict(vigil->served->target->machine, &verdict))
+		return false;
+	ending_set(vigil->ending, "poweroff", judge_program(&vigil->options->machine, &verdict));
+	return true;
+}
+
+/* Without a verdict, the kernel must at least have left in order. */
+static void end_without_verdict(struct vigil *vigil, const char *reason)
+{
+	bool has_program = vigil->options->machine.exec;
+
+	if (has_program)
 		log_line("the guest stopped before the --exec program ended");
-	return !status || (status < 0 && vigil->watch.shutting_down) ? STATUS_DONE : STATUS_EXEC;
+	ending_set(vigil->ending, reason,
+		   !has_program || vigil->watch.shutting_down ? STATUS_DONE : STATUS_EXEC);
+}
+
+static void end_by_power_off(struct vigil *vigil)
+{
+	if (!end_by_verdict(vigil))
+		end_without_verdict(vigil, "poweroff");
 }
 
 void fate_rebooted(struct vigil *vigil)
 {
+	if (end_by_verdict(vigil))
+		return;
 	log_line("the guest rebooted; --on-reboot continue would have followed it");
-	ending_set(vigil->ending, "reboot", exec_verdict(vigil));
+	end_without_verdict(vigil, "reboot");
+}
+
+/* Where our init runs, nobody is left to look at a kernel that could only halt. */
+static bool has_halted(const struct vigil *vigil)
+{
+	return machine_config_runs_init(&vigil->options->machine) && vigil->watch.halted_at &&
+	       now_ns() - vigil->watch.halted_at > HALT_PATIENCE_NS;
 }
 
 static void follow_reboot(struct vigil *vigil)
@@ -36,6 +85,8 @@ static void follow_reboot(struct vigil *vigil)
 		fate_rebooted(vigil);
 		return;
 	}
+	if (end_by_verdict(vigil))
+		return;
 	served_flush(vigil->served);
 	if (machine_restart(vigil->served->target->machine) ||
 	    (!vigil->served->engine && machine_resume(vigil->served->target->machine)))
@@ -66,6 +117,8 @@ bool fate_check(struct vigil *vigil, struct waiting *waiting)
 	struct machine_status status;
 
 	machine_status(vigil->served->target->machine, &status);
+	if (status.state == MACHINE_ALIVE && has_halted(vigil))
+		status.state = MACHINE_POWERED_OFF;
 	if (status.state == MACHINE_ABSENT && !vigil->ending->reason && waiting_reopen(waiting))
 		ending_fail(vigil->ending);
 	/* --top has nothing in the guest that a migration could take along. */
@@ -77,7 +130,7 @@ bool fate_check(struct vigil *vigil, struct waiting *waiting)
 	if (vigil->ending->reason || outlast(vigil, waiting, &status))
 		return vigil->ending->reason;
 	if (status.state == MACHINE_POWERED_OFF) {
-		ending_set(vigil->ending, "poweroff", exec_verdict(vigil));
+		end_by_power_off(vigil);
 	} else if (status.state == MACHINE_REBOOTING) {
 		follow_reboot(vigil);
 	} else if (status.state == MACHINE_QUIT) {

@@ -115,6 +115,23 @@ static bool needs_kernel(const struct loop *loop)
 	       options->btf || options->debuginfo.count || options_inspect(options);
 }
 
+/* Not sooner, since we steer the boot until here. */
+static void invite_debugger(struct loop *loop)
+{
+	const struct options *options = loop->options;
+	const char *path = options->machine.gdb;
+	bool waits = options->waits_for_gdb;
+
+	if (!path)
+		return;
+	if (listener_open(&loop->debugger, "--gdb", path) ||
+	    machine_invite_debugger(machine_of(loop), loop->debugger.descriptor, waits))
+		ending_fail(&loop->ending);
+	else
+		log_line("%s: gdb vmlinux -ex 'target remote %s'",
+			 waits ? "waiting for a debugger" : "a debugger can connect", path);
+}
+
 static void begin_watching(struct loop *loop)
 {
 	engine_stop(loop->served.engine);
@@ -125,6 +142,7 @@ static void begin_watching(struct loop *loop)
 	vigil_watch_kernel(&loop->vigil, loop->lean_kernel, false);
 	feed_start(&loop->feed);
 	start_clock(loop);
+	invite_debugger(loop);
 	loop->phase = PHASE_WATCHING;
 }
 
@@ -337,6 +355,7 @@ static void begin_tracing(struct loop *loop)
 	engine_count_absence(loop->served.engine, loop->waited_ns);
 	feed_start(&loop->feed);
 	chores_flush(&loop->chores);
+	invite_debugger(loop);
 	announce(loop);
 	start_clock(loop);
 	chores_start(&loop->chores);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "vmm/base/error.h"
+#include "vmm/control/listener.h"
 #include "vmm/run/chores.h"
 #include "vmm/run/inspect.h"
 #include "vmm/run/own_tool.h"
@@ -29,6 +30,7 @@ enum phase {
 struct loop {
 	const struct options *options;
 	struct target target;
+	struct listener debugger; /* the socket of --gdb */
 	struct served served;
 	struct ending ending;
 	struct feed feed;

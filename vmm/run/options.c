@@ -55,6 +55,16 @@ static int take_debuginfo(struct options *options, const char *value)
 	return 0;
 }
 
+static int take_share(struct options *options, const char *value)
+{
+	return vector_push(&options->shares, value);
+}
+
+static int take_modules(struct options *options, const char *value)
+{
+	return vector_push(&options->modules, value);
+}
+
 static int add_label(struct options *options, size_t index, const char *key, const char *rest)
 {
 	struct spec_list *labels = &options->labels;
@@ -256,6 +266,10 @@ static const struct flag known_flags[] = {
 	{ "--append", LAUNCH_ONLY, FLAG_TEXT, AT(machine.append) },
 	{ "--exec", LAUNCH_ONLY, FLAG_TEXT, AT(machine.exec) },
 	{ "--copy", LAUNCH_ONLY | REPEATS, FLAG_OTHER, .take = take_copy },
+	{ "--root", LAUNCH_ONLY, FLAG_TEXT, AT(machine.root) },
+	{ "--share", LAUNCH_ONLY | REPEATS, FLAG_OTHER, .take = take_share },
+	{ "--modules", LAUNCH_ONLY | REPEATS, FLAG_OTHER, .take = take_modules },
+	{ "--gdb", LAUNCH_ONLY, FLAG_TEXT, AT(machine.gdb) },
 	{ "--disk", LAUNCH_ONLY | REPEATS, FLAG_OTHER, .take = take_disk },
 	{ "--arch", LAUNCH_ONLY, FLAG_OTHER, .take = take_arch },
 	{ "--firmware", LAUNCH_ONLY, FLAG_OTHER, .take = take_firmware },
@@ -450,10 +464,16 @@ static void complete_machine(struct options *options)
 
 	machine->copies = options->copies.items;
 	machine->copy_count = options->copies.count;
+	machine->shares = options->shares.items;
+	machine->share_count = options->shares.count;
+	machine->modules = options->modules.items;
+	machine->module_count = options->modules.count;
 	machine->disks = options->disks.items;
 	machine->disk_count = options->disks.count;
 	machine->console_in = -1;
 	machine->console_out = -1;
+	options->waits_for_gdb = options->paused && machine->gdb && !options->socket;
+	options->paused &= !options->waits_for_gdb;
 	if (!machine->cpus)
 		machine->cpus = DEFAULT_CPUS;
 	if (!machine->memory)
@@ -523,6 +543,8 @@ void options_free(struct options *options)
 		free((char *)options->disks.items[i].path);
 	free(options->disks.items);
 	free((void *)options->copies.items);
+	free((void *)options->shares.items);
+	free((void *)options->modules.items);
 	free((void *)options->handlers.items);
 	free((void *)options->fail_on_log.items);
 	free((void *)options->ignore_log.items);

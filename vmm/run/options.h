@@ -30,6 +30,8 @@ struct output_choice {
 struct options {
 	struct machine_config machine; /* all but the console, `read_only` and `holder` */
 	VECTOR(const char *) copies;
+	VECTOR(const char *) shares;
+	VECTOR(const char *) modules;
 	VECTOR(struct machine_disk) disks; /* owns the paths */
 	const char *console;
 	struct kernel_choice kernel; /* its image is the machine's `kernel` */
@@ -52,6 +54,7 @@ struct options {
 
 	const char *socket;
 	bool paused;
+	bool waits_for_gdb; /* what --paused means without a socket */
 	bool wait;
 	uint64_t duration;
 	uint64_t timeout;

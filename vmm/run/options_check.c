@@ -31,8 +31,6 @@ static int check_guest(const struct options *options)
 	if (machine->kernel && machine->firmware)
 		return error_of(ERROR_USAGE,
 				"--firmware is for a --disk that boots without --kernel");
-	if (machine->copy_count && !machine->exec)
-		return error_of(ERROR_USAGE, "--copy needs --exec");
 	if (launches && options->cleanup)
 		return error_of(ERROR_USAGE,
 				"--cleanup is for a running guest: give --qmp or --domain");
@@ -45,8 +43,33 @@ static int check_guest(const struct options *options)
 			ERROR_USAGE,
 			"--console is for a guest that is launched with --kernel or --disk");
 	if (options->paused && !options->socket)
+		return error_of(
+			ERROR_USAGE,
+			"--paused needs --socket or --gdb, or nothing could resume the guest");
+	if (machine->gdb && options_follow_reboots(options))
 		return error_of(ERROR_USAGE,
-				"--paused needs --socket, or nothing could resume the guest");
+				"--gdb lasts for one boot: leave out --on-reboot continue");
+	return 0;
+}
+
+static int check_program(const struct options *options)
+{
+	const struct machine_config *machine = &options->machine;
+	const char *console = options->console ?: "stdio";
+
+	if (machine->root && !machine->kernel)
+		return error_of(ERROR_USAGE, "--root needs --kernel");
+	if (machine->root && !machine->exec && !options_inspect(options) &&
+	    strcmp(console, "stdio") != 0 && strcmp(console, "-") != 0)
+		return error_of(ERROR_USAGE,
+				"--root gives a shell, which needs --console stdio: or add --exec");
+	if (machine_config_runs_init(machine))
+		return 0;
+	if (machine->copy_count)
+		return error_of(ERROR_USAGE, "--copy needs --exec or --root");
+	if (machine->share_count || machine->module_count)
+		return error_of(ERROR_USAGE, "%s needs --exec, or --root DIR for a shell",
+				machine->share_count ? "--share" : "--modules");
 	return 0;
 }
 
@@ -60,6 +83,7 @@ static const char *lasting_flag(const struct options *options)
 		{ "--trace", options->tracers.list.count },
 		{ "--bpf", options->bpf },
 		{ "--socket", options->socket },
+		{ "--gdb", options->machine.gdb },
 		{ "--wait", options->wait && !options->top },
 		{ "--duration", options->duration && !options->top },
 		{ "--flight", options->flight },
@@ -192,6 +216,8 @@ static int check_files(const struct options *options)
 
 	if (check_not_an_input(options, "--console", console))
 		return -1;
+	if (same_file(options->machine.gdb, options->socket))
+		return error_of(ERROR_USAGE, "--gdb and --socket need a path each");
 	for (size_t i = 0; i < options->outputs.count; i++) {
 		const char *path = options->outputs.items[i].path;
 
@@ -223,8 +249,8 @@ int options_check(const struct options *options)
 {
 	if (options->guests)
 		return check_guests(options);
-	if (check_guest(options) || check_job(options) || check_formats(options) ||
-	    check_tracers(options))
+	if (check_guest(options) || check_program(options) || check_job(options) ||
+	    check_formats(options) || check_tracers(options))
 		return -1;
 	return check_files(options);
 }

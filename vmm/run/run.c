@@ -133,6 +133,15 @@ static void connect_parts(struct run *run)
 				  .can_use_holder = !via_holder_check(options, &loop->holder) };
 }
 
+/* It is opened for good only once the guest has booted, which is late for an error. */
+static int try_debugger_socket(struct listener *listener, const char *path)
+{
+	int result = path ? listener_open(listener, "--gdb", path) : 0;
+
+	listener_close(listener);
+	return result;
+}
+
 static int prepare(struct run *run)
 {
 	const struct options *options = run->options;
@@ -147,7 +156,7 @@ static int prepare(struct run *run)
 	loop->feed.shows_notices = run->files.shows_notices;
 	if (options->socket && !(loop->feed.server = server_open(options->socket, &loop->served)))
 		return -1;
-	if (open_machine(run))
+	if (try_debugger_socket(&loop->debugger, options->machine.gdb) || open_machine(run))
 		return -1;
 	loop->chores.shows_progress = !run->files.terminal_is_taken && !options->bpf;
 	return create_engine(loop);
@@ -192,6 +201,7 @@ static void finish(struct run *run)
 	target_forget(&loop->target);
 	machine_close(loop->target.machine);
 	aids_free(&run->aids);
+	listener_close(&loop->debugger);
 	server_close(loop->feed.server, in_a_hurry);
 	feed_free(&loop->feed);
 	vigil_free(&loop->vigil);
@@ -214,7 +224,9 @@ static void finish_via_holder(struct run *run)
 
 int run_main(const struct options *options)
 {
-	struct run run = { .options = options, .files.console = -1 };
+	struct run run = { .options = options,
+			   .files.console = -1,
+			   .loop.debugger.descriptor = -1 };
 	struct loop *loop = &run.loop;
 
 	connect_parts(&run);

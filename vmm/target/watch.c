@@ -109,8 +109,10 @@ void watch_record(struct watch *watch, const struct printk_record *record)
 		trouble = trouble_of(text, record->level, watch->after_rule);
 		ignored |= continues_ignored(watch, text);
 		follow_reports(watch, text, ignored);
-		watch->shutting_down |=
-			record->level == LEVEL_EMERGENCY && begins(text, "reboot: ");
+		if (record->level == LEVEL_EMERGENCY && begins(text, "reboot: ")) {
+			watch->shutting_down = true;
+			watch->halted_at = begins(text, "reboot: Restarting") ? 0 : now_ns();
+		}
 	}
 	if (watch->found || (ignored && trouble != TROUBLE_PANIC))
 		return;

@@ -36,6 +36,7 @@ struct watch {
 	char line[256]; /* raw guest bytes */
 	bool finished; /* the kernel has printed that report's last line */
 	bool shutting_down; /* the kernel has said that it restarts, halts or powers off */
+	uint64_t halted_at; /* when we read one of the last two, or 0 */
 };
 
 /* Reads the records that are new. */

@@ -266,8 +266,13 @@ static void attached_destroy(struct machine *machine)
 }
 
 static const struct machine_ops attached_ops = {
-	QEMU_COMMON_OPS,	   .run_briefly = qemu_run_in_turns, .glance = attached_glance,
-	.status = attached_status, .restart = only_when_launched,    .destroy = attached_destroy,
+	QEMU_COMMON_OPS,
+	.hold = qemu_hold,
+	.run_briefly = qemu_run_in_turns,
+	.glance = attached_glance,
+	.status = attached_status,
+	.restart = only_when_launched,
+	.destroy = attached_destroy,
 };
 
 static int learn_arch(struct qemu *qemu)

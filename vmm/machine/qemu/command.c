@@ -67,6 +67,22 @@ bool command_plugs_vcpus(const struct machine_config *config)
 	return property(user_option(config, "smp") ?: "", "maxcpus=", false);
 }
 
+bool command_chooses_memory(const struct machine_config *config)
+{
+	return user_option(config, "m");
+}
+
+bool command_adds_devices(const struct machine_config *config)
+{
+	return user_option(config, "device") || user_option(config, "drive") ||
+	       user_option(config, "nic");
+}
+
+bool command_lacks_pci(const struct machine_config *config)
+{
+	return text_behind(user_machine_property(config, "type=") ?: "", "microvm");
+}
+
 bool command_brings_firmware(const struct machine_config *config, const struct arch *arch)
 {
 	for (char *const *at = config->qemu_arguments; at && *at; at++) {
@@ -213,6 +229,20 @@ static int add_network(struct command *command, const char *net)
 	return 0;
 }
 
+/*
+ * QEMU follows no symbolic link in such a folder: the guest does, within its own tree. `remap`
+ * keeps the inodes of the host's file systems apart.
+ */
+static void add_export(struct command *command, const struct machine_export *export)
+{
+	AUTO_BUFFER path = { 0 };
+
+	add(command, "-fsdev",
+	    "local,id=%s,security_model=none,multidevs=remap,readonly=%s,path=%s", export->tag,
+	    export->writable ? "off" : "on", escaped(&path, export->path));
+	add(command, "-device", "virtio-9p-pci,fsdev=%s,mount_tag=%s", export->tag, export->tag);
+}
+
 static void add_connections(struct command *command, const struct command_files *files)
 {
 	add(command, "-chardev", "socket,id=exotrace-monitor,fd=%d", files->monitor);
@@ -226,8 +256,8 @@ static void add_connections(struct command *command, const struct command_files 
 static int refuse_conflicts(const struct machine_config *config)
 {
 	static const char *const conflicts[][2] = {
-		{ "s", "vmm uses QEMU's one gdbstub" },
-		{ "gdb", "vmm uses QEMU's one gdbstub" },
+		{ "s", "vmm uses QEMU's one gdbstub, which --gdb SOCKET shares" },
+		{ "gdb", "vmm uses QEMU's one gdbstub, which --gdb SOCKET shares" },
 		{ "daemonize", "a launched guest ends with vmm" },
 		{ "incoming", "vmm boots a guest afresh" },
 		{ "loadvm", "vmm boots a guest afresh" },
@@ -268,6 +298,8 @@ int command_build(struct command *command, const struct machine_config *config,
 		add_disk(command, &config->disks[i], i, !i && files->kernel < 0);
 	if (add_network(command, config->net))
 		return -1;
+	for (size_t i = 0; i < config->export_count; i++)
+		add_export(command, &config->exports[i]);
 	for (char *const *at = config->qemu_arguments; at && *at; at++)
 		add_word(command, strdup(*at));
 	return command->failed ? error_set("out of memory for QEMU's command line") : 0;

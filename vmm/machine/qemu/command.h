@@ -29,6 +29,11 @@ bool command_chooses_accelerator(const struct machine_config *config);
 /* Whether they leave room for the hotplug of vCPUs. */
 bool command_plugs_vcpus(const struct machine_config *config);
 
+/* Whether they give the size of its memory, add devices, and choose a board without PCI. */
+bool command_chooses_memory(const struct machine_config *config);
+bool command_adds_devices(const struct machine_config *config);
+bool command_lacks_pci(const struct machine_config *config);
+
 /* Whether they give the firmware that boots a disk. */
 bool command_brings_firmware(const struct machine_config *config, const struct arch *arch);
 

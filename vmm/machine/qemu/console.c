@@ -6,12 +6,30 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "proto/exec.h"
 #include "vmm/machine/child.h"
 
 /* QEMU stalls whole on a serial port that is not read, so a slow reader gets this much slack. */
 #define PENDING_LIMIT (16 << 20)
 #define BACKGROUND_LOOK_MS 200
 #define FINISH_SECONDS 5
+
+/* The guest's serial driver drops what has come before it was ready. */
+static void look_for_greeting(struct qemu_console *console, const char *bytes, size_t size)
+{
+	for (size_t i = 0; i < size && *console->awaited; i++) {
+		if (bytes[i] != *console->awaited)
+			console->awaited = EXEC_SHELL_GREETING;
+		if (bytes[i] == *console->awaited)
+			console->awaited++;
+	}
+}
+
+static bool may_write(const struct qemu_console *console, const struct console_flow *flow)
+{
+	return flow->pending.size &&
+	       (flow != &console->typed || !console->awaited || !*console->awaited);
+}
 
 static void fill(struct qemu_console *console, struct console_flow *flow)
 {
@@ -22,8 +40,13 @@ static void fill(struct qemu_console *console, struct console_flow *flow)
 		return;
 	if (got <= 0) {
 		flow->from = -1;
+		/* A serial line has no end of file. */
+		if (flow == &console->typed && console->awaited)
+			buffer_puts(&flow->pending, "\nexit\n");
 		return;
 	}
+	if (flow == &console->shown && console->awaited)
+		look_for_greeting(console, bytes, got);
 	if (flow == &console->typed)
 		got = (ssize_t)terminal_filter(&console->terminal, bytes, got);
 	if (flow->to >= 0)
@@ -59,7 +82,9 @@ static void carry_some(struct qemu_console *console)
 
 		watched[2 * i] =
 			(struct pollfd){ pending < PENDING_LIMIT ? flows[i]->from : -1, POLLIN, 0 };
-		watched[2 * i + 1] = (struct pollfd){ pending ? flows[i]->to : -1, POLLOUT, 0 };
+		watched[2 * i + 1] =
+			(struct pollfd){ may_write(console, flows[i]) ? flows[i]->to : -1, POLLOUT,
+					 0 };
 	}
 	if (background)
 		watched[0].fd = -1;
@@ -80,6 +105,12 @@ static void *carry(void *argument)
 	while (!is_finished(&console->shown) || !is_finished(&console->messages))
 		carry_some(console);
 	return NULL;
+}
+
+void qemu_console_expect_shell(struct qemu_console *console)
+{
+	console->awaited = EXEC_SHELL_GREETING;
+	console->terminal.is_for_shell = true;
 }
 
 int qemu_console_start(struct qemu_console *console, int serial, int messages, int in, int out)

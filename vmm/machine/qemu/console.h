@@ -18,9 +18,13 @@ struct console_flow {
 struct qemu_console {
 	struct terminal terminal;
 	struct console_flow typed, shown, messages;
+	const char *awaited; /* what is still to come of a shell's greeting; NULL without a shell */
 	pthread_t thread;
 	bool running;
 };
+
+/* Before the start: input waits for our init's shell, and its end ends that. */
+void qemu_console_expect_shell(struct qemu_console *console);
 
 /* `serial` and `messages` are sockets to QEMU. All descriptors stay the caller's. */
 int qemu_console_start(struct qemu_console *console, int serial, int messages, int in, int out);

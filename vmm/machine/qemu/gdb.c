@@ -30,28 +30,49 @@ static size_t open_packet(struct gdb *gdb)
 	return gdb->output.size;
 }
 
-static void close_packet(struct gdb *gdb, size_t start)
+static void put_checksum(struct buffer *out, size_t start)
 {
 	uint8_t sum = 0;
 
-	for (size_t i = start; gdb->output.data && i < gdb->output.size; i++)
-		sum += gdb->output.data[i];
-	buffer_printf(&gdb->output, "#%02x", sum);
+	for (size_t i = start; out->data && i < out->size; i++)
+		sum += out->data[i];
+	buffer_printf(out, "#%02x", sum);
+}
+
+void gdb_frame(struct buffer *out, const char *bytes, size_t size)
+{
+	buffer_putc(out, '$');
+
+	size_t start = out->size;
+
+	buffer_append(out, bytes, size);
+	put_checksum(out, start);
+}
+
+static void close_packet(struct gdb *gdb, size_t start)
+{
+	put_checksum(&gdb->output, start);
 	gdb->owed_acknowledgements++;
 	gdb->owed_replies++;
 }
 
-void gdb_queue(struct gdb *gdb, const char *format, ...)
+void gdb_queue_bytes(struct gdb *gdb, const char *bytes, size_t size)
 {
 	size_t start = open_packet(gdb);
+
+	buffer_append(&gdb->output, bytes, size);
+	close_packet(gdb, start);
+}
+
+void gdb_queue(struct gdb *gdb, const char *format, ...)
+{
 	char text[256];
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	buffer_puts(&gdb->output, text);
-	close_packet(gdb, start);
+	gdb_queue_bytes(gdb, text, strlen(text));
 }
 
 static void put_hex(struct buffer *output, const void *bytes, size_t size)
@@ -100,6 +121,8 @@ static void take_packet(struct gdb *gdb, const char *text, size_t size)
 {
 	if (size && (text[0] == 'T' || text[0] == 'S' || text[0] == 'W' || text[0] == 'X')) {
 		gdb->saw_stop = true;
+		gdb->stop.size = 0;
+		buffer_append(&gdb->stop, text, size);
 		return;
 	}
 	settle(&gdb->owed_replies);
@@ -137,6 +160,14 @@ static int gone(void)
 	return error_of(ERROR_GUEST_GONE, "QEMU has closed its gdbstub");
 }
 
+int gdb_listen(struct gdb *gdb)
+{
+	if (wire_take(gdb->fd, &gdb->input) < 0 || gdb->input.size > INPUT_LIMIT)
+		return gone();
+	take_input(gdb);
+	return 0;
+}
+
 /* Sends and receives at once: QEMU stalls on a full socket. */
 static int exchange_some(struct gdb *gdb, size_t *sent)
 {
@@ -153,10 +184,7 @@ static int exchange_some(struct gdb *gdb, size_t *sent)
 	if (!wire_wait(gdb->fd, *sent < gdb->output.size ? POLLIN | POLLOUT : POLLIN,
 		       now_ns() + gdb->patience))
 		return error_set("QEMU's gdbstub does not answer");
-	if (wire_take(gdb->fd, &gdb->input) < 0 || gdb->input.size > INPUT_LIMIT)
-		return gone();
-	take_input(gdb);
-	return 0;
+	return gdb_listen(gdb);
 }
 
 int gdb_flush(struct gdb *gdb)
@@ -188,9 +216,21 @@ int gdb_stop(struct gdb *gdb)
 /* Unlike a detach, this leaves the stub able to report, and has no reply. */
 int gdb_continue(struct gdb *gdb)
 {
-	gdb_queue(gdb, "c");
+	return gdb_continue_as(gdb, "c");
+}
+
+int gdb_continue_as(struct gdb *gdb, const char *packet)
+{
+	gdb_queue_bytes(gdb, packet, strlen(packet));
 	gdb->owed_replies--;
 	return gdb_flush(gdb);
+}
+
+int gdb_ask_for_report(struct gdb *gdb)
+{
+	gdb_queue(gdb, "?");
+	gdb->owed_replies--;
+	return gdb_stop(gdb);
 }
 
 int gdb_continue_alone(struct gdb *gdb, const char *thread)
@@ -230,5 +270,6 @@ void gdb_close(struct gdb *gdb)
 	buffer_free(&gdb->output);
 	buffer_free(&gdb->input);
 	buffer_free(&gdb->reply);
+	buffer_free(&gdb->stop);
 	*gdb = (struct gdb){ .fd = -1, .patience = gdb->patience };
 }

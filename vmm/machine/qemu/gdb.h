@@ -21,9 +21,11 @@ struct gdb {
 	struct buffer reply; /* to the last packet */
 	bool refused; /* a reply was an error, or empty */
 	bool saw_stop; /* the guest had been running */
+	struct buffer stop; /* the last report of one, for whoever empties it */
 };
 
 void gdb_queue(struct gdb *gdb, const char *format, ...) PRINTF_LIKE(2, 3);
+void gdb_queue_bytes(struct gdb *gdb, const char *bytes, size_t size);
 void gdb_queue_write(struct gdb *gdb, uint64_t address, const void *bytes, size_t size);
 
 /* A command of the human monitor. */
@@ -38,6 +40,18 @@ int gdb_flush(struct gdb *gdb);
 /* Returns once the guest stands still, or runs. */
 int gdb_stop(struct gdb *gdb);
 int gdb_continue(struct gdb *gdb);
+
+/* With a debugger's own packet for that. */
+int gdb_continue_as(struct gdb *gdb, const char *packet);
+
+/* Stops the guest, and leaves a report in `stop`. QEMU removes the breakpoints of one vCPU. */
+int gdb_ask_for_report(struct gdb *gdb);
+
+/* Takes what the stub has said unasked. Fails if it is gone. */
+int gdb_listen(struct gdb *gdb);
+
+/* Appends a packet with its checksum, as either side sends it. */
+void gdb_frame(struct buffer *out, const char *bytes, size_t size);
 
 /* Only one vCPU runs, by the stub's name for it. */
 int gdb_continue_alone(struct gdb *gdb, const char *thread);

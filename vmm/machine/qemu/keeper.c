@@ -61,6 +61,7 @@ struct keeping {
 	struct buffer input;
 	struct usher usher;
 	struct turns turns;
+	struct debugger debugger;
 
 	enum stop_state state;
 	bool unlimited;
@@ -98,6 +99,8 @@ static int stop_guest(struct keeping *keeping, const struct keeper_request *requ
 	/* vmm has stalled since it connected. It learns of that when it tries to use the stop. */
 	if (keeping->gdb.fd < 0)
 		return 0;
+	if (keeping->state == STOP_NONE)
+		debugger_give_way(&keeping->debugger);
 	keeping->state = STOP_MADE;
 	keeping->farewell.resume = request->resume;
 	keeping->unlimited = request->unlimited || keeping->launched;
@@ -121,7 +124,7 @@ static int release_guest(struct keeping *keeping)
 	/* If the guest's owner has resumed it meanwhile, our packets have stopped it again. */
 	keeping->farewell.resume |= keeping->gdb.saw_stop;
 	if (keeping->launched)
-		return keeping->farewell.resume ? gdb_continue(&keeping->gdb) : 0;
+		return debugger_release(&keeping->debugger, keeping->farewell.resume);
 	/* A stub that comes later finds the farewell that is deposited. */
 	if (was_made)
 		farewell_say(&keeping->farewell, &keeping->gdb);
@@ -271,6 +274,9 @@ static bool await_input(struct keeping *keeping, size_t size)
 		uint64_t usher_due = usher_step(&keeping->usher);
 		uint64_t look_due = watching ? now_ns() + LOOK_INTERVAL : WIRE_FOREVER;
 
+		/* A debugger's packet would cut a vCPU's turn short. */
+		if (keeping->turns.state == TURNS_NONE)
+			debugger_serve(&keeping->debugger, keeping->channel, has_stub(keeping));
 		if (wire_wait(keeping->channel, POLLIN, MIN(look_due, usher_due))) {
 			if (wire_take(keeping->channel, &keeping->input) < 0)
 				return false;
@@ -306,6 +312,7 @@ static bool serve_one(struct keeping *keeping)
 	answer.result = act(keeping, &message.request);
 	answer.kind = error_kind();
 	snprintf(answer.error, sizeof(answer.error), "%s", error_text());
+	debugger_take_back(&keeping->debugger);
 	keeping->input.size = 0;
 	if (message.batch_size)
 		buffer_free(&keeping->input);
@@ -317,6 +324,7 @@ static void leave(struct keeping *keeping)
 	const struct keeper_setup *setup = keeping->setup;
 
 	if (keeping->launched) {
+		debugger_end(&keeping->debugger);
 		syscall(SYS_pidfd_send_signal, keeping->qemu, SIGKILL, NULL, 0);
 		return;
 	}
@@ -341,6 +349,7 @@ static void keep(const struct keeper_setup *setup, pid_t vmm, int channel)
 		.usher = { .handover = setup->handover, .connection = -1, .qemu = setup->qemu },
 	};
 
+	keeping.debugger = debugger_create(&setup->debugger, &keeping.gdb, setup->native);
 	/* The monitor is vmm's. */
 	setup->ram->on_miss = NULL;
 	if (setup->note >= 0 && fcntl(KEEPER_NOTE_FD, F_GETFD) < 0)
@@ -359,9 +368,16 @@ int keeper_start(struct keeper *keeper, const struct keeper_setup *setup)
 	if (wire_pair(pair))
 		return -1;
 
-	int kept[] = { pair[1],		setup->ram->process,  setup->stub,
-		       setup->folder,	setup->folder_parent, setup->note,
-		       setup->locks[0], setup->locks[1],      setup->handover };
+	int kept[] = { pair[1],
+		       setup->ram->process,
+		       setup->stub,
+		       setup->folder,
+		       setup->folder_parent,
+		       setup->note,
+		       setup->locks[0],
+		       setup->locks[1],
+		       setup->handover,
+		       setup->debugger.wishes ? setup->debugger.door[1] : -1 };
 	pid_t pid = child_fork(KEEPER_NAME, kept, ARRAY_SIZE(kept));
 
 	if (!pid)

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "vmm/machine/qemu/debugger.h"
 #include "vmm/machine/qemu/farewell.h"
 #include "vmm/machine/qemu/monitor.h"
 #include "vmm/machine/qemu/ram.h"
@@ -23,6 +24,7 @@ struct keeper_setup {
 	bool native; /* the host's CPUs run the guest's code */
 
 	int stub; /* a launched guest's connection */
+	struct debugger_link debugger; /* likewise */
 
 	/* For an attached guest: */
 	int folder; /* where a stub listens before each stop */

@@ -29,6 +29,7 @@ struct launched {
 	struct qemu qemu;
 	struct spawned process; /* its pid is 0 once it is reaped */
 	struct qemu_console console;
+	struct debugger_link debugger;
 	uint64_t slice;
 	char loss[64];
 	bool exited_well;
@@ -65,6 +66,7 @@ static void launched_status(struct machine *machine, struct machine_status *out)
 	struct launched *launched = launched_of(machine);
 	struct qemu *qemu = &launched->qemu;
 	const struct lifecycle *lifecycle = &qemu->lifecycle;
+	const struct debugger_wishes *debugger = launched->debugger.wishes;
 
 	monitor_drain(&qemu->monitor, 0);
 	hotplug_follow(&qemu->hotplug);
@@ -77,13 +79,28 @@ static void launched_status(struct machine *machine, struct machine_status *out)
 				     MACHINE_POWERED_OFF :
 				     MACHINE_LOST;
 		out->reason = out->state == MACHINE_LOST ? launched->loss : "";
-	} else if (launched->console.terminal.quit) {
+	} else if (launched->console.terminal.quit || (debugger && debugger->kills)) {
 		out->state = MACHINE_QUIT;
 	} else if (lifecycle->shutdown_time && !lifecycle->ended_by_host) {
 		out->state = lifecycle->wants_reset ? MACHINE_REBOOTING : MACHINE_POWERED_OFF;
 	} else {
-		out->held = qemu->pauser.held || lifecycle->owner_stopped;
+		out->held = qemu->pauser.held || lifecycle->owner_stopped ||
+			    (debugger && debugger->holds);
 	}
+}
+
+static int launched_hold(struct machine *machine, bool held)
+{
+	const struct debugger_wishes *debugger = launched_of(machine)->debugger.wishes;
+
+	if (!held && !qemu_of(machine)->pauser.held && debugger && debugger->holds)
+		return error_of(ERROR_BUSY, "the debugger holds the guest: continue it there");
+	return qemu_hold(machine, held);
+}
+
+static int launched_invite_debugger(struct machine *machine, int listener, bool waits)
+{
+	return debugger_link_invite(&launched_of(machine)->debugger, listener, waits);
 }
 
 static int run_slice(struct qemu *qemu)
@@ -204,6 +221,7 @@ static void launched_destroy(struct machine *machine)
 	keeper_end(&qemu->keeper);
 	qemu_console_finish(&launched->console);
 	qemu_release(qemu);
+	debugger_link_close(&launched->debugger);
 	file_close(&launched->process.stub);
 	file_close(&launched->process.console);
 	file_close(&launched->process.messages);
@@ -212,6 +230,8 @@ static void launched_destroy(struct machine *machine)
 
 static const struct machine_ops launched_ops = {
 	QEMU_COMMON_OPS,
+	.hold = launched_hold,
+	.invite_debugger = launched_invite_debugger,
 	.run_briefly = launched_run_briefly,
 	.status = launched_status,
 	.restart = launched_restart,
@@ -249,6 +269,7 @@ static int connect_to_qemu(struct launched *launched)
 	struct keeper_setup setup = qemu_keeper_setup(qemu);
 
 	setup.stub = launched->process.stub;
+	setup.debugger = launched->debugger;
 	return keeper_start(&qemu->keeper, &setup) ?: begin_paused(qemu) ?: choose_slice(launched);
 }
 
@@ -260,7 +281,7 @@ static int launch(struct launched *launched, const struct machine_config *config
 
 	launched->qemu.pid = process->pid;
 	launched->qemu.monitor.fd = process->monitor;
-	if (result)
+	if (result || (config->gdb && debugger_link_open(&launched->debugger)))
 		return -1;
 	return connect_to_qemu(launched) ? explain_failure(launched) : 0;
 }
@@ -311,6 +332,8 @@ struct machine *qemu_launch(const struct machine_config *config, const struct bo
 
 	struct launched *launched = launched_of(machine);
 
+	if (config->root && !config->exec)
+		qemu_console_expect_shell(&launched->console);
 	if (!qemu_console_start(&launched->console, launched->process.console,
 				launched->process.messages, config->console_in,
 				config->console_out))

@@ -56,7 +56,6 @@ void qemu_doorbell_close(struct machine *machine);
 
 #define QEMU_COMMON_OPS                                                                         \
 	.map = qemu_map, .read = qemu_read, .write = qemu_write, .write_text = qemu_write_text, \
-	.pause = qemu_pause, .resume = qemu_resume, .hold = qemu_hold,                          \
-	.run_in_turns = qemu_run_in_turns, .registers = qemu_registers, .peek = qemu_peek,      \
-	.doorbell_open = qemu_doorbell_open, .doorbell_expect = qemu_doorbell_expect,           \
-	.doorbell_close = qemu_doorbell_close
+	.pause = qemu_pause, .resume = qemu_resume, .run_in_turns = qemu_run_in_turns,          \
+	.registers = qemu_registers, .peek = qemu_peek, .doorbell_open = qemu_doorbell_open,    \
+	.doorbell_expect = qemu_doorbell_expect, .doorbell_close = qemu_doorbell_close

@@ -10,6 +10,7 @@
 #include "vmm/base/error.h"
 #include "vmm/machine/child.h"
 #include "vmm/machine/file.h"
+#include "vmm/machine/qemu/confine.h"
 #include "vmm/machine/qemu/target.h"
 #include "vmm/machine/qemu/wire.h"
 
@@ -78,6 +79,12 @@ static int open_uefi(int *inherited, const struct arch *arch, struct uefi *uefi)
 static void run_program(char **arguments, const struct machine_config *config,
 			const struct arch *arch)
 {
+	int failure = config->share_count ? confine_for_shares() : 0;
+
+	if (failure) {
+		dprintf(STDERR_FILENO, "--share needs the host's seccomp: %s", strerror(-failure));
+		return;
+	}
 	execvp(arguments[0], arguments);
 	if (errno != ENOENT || config->qemu_program) {
 		dprintf(STDERR_FILENO, "cannot run %s: %m", arguments[0]);

@@ -1,4 +1,4 @@
-#include "vmm/machine/exec_init.h"
+#include "vmm/machine/exec/init.h"
 
 #define EMBED(name)                                                            \
 	__asm__(".pushsection .rodata\n"                                       \
