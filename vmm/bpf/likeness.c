@@ -7,6 +7,7 @@
 #include "vmm/bpf/shown_symbols.h"
 #include "vmm/bpf/shown_types.h"
 #include "vmm/linux/btf.h"
+#include "vmm/linux/space.h"
 
 #define MODULES_PERIOD_NS NS_PER_SECOND
 #define SITES_PATIENCE_NS (5 * NS_PER_SECOND)
@@ -30,11 +31,6 @@ struct step {
 	struct target *target;
 	struct buffer *bundle;
 };
-
-static int settle(const struct step *step)
-{
-	return target_settle(step->target);
-}
 
 static int open_state(const struct step *step)
 {
@@ -144,7 +140,6 @@ static const struct {
 	int (*take)(const struct step *step);
 	enum occasion occasion;
 } stages[] = {
-	{ settle, AT_FIRST },
 	{ open_state, AT_FIRST },
 	{ add_core_types, AT_FIRST },
 	{ look_at_modules, EACH_ROUND },
@@ -166,10 +161,21 @@ static bool is_stage_due(const struct likeness *likeness)
 	       (occasion == WITH_MODULES && likeness->modules_have_changed);
 }
 
+static int take_stage(const struct step *step)
+{
+	AUTO_WALKS walks;
+
+	walks_remember(&walks);
+	return stages[step->likeness->stage].take(step);
+}
+
 int likeness_step(struct likeness *likeness, struct target *target, struct buffer *bundle)
 {
 	const struct step step = { likeness, target, bundle };
+	int settling = likeness->state.reader ? 0 : target_settle(target);
 
+	if (settling)
+		return settling;
 	/* The sooner it sees a tick, the less the last stage has to wait. */
 	if (!likeness->is_whole && likeness->state.reader)
 		watch_clocks(&step);
@@ -177,7 +183,7 @@ int likeness_step(struct likeness *likeness, struct target *target, struct buffe
 		if (!is_stage_due(likeness))
 			continue;
 
-		int result = stages[likeness->stage].take(&step);
+		int result = take_stage(&step);
 
 		if (bundle->failed)
 			return error_set("out of memory");
@@ -214,6 +220,13 @@ void likeness_clocks(const struct likeness *likeness, int64_t *monotonic, int64_
 {
 	*monotonic = likeness->state.monotonic_offset;
 	*boot = likeness->state.boot_offset;
+}
+
+bool likeness_guest_has_reached(const struct likeness *likeness, uint64_t time)
+{
+	uint64_t monotonic, boot;
+
+	return vitals_read_clocks(likeness->state.reader, &monotonic, &boot) || monotonic >= time;
 }
 
 int64_t likeness_clock_lag(const struct likeness *likeness)

@@ -37,7 +37,10 @@ int likeness_step(struct likeness *likeness, struct target *target, struct buffe
 /* What the guest's two clocks are ahead of the host's. */
 void likeness_clocks(const struct likeness *likeness, int64_t *monotonic, int64_t *boot);
 
-/* How far the guest's clock has fallen behind that since, as in a pause. Up to 0.5 s too much. */
+/* Has the guest's own monotonic clock got that far? The kernel must be running. */
+bool likeness_guest_has_reached(const struct likeness *likeness, uint64_t time);
+
+/* How far the guest's clock has fallen behind the tool's, as in a pause; up to 0.5 s too much. */
 int64_t likeness_clock_lag(const struct likeness *likeness);
 
 /* NULL if there is none. Later rounds add those of new modules, as they do types. */

@@ -1,5 +1,6 @@
 #include "vmm/bpf/shown_state.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
@@ -35,12 +36,26 @@ static void add_constants(struct buffer *bundle)
 		      LIKENESS_UPROBE_TYPE);
 }
 
+/* Tools put the release into paths and shell commands, on the host. */
+static int read_names(struct shown_state *shown, const struct kernel *kernel)
+{
+	struct utsname names;
+
+	if (settings_uname(kernel, &names))
+		return -1;
+	for (char *at = names.release; *at; at++)
+		if (!(isascii(*at) && isalnum(*at)) && !(at > names.release && strchr("._+~-", *at)))
+			*at = '_';
+	shown->names = names;
+	return 0;
+}
+
 int shown_state_open(struct shown_state *shown, const struct kernel *kernel, struct buffer *bundle)
 {
 	int cpus = cpus_possible(kernel);
 	AUTO_BUFFER text = { 0 };
 
-	if (cpus < 0 || settings_uname(kernel, &shown->names) ||
+	if (cpus < 0 || read_names(shown, kernel) ||
 	    !(shown->reader = vitals_reader_open(kernel)))
 		return -1;
 	shown->cpus = cpus;
@@ -217,7 +232,7 @@ static void add_disks(struct shown_state *shown, const struct kernel *kernel, st
 		if (disk->sectors)
 			buffer_printf(&partitions, "%4u  %7u %10" PRIu64 " %s\n", disk->major,
 				      disk->minor, disk->sectors / 2, disk->name);
-		if (disk->sectors || !disk->is_partition)
+		if (disk->sectors || !disk->partition)
 			add_statistics(disk, &statistics);
 	}
 	bundle_move(bundle, "proc/partitions", &partitions);
@@ -236,7 +251,7 @@ void shown_state_add(struct shown_state *shown, const struct target *target, str
 	    vitals->read_at - last_read_at < LAG_ACCURACY_NS)
 		shown->lag =
 			(int64_t)(vitals->read_at + shown->monotonic_offset - vitals->monotonic);
-	settings_uname(kernel, &shown->names);
+	read_names(shown, kernel);
 	bundle_printf(bundle, "proc/sys/kernel/hostname", "%s\n", shown->names.nodename);
 	add_cpu_lists(shown, target, bundle);
 	add_setting(kernel, "proc/sys/kernel/pid_max", shown->pid_max, bundle);

@@ -20,6 +20,7 @@
 #define FILES_WAIT_NS (2 * NS_PER_MS)
 #define LINK_WAIT_NS (5 * NS_PER_MS)
 #define NOTABLE_LAG_NS (1500 * NS_PER_MS)
+#define CATCHING_UP_NS (5 * NS_PER_SECOND)
 #define FAREWELL_NS (2 * NS_PER_SECOND)
 
 enum tool_phase {
@@ -43,6 +44,7 @@ struct tool {
 	bool has_dropped;
 
 	uint64_t kernel_found_at;
+	uint64_t settled_at; /* by the tool's clock */
 	bool is_retired, has_settled, was_told_to_end, has_failed;
 
 	struct likeness *likeness;
@@ -318,24 +320,40 @@ static uint64_t make_files(struct tool *tool)
 		return progress == PROGRESS_WAITING ? FILES_WAIT_NS : 0;
 	}
 	error_context("cannot make the guest's files for the tool");
-	/* It may just have been the guest's end, which the next step will notice. */
-	if (tool->has_files)
+	if (tool->has_files) {
+		error_set("%s; they stay as they are from now on", error_text());
 		tell(tool, error_text());
-	else
+	} else {
 		fail(tool, error_text());
+	}
 	tool->is_asked = false;
 	return 0;
 }
 
-static void serve(struct tool *tool)
+/*
+ * At its gate a guest counts time in ticks, and loses some. If it went on before it had made up
+ * for those, its first events would be from before the tool's start.
+ */
+static uint64_t tell_of_settling(struct tool *tool)
+{
+	if (!tool->settled_at)
+		tool->settled_at = likeness_now(tool->likeness);
+	if (!tool->is_retired && engine_at_gate(tool->host->engine) &&
+	    likeness_now(tool->likeness) - tool->settled_at < CATCHING_UP_NS &&
+	    !likeness_guest_has_reached(tool->likeness, tool->settled_at))
+		return FILES_WAIT_NS;
+	post(tool, link_text(LINK_SETTLED, ""), -1);
+	tool->has_settled = true;
+	return UINT64_MAX;
+}
+
+static uint64_t serve(struct tool *tool)
 {
 	enum standin_state state = tool->standin ? standin_step(tool->standin) : STANDIN_STARTING;
 
 	if (state == STANDIN_FAILED)
 		fail(tool, "");
-	if (state == STANDIN_SETTLED && !tool->has_settled)
-		post(tool, link_text(LINK_SETTLED, ""), -1);
-	tool->has_settled |= state == STANDIN_SETTLED;
+	return state == STANDIN_SETTLED && !tool->has_settled ? tell_of_settling(tool) : UINT64_MAX;
 }
 
 static void close_standin(struct tool *tool)
@@ -354,18 +372,23 @@ static void close_standin(struct tool *tool)
 
 uint64_t tool_step(struct tool *tool)
 {
-	uint64_t wait_ns = PROGRESS_POLL_NS;
+	uint64_t wait_ns = LINK_WAIT_NS;
 
 	if (tool->phase <= TOOL_CLOSING)
 		follow_kernel(tool);
 	if (tool->phase == TOOL_SERVED) {
-		serve(tool);
+		wait_ns = serve(tool);
 		hear_launcher(tool);
 	}
-	if (tool->phase == TOOL_SERVED)
-		wait_ns = make_files(tool);
-	if (tool->phase == TOOL_CLOSING)
+	if (tool->phase == TOOL_SERVED) {
+		uint64_t files_ns = make_files(tool);
+
+		wait_ns = MIN(wait_ns, files_ns);
+	}
+	if (tool->phase == TOOL_CLOSING) {
 		close_standin(tool);
+		wait_ns = PROGRESS_POLL_NS;
+	}
 	send_letters(tool);
 	if (tool->phase == TOOL_LEAVING &&
 	    (!tool->outbox.count || now_ns() - tool->left_at > FAREWELL_NS))

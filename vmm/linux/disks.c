@@ -132,23 +132,20 @@ static int read_counts(struct walk *walk, gva_t counts, struct disk_counts *out)
 	return 0;
 }
 
-static int read_name(struct walk *walk, gva_t device, struct disk *disk)
+static int read_name(struct walk *walk, struct disk *disk)
 {
 	const struct disk_layout *layout = walk->layout;
-	gva_t whole = reader_field(&walk->reader, device, layout->disk);
-	unsigned int partition = reader_field(&walk->reader, device, layout->partition);
 	size_t length = 0;
 
-	if (reader_read(&walk->reader, whole + layout->name.offset, disk->name, DISK_NAME_SIZE))
+	if (reader_read(&walk->reader, disk->whole + layout->name.offset, disk->name, DISK_NAME_SIZE))
 		return -1;
 	while (length < DISK_NAME_SIZE && isascii(disk->name[length]) &&
 	       isgraph(disk->name[length]))
 		length++;
 	disk->name[length] = '\0';
-	disk->is_partition = partition;
-	if (length && partition)
+	if (length && disk->partition)
 		snprintf(disk->name + length, sizeof(disk->name) - length, "%s%u",
-			 isdigit(disk->name[length - 1]) ? "p" : "", partition);
+			 isdigit(disk->name[length - 1]) ? "p" : "", disk->partition);
 	return length ? 0 : error_set("a disk has no name");
 }
 
@@ -162,14 +159,43 @@ static int add_device(void *context, gva_t link)
 	uint32_t number = reader_field(reader, device, layout->number);
 	struct disk disk = { .major = number >> MINOR_BITS,
 			     .minor = number & ((1U << MINOR_BITS) - 1),
+			     .whole = reader_field(reader, device, layout->disk),
+			     .partition = reader_field(reader, device, layout->partition),
+			     .age = walk->out->list.count,
 			     .sectors = reader_field(reader, device, layout->size) / SECTOR_SIZE };
 
 	if (!number || !reader_field(reader, device, layout->is_hashed))
 		return 0;
-	if (read_name(walk, device, &disk) ||
+	if (read_name(walk, &disk) ||
 	    read_counts(walk, reader_field(reader, device, layout->counts), &disk.counts))
 		return -1;
 	return vector_push(&walk->out->list, disk);
+}
+
+static int disk_compare(const void *a, const void *b)
+{
+	const struct disk *left = a, *right = b;
+
+	return order_of(right->age, left->age) ?: order_of(left->partition, right->partition);
+}
+
+/* The kernel's list has the newest first, so a disk comes after its partitions. */
+static void sort(struct disks *disks)
+{
+	if (!disks->list.count)
+		return;
+
+	struct disk *end = disks->list.items + disks->list.count;
+
+	for (struct disk *disk = disks->list.items; disk < end; disk++) {
+		const struct disk *whole = disk;
+
+		while (whole < end && (whole->partition || whole->whole != disk->whole))
+			whole++;
+		if (whole < end)
+			disk->age = whole->age;
+	}
+	qsort(disks->list.items, disks->list.count, sizeof(struct disk), disk_compare);
 }
 
 int disks_read(const struct kernel *kernel, const struct disk_layout *layout, struct disks *out)
@@ -183,11 +209,6 @@ int disks_read(const struct kernel *kernel, const struct disk_layout *layout, st
 		result = vector_push(&walk.bases, per_cpu_base(kernel, cpu));
 	result = result ?: list_walk(kernel, layout->head, MOST_DEVICES, add_device, &walk);
 	free(walk.bases.items);
-	for (size_t first = 0, last = out->list.count; first + 1 < last; first++, last--) {
-		struct disk disk = out->list.items[first];
-
-		out->list.items[first] = out->list.items[last - 1];
-		out->list.items[last - 1] = disk;
-	}
+	sort(out);
 	return result;
 }

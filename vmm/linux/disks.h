@@ -24,13 +24,15 @@ struct disk_counts {
 struct disk {
 	char name[48]; /* printable, and without a space */
 	uint32_t major, minor;
-	bool is_partition;
+	gva_t whole; /* its struct gendisk */
+	uint32_t partition; /* 0 for a whole disk */
+	size_t age; /* of the whole disk, by rank */
 	uint64_t sectors;
 	struct disk_counts counts;
 };
 
 struct disks {
-	VECTOR(struct disk) list; /* oldest first */
+	VECTOR(struct disk) list; /* oldest first, each with its partitions behind it */
 };
 
 /* Malloc'ed: where this kernel keeps them. NULL if there is no telling. */
