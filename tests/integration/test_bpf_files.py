@@ -12,8 +12,9 @@ import pytest
 
 import rig
 from rig import images
+from rig.memory import guest_with_open_memory
 
-pytestmark = rig.on_kernels("arm64-trixie", long=rig.ALL)
+on_kernels = rig.on_kernels("arm64-trixie", long=rig.ALL)
 
 TRACING = "/sys/kernel/tracing"
 EQUAL = ["/proc/version", "/proc/partitions", "/proc/sys/kernel/pid_max",
@@ -61,6 +62,7 @@ def tool(guest):
         assert (vmm.wait(), vmm.stderr) == (0, "")
 
 
+@on_kernels
 def test_plain_files(guest, tool):
     assert {path: tool.text(path) for path in EQUAL} == {
         path: guest.out(f"cat {path}") + "\n" for path in EQUAL}
@@ -76,12 +78,14 @@ def symbols(text):
                    not re.match(r"\S+ . (\$|\.L|L0)", line)))
 
 
+@on_kernels
 def test_symbols_and_modules(guest, tool):
     core, modules = symbols(guest.fetch("cat /proc/kallsyms").decode())
     assert modules and symbols(tool.text("/proc/kallsyms")) == (core, modules)
     assert tool.text("/proc/modules") == guest.out("cat /proc/modules") + "\n"
 
 
+@on_kernels
 def test_functions(guest, tool):
     path = f"{TRACING}/available_filter_functions"
     own = {line for line in guest.fetch(f"cat {path}").decode().splitlines()
@@ -93,6 +97,7 @@ def formats(text):
     return sorted(re.split("^(?=name: )", text, flags=re.MULTILINE)[1:])
 
 
+@on_kernels
 def test_every_event(guest, tool):
     listed = tool.text(f"{TRACING}/available_events").split()
     assert sorted(listed) == sorted(guest.fetch(f"cat {TRACING}/available_events").decode().split())
@@ -116,6 +121,7 @@ def declarations(folder):
                            folder / "jbd2"], check=True, capture_output=True).stdout
 
 
+@on_kernels
 def test_types(guest, tool, tmp_path):
     shown = tool.root / "sys/kernel/btf"
     assert sorted(os.listdir(shown)) == sorted(guest.out("ls -1 /sys/kernel/btf | cat").split())
@@ -137,6 +143,7 @@ def memory(text):
     return {line.split(":")[0]: int(line.split()[1]) for line in text.splitlines()}
 
 
+@on_kernels
 def test_memory_and_load_follow_the_guest(guest, tool):
     before = memory(tool.text("/proc/meminfo"))
     last = int(guest.out("dd if=/dev/zero of=/tmp/ballast bs=1M count=32 status=none; "
@@ -156,6 +163,7 @@ def test_memory_and_load_follow_the_guest(guest, tool):
                    load(tool.text("/proc/loadavg")), "the guest's own load")
 
 
+@on_kernels
 def test_disk_statistics(guest, tool):
     guest.out("dd if=/dev/zero of=/dev/vda bs=64k count=40 oflag=direct status=none; sync")
     own = guest.out("cat /proc/diskstats") + "\n"
@@ -163,6 +171,7 @@ def test_disk_statistics(guest, tool):
     rig.wait_until(lambda: tool.text("/proc/diskstats") == own, own, 20)
 
 
+@on_kernels
 def test_clocks(guest, tool):
     """The guest's clock stands still in each pause, so the tool's may have got a little ahead."""
     before = float(guest.out("cat /proc/uptime").split()[0])
@@ -175,6 +184,7 @@ def test_clocks(guest, tool):
                    "the guest's uptime")
 
 
+@on_kernels
 def test_nothing_of_the_host_shows(tool):
     assert tool.out("ls /proc /sys /boot /lib/modules 2>/dev/null | grep -v :").split() == [
         "diskstats", "kallsyms", "loadavg", "meminfo", "modules", "partitions", "self", "sys",
@@ -187,6 +197,7 @@ def test_nothing_of_the_host_shows(tool):
         assert "OSError" in tool.out(f"/usr/bin/python3 -Sc 'import socket; socket.{call}' 2>&1")
 
 
+@on_kernels
 def test_a_module_comes_and_goes(guest, tool):
     event = tool.root / "sys/kernel/tracing/events/ext4/ext4_sync_fs/id"
     guest.out("rmmod ext4 && modprobe dummy")
@@ -194,3 +205,16 @@ def test_a_module_comes_and_goes(guest, tool):
     assert "dummy_xmit\t[dummy]\n" in tool.text("/proc/kallsyms")
     assert "dummy_xmit [dummy]\n" in tool.text(f"{TRACING}/available_filter_functions")
     assert tool.read("/sys/kernel/btf/dummy") and "[ext4]" not in tool.text("/proc/kallsyms")
+
+
+@pytest.mark.long
+def test_names_that_would_be_paths(tmp_path):
+    with guest_with_open_memory(rig.Kernel("arm64-trixie"), tmp_path) as guest:
+        guest.out("modprobe dummy")
+        for symbol, name in [("init_uts_ns", guest.kernel.release), ("__this_module", "dummy")]:
+            address = int(guest.out(f"grep -w {symbol} /proc/kallsyms").split()[0], 16)
+            near = b"".join(struct.pack("<Q", guest.memory.word(address + at))
+                            for at in range(0, 256, 8))
+            guest.memory.write(address + near.index(name.encode()), b"../x;y\0")
+        vmm = rig.run("--qmp", guest.qmp, "--bpf", "sh", "-c", "uname -r; ls /sys/kernel/btf/..")
+    assert (vmm.status, vmm.stdout.split()) == (0, ["_._x_y", "btf", "debug", "tracing"])
