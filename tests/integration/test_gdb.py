@@ -15,6 +15,7 @@ OFFSET = {"arm64": "$x1", "riscv64": "$a1", "x86_64": "$rsi"}
 class Gdb(rig.Process):
     def __init__(self, socket):
         super().__init__("gdb-multiarch", "--quiet", "--nx", "-ex", "set confirm off",
+                         "-ex", "set osabi none",
                          "-ex", f"set remotetimeout {rig.DEADLINE:.0f}",
                          "-ex", f"target remote {socket}")
         self._position = 0
@@ -37,6 +38,10 @@ def address_of(client, name):
     return client.call("functions.list", pattern=name)[0]["address"]
 
 
+def wait_until_running(client):
+    rig.wait_until(lambda: client.call("status")["state"] == "running", "the guest to run")
+
+
 def check_session(guest, socket):
     client = guest.vmm.client()
     client.call("events.subscribe")
@@ -46,7 +51,7 @@ def check_session(guest, socket):
         assert client.call("status")["state"] == "paused"
         gdb.ask(f"break *{address_of(client, 'ksys_readahead')} if {offset} >= 5")
         gdb.write("continue\n")
-        rig.wait_until(lambda: client.call("status")["state"] == "running", "the guest to run")
+        wait_until_running(client)
         guest.send("workload calls --count 40 --cpu 1 --comm caller; echo over$?")
         assert "Breakpoint 1" in gdb.reply() and gdb.value(offset) == 5
 
@@ -74,6 +79,12 @@ def check_session(guest, socket):
         client.call("tracer.detach", id=tracer["id"])
         gdb.send_signal(2)
         assert "SIGINT" in gdb.reply()
+        gdb.ask("thread 2")
+        gdb.ask("set scheduler-locking on")
+        gdb.write("continue\n")
+        wait_until_running(client)
+        gdb.send_signal(2)
+        assert "Thread 2 received signal SIGINT" in gdb.reply()
         assert "etached" in gdb.ask("detach")
     guest.out("true")
 

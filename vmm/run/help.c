@@ -51,7 +51,7 @@ const char options_help[] =
 	"  --socket PATH [--paused]    serve vmmctl and JSON-RPC; wait for vm.resume\n"
 	"  --ring-size SIZE  --on-full wait|drop  --max-overhead PERCENT\n"
 	"  --debuginfo FILE|none       vmlinux, a module or a folder, for lines and types\n"
-	"  --btf FILE  --kconfig       types for a kernel without; the options to build it\n"
+	"  --btf FILE  --kconfig       types for a kernel without; options to build one\n"
 	"\n"
 	"Look, without changing the guest:\n"
 	"  --triage                    one page on a slow, hung or dead guest\n"

@@ -121,6 +121,9 @@ static void invite_debugger(struct loop *loop)
 	const struct options *options = loop->options;
 	const char *path = options->machine.gdb;
 	bool waits = options->waits_for_gdb;
+	/* There gdb would step as in a process, and one vCPU would take interrupts by itself. */
+	const char *advice =
+		machine_of(loop)->arch->id == ARCH_RISCV64 ? " -ex 'set osabi none'" : "";
 
 	if (!path)
 		return;
@@ -128,8 +131,8 @@ static void invite_debugger(struct loop *loop)
 	    machine_invite_debugger(machine_of(loop), loop->debugger.descriptor, waits))
 		ending_fail(&loop->ending);
 	else
-		log_line("%s: gdb vmlinux -ex 'target remote %s'",
-			 waits ? "waiting for a debugger" : "a debugger can connect", path);
+		log_line("%s: gdb vmlinux%s -ex 'target remote %s'",
+			 waits ? "waiting for a debugger" : "a debugger can connect", advice, path);
 }
 
 static void begin_watching(struct loop *loop)

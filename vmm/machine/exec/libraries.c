@@ -119,7 +119,7 @@ static int add(struct search *search, const char *wanted, const char *path, bool
 	static const char *const usual[] = { "/lib", "/lib64" };
 	struct packing *packing = search->packing;
 	const char *stored = packing_store(packing, path, "the library", 0755);
-	bool *seen = stored ? map_get(&packing->provided, path, strlen(path)) : NULL;
+	bool *seen = stored ? map_get(&packing->libraries, path, strlen(path)) : NULL;
 
 	if (!seen)
 		return -1;

@@ -117,7 +117,7 @@ static char *find_for_guest(const struct packing *packing, const char *name, boo
 /* Scripts may name each other. */
 static bool is_first_visit(struct packing *packing, const char *path)
 {
-	bool *seen = map_get(&packing->provided, path, strlen(path));
+	bool *seen = map_get(&packing->programs, path, strlen(path));
 
 	return seen && !*seen && (*seen = true);
 }

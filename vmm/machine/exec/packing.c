@@ -52,7 +52,7 @@ int packing_begin(struct packing *packing)
 
 	packing->stored.value_size = STORED_PATH_SIZE;
 	packing->copied.value_size = sizeof(char *);
-	packing->provided.value_size = sizeof(bool);
+	packing->programs.value_size = packing->libraries.value_size = sizeof(bool);
 	/* The guest holds the archive while it unpacks it. */
 	packing->limit = command_chooses_memory(config) ? ARCHIVE_LIMIT :
 							  MIN(config->memory / 2, ARCHIVE_LIMIT);
@@ -139,7 +139,8 @@ void packing_free(struct packing *packing)
 		free(*(char **)map_value(&packing->copied, i));
 	map_free(&packing->copied);
 	map_free(&packing->stored);
-	map_free(&packing->provided);
+	map_free(&packing->programs);
+	map_free(&packing->libraries);
 	buffer_free(&packing->archive);
 	buffer_free(&packing->plan);
 }

@@ -22,7 +22,8 @@ struct packing {
 	char start[PATH_MAX]; /* the guest's folder in which the program starts */
 	bool starts_here; /* that one shows the current folder */
 	struct map copied; /* from the bare names of all --copy files to their paths on the host */
-	struct map provided; /* the paths of programs and libraries that have been seen to */
+	struct map programs; /* the paths of those whose needs have been seen to */
+	struct map libraries; /* likewise */
 };
 
 int packing_begin(struct packing *packing);

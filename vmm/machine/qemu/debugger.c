@@ -143,6 +143,18 @@ static void let_run(struct debugger *debugger, const char *resumption, bool paus
 		debugger_release(debugger, false);
 }
 
+/* gdb gives up at a stop of a thread that it has not resumed. -1 stands for all. */
+static void name_resumed_thread(struct debugger *debugger, struct buffer *out)
+{
+	const char *colon = strchr(buffer_text(&debugger->resumption), ':');
+	size_t length = colon ? strcspn(colon + 1, ";") : 0;
+
+	if (length && !memchr(colon + 1, '-', length))
+		buffer_append(out, colon + 1, length);
+	else
+		buffer_puts(out, text_behind(buffer_text(&debugger->stub->reply), "QC") ?: "1");
+}
+
 /* The stub says nothing if vmm has the guest stopped already, so the report is ours. */
 static void interrupt(struct debugger *debugger)
 {
@@ -153,8 +165,9 @@ static void interrupt(struct debugger *debugger)
 	gdb_queue(debugger->stub, "qC");
 	if (gdb_flush(debugger->stub))
 		return;
-	buffer_printf(&reply, STOP_INTERRUPTED "thread:%s;",
-		      text_behind(buffer_text(&debugger->stub->reply), "QC") ?: "1");
+	buffer_puts(&reply, STOP_INTERRUPTED "thread:");
+	name_resumed_thread(debugger, &reply);
+	buffer_putc(&reply, ';');
 	pass_stop_on(debugger, true);
 	if (debugger->resumption.size)
 		report_stop(debugger, buffer_text(&reply));
