@@ -28,7 +28,21 @@ struct code_facts {
 	size_t count;
 };
 
+#define CODE_LONGEST_INSTRUCTION 15
+
+struct instruction {
+	uint8_t size; /* 0 if it is not known */
+	/* riscv64: it begins or ends an atomic sequence. arm64's kernel keeps kprobes out of its
+	 * own. */
+	bool reserves;
+	bool releases;
+};
+
+struct instruction instruction_of_x86_64(const uint8_t *code, size_t size);
+
 struct arch_code {
+	/* The first in these bytes, of which there is at least one. */
+	struct instruction (*decode)(const uint8_t *code, size_t size);
 	/* Appends to `out`, in the order of the code, until it is full. */
 	void (*scan)(const uint8_t *code, size_t size, gva_t address, struct code_facts *out);
 };

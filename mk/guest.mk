@@ -26,7 +26,8 @@ $(BUILD)/guest/$(1)/%.o: guest/$(1)/%.c guest/$(1)/cpu.h $(GUEST_HEADERS)
 $(BUILD)/guest/$(1)/resident: $(addprefix $(BUILD)/guest/$(1)/,stubs.o call.o service.o)
 $(BUILD)/guest/$(1)/runtime: \
 	$(addprefix $(BUILD)/guest/$(1)/,steps.o call.o action.o request.o record.o \
-		counter.o event.o probes.o sampler.o $(notdir $(patsubst %.c,%.o,$(wildcard guest/$(1)/*.c))))
+		counter.o event.o probes.o sampler.o kprobe.o watch.o \
+		$(notdir $(patsubst %.c,%.o,$(wildcard guest/$(1)/*.c))))
 endef
 $(foreach arch,$(GUEST_ARCHES),$(eval $(call guest_rules,$(arch))))
 

@@ -70,7 +70,9 @@
  */
 #define EXO_CODE_WIDE_WRAP 58
 #define EXO_CODE_WIDE_WRAP_SAVING 59
-#define EXO_CODE_TOTAL 60
+#define EXO_CODE_SET_KPROBE 60 /* as EXO_CODE_SET_PROBE; these return an index, or an error */
+#define EXO_CODE_SET_WATCH 61
+#define EXO_CODE_TOTAL 62
 
 /* A wide wrap copies at most the runtime's `stack_span` >> this: 2 KiB of a stack of 16. */
 #define EXO_COPY_SHIFT 2
@@ -112,21 +114,26 @@
 #define EXO_ACTION_RECORD 0 /* of kind `low`. If a CALL is lost, its frame returns to `other`. */
 #define EXO_ACTION_HYPERCALL 1 /* likewise; `mask`, if set, serves EXO_ANSWER_ASK_AT_RETURN */
 #define EXO_ACTION_TREE 2 /* adds `low` to this task's tree count */
-#define EXO_ACTION_MODULE 3 /* a module is about to run its init */
+#define EXO_ACTION_MODULE 3 /* a module is about to run its init; or else `low` happens */
 #define EXO_ACTION_LEAVING 4 /* the kernel is about to make way for another */
 #define EXO_ACTION_BOARD 5 /* to the rider's steps, with its arguments; without one, to `next` */
 #define EXO_ACTION_ALIGHT 6 /* back to the carrier: to `other` if it is redirected, else `next` */
 #define EXO_ACTION_FORMAT 7 /* runs `next`, which records, with the trace event as its payload */
 #define EXO_ACTION_FORMATTED 8 /* the kernel has filled in a trace event, perhaps for us */
 #define EXO_ACTION_SAMPLE 9 /* runs `next` with a sample's words, and its stack if `low` is set */
+#define EXO_ACTION_STEPPED 10 /* arm64: the kernel has stepped over an access, perhaps for us */
 
 /* What the ops of a site without a literal may have in its place. */
 #define EXO_SITE_SYSCALL 1
 #define EXO_SITE_EVENT 2
 #define EXO_SITE_SAMPLER 3
+#define EXO_SITE_KPROBE 4
+#define EXO_SITE_WATCH 5
 
 #define EXO_SYSCALL_WORDS 6
 #define EXO_MAX_SAMPLERS 4
+#define EXO_MAX_KPROBES 256
+#define EXO_MAX_WATCHES 4
 #define EXO_MAX_PAYLOAD 8192
 #define EXO_NEAR_PAYLOAD 256
 #define EXO_MAX_EVENT_CALL 256 /* bytes in the kernel's struct trace_event_call */
@@ -141,6 +148,8 @@
 #define EXO_SAMPLE_IN_KERNEL 2
 #define EXO_SAMPLE_SIZE 3 /* of the payload, which is the addresses of its stack */
 #define EXO_SAMPLE_WORDS 4
+/* A kprobe or a watchpoint makes a sample, with this and its registers from the first step on. */
+#define EXO_TRAP_VALUE EXO_SAMPLE_IN_KERNEL
 #define EXO_SAMPLE_FRAMES 4 /* only in a question: where its payload is, and its registers */
 #define EXO_SAMPLE_REGISTERS 5
 
@@ -401,10 +410,12 @@ struct exo_ops {
 		uint64_t formatter; /* the probe that fills in an event for perf */
 		uint64_t word_mask; /* of a system call's arguments */
 		uint64_t period; /* of a sampler, in nanoseconds */
+		uint64_t module; /* the struct module that a watched word is part of, or 0 */
 	};
 	union {
 		uint64_t chain_jump; /* or jump to */
 		uint64_t event_call; /* the kernel's struct trace_event_call */
+		uint64_t target; /* the address of a kprobe or a watchpoint */
 	};
 	union {
 		uint64_t guest_ops; /* what the literal held */
@@ -422,6 +433,10 @@ struct exo_ops {
 		uint8_t original[8];
 		uint8_t places[8]; /* of a system call's arguments, as words of struct pt_regs */
 		uint8_t in_module; /* the tracepoint is a module's */
+		struct {
+			uint8_t watched_size;
+			uint8_t watches_reads;
+		};
 	};
 	union {
 		uint8_t patched[8];
@@ -550,6 +565,13 @@ struct exo_answer {
 	uint64_t words[8];
 };
 
+struct exo_cpu_watch {
+	uint64_t event; /* a struct perf_event of the kernel, or 0 */
+	/* On arm64: */
+	uint64_t count; /* the event's, as last seen */
+	uint64_t is_due; /* the kernel is stepping over an access */
+};
+
 /* Each side writes cache lines of its own, but for the host's rare nudge of `room`. */
 struct exo_cpu {
 	uint64_t head;
@@ -565,6 +587,8 @@ struct exo_cpu {
 	uint64_t lost; /* changes whenever a site's counter of losses does */
 	uint64_t clock_sampled;
 	uint64_t timers[EXO_MAX_SAMPLERS]; /* each a struct perf_event of the kernel, or 0 */
+	struct exo_cpu_watch watches[EXO_MAX_WATCHES];
+	uint64_t watched_pc;
 
 	_Alignas(128) uint64_t tail;
 	uint64_t clock_wanted;
@@ -588,6 +612,7 @@ EXO_AT(exo_cpu, preempt_offset, EXO_CPU_PREEMPT);
 _Static_assert(sizeof(struct exo_cpu) <= 1 << EXO_CPU_SHIFT, "");
 
 #define EXO_MODULE_SLOTS 16
+#define EXO_MODULE_BOOTED 1 /* in place of a module: the kernel can set traps from here on */
 
 /* What the guest wants of the host's main thread, which reads all of this at once. */
 struct exo_requests {
@@ -659,6 +684,46 @@ struct exo_holdings {
 	int64_t timer_error;
 };
 
+/* For EXO_CODE_SET_KPROBE and EXO_CODE_SET_WATCH. Both use parts of the sampler's kit too. */
+struct exo_kprobe_kit {
+	uint64_t add;
+	uint64_t remove;
+	uint32_t address, before, after, flags; /* offsets in struct kprobe */
+};
+
+struct exo_watch_kit {
+	uint64_t add_instance; /* of a hotplug state */
+	uint64_t remove_instance;
+	uint64_t add_notifier; /* for modules */
+	uint64_t remove_notifier;
+	uint32_t module_going;
+	/* On arm64: */
+	uint32_t event_clock, event_count, event_address; /* offsets in struct perf_event */
+	uint64_t install;
+	uint64_t uninstall;
+};
+
+/* Only the guest writes these two. */
+struct exo_kprobe {
+	uint64_t ops; /* 0 while it is unused */
+	uint64_t kprobe[23]; /* the kernel's struct */
+};
+
+struct exo_watch {
+	uint64_t node[2]; /* in its hotplug state's list */
+	uint64_t notifier[3];
+	uint64_t ops; /* 0 while it is unused */
+	uint64_t address;
+	uint64_t module;
+	uint64_t stopped_at; /* the instruction for which some CPU has had to give it up, or 0 */
+	uint64_t nowhere;
+	int32_t hotplug_state;
+	int32_t error;
+	uint8_t size;
+	uint8_t is_listed;
+	uint8_t is_gone; /* with its module */
+};
+
 struct exo_shared {
 	uint64_t heartbeat; /* 0: there is no host */
 	uint64_t patience; /* counter ticks without a heartbeat; 0: wait for ever */
@@ -675,6 +740,10 @@ struct exo_shared {
 	struct exo_probe_kit probe_kit;
 	struct exo_sampler_kit sampler_kit;
 	struct exo_holdings holdings;
+	struct exo_kprobe_kit kprobe_kit;
+	struct exo_watch_kit watch_kit;
+	struct exo_watch watches[EXO_MAX_WATCHES];
+	struct exo_kprobe kprobes[EXO_MAX_KPROBES];
 };
 
 #define EXO_SHARED_BY_ALL offsetof(struct exo_shared, create_counter)

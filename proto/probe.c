@@ -1,13 +1,16 @@
 #include "proto/probe.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_PARTS 4
+#define MOST_PARTS 5
 
 #define ONLY_KERNEL "only the guest's kernel can be traced"
-#define ONLY_CALLS "functions, tracepoints, system calls and profile: samples can be traced"
+#define ONLY_CALLS "functions, lines, tracepoints, system calls, profile: and watch: can be traced"
 
 #define NS_PER_SECOND 1000000000ULL
 #define SHORTEST_PERIOD (NS_PER_SECOND / 1000)
@@ -33,6 +36,7 @@ static const struct provider {
 	{ "tracepoint t", .kind = PROBE_EVENT },
 	{ "sys syscall", .kind = PROBE_SYSCALL, .returns = true },
 	{ "profile p", .kind = PROBE_SAMPLER },
+	{ "watch watchpoint w mem", .kind = PROBE_WATCH },
 	{ "interval i",
 	  .refusal = "interval: probes are not supported; --interval writes tables periodically" },
 	{ "uprobe u", .refusal = "uprobe: and usdt: probes are not supported; " ONLY_KERNEL },
@@ -40,7 +44,6 @@ static const struct provider {
 	{ "usdt", .refusal = "usdt: probes are not supported; " ONLY_KERNEL },
 	{ "software s", .refusal = "software: probes are not supported; " ONLY_CALLS },
 	{ "hardware h", .refusal = "hardware: probes are not supported; " ONLY_CALLS },
-	{ "watchpoint w mem", .refusal = "watchpoint: probes are not supported; " ONLY_CALLS },
 	{ "asyncwatchpoint aw",
 	  .refusal = "asyncwatchpoint: probes are not supported; " ONLY_CALLS },
 	{ "iter it", .refusal = "iter: probes are not supported; --ps lists the tasks" },
@@ -131,8 +134,8 @@ static const char *check_characters(const char *text)
 		return "a pattern has no spaces; join patterns with commas, and use --if and "
 		       "--show for conditions and values";
 	if (strpbrk(text, "@;="))
-		return "probes by source file, by line or with an event's name are not supported; "
-		       "name only the function";
+		return "perf's probes by source file or with an event's name are not supported; "
+		       "write FUNCTION or line:FILE:LINE";
 	return NULL;
 }
 
@@ -145,9 +148,87 @@ static const char *check_pair(const char *first, const char *second)
 			      "disable_event"))
 		return "ftrace's function triggers are not supported; see --stack and --flight";
 	if (second[0] && consists_of(second, "0123456789"))
-		return "probes on a line are not supported; name only the function";
+		return "for a source line, write line:FILE:LINE";
 	if (second[0] && strlen(second) <= 4 && consists_of(second, "ukhpPGH"))
 		return "perf's counters and modifiers are not supported; " ONLY_CALLS;
+	return NULL;
+}
+
+static void set_names(struct probe *probe, const char *scope, const char *name)
+{
+	snprintf(probe->name, sizeof(probe->name), "%.*s", PROBE_NAME_SIZE - 1, name);
+	snprintf(probe->scope, sizeof(probe->scope), "%.*s", PROBE_NAME_SIZE - 1, scope);
+}
+
+static bool read_number(const char *text, uint64_t *out)
+{
+	char *end;
+
+	errno = 0;
+	*out = strtoull(text, &end, begins(text, "0x") ? 16 : 10);
+	return isdigit((unsigned char)text[0]) && !*end && !errno;
+}
+
+/* SYMBOL, SYMBOL+OFFSET or 0xADDRESS. */
+static const char *take_place(struct probe *probe, const char *scope, char *place)
+{
+	char *plus = strchr(place, '+');
+	bool is_address = begins(place, "0x");
+
+	if ((is_address || plus) && !read_number(is_address ? place : plus + 1, &probe->offset))
+		return "an offset or an address is one number, as in vfs_read+0x24";
+	if (plus)
+		*plus = '\0';
+	if (!place[0] || strpbrk(place, "*?[") || (is_address && !probe->offset))
+		return "this takes the name of one symbol, with no wildcard, or a kernel address";
+	set_names(probe, scope, is_address ? "" : place);
+	return NULL;
+}
+
+static const char *take_offset(struct probe *probe, const char *scope, char *place)
+{
+	if (probe->kind != PROBE_FUNCTION && probe->kind != PROBE_EITHER)
+		return "only a function can have an offset or an address";
+	probe->kind = PROBE_OFFSET;
+	return probe->returns ? "an instruction at an offset or an address has no return" :
+				take_place(probe, scope, place);
+}
+
+/* [MODULE:]PLACE[:SIZE][:w|rw], in bpftrace's order. */
+static const char *take_watch(struct probe *probe, char *const *items, size_t count)
+{
+	const char *last = items[count - 1];
+
+	if (count > 1 && is_one_of(last, "r x rx wx rwx"))
+		return "a watchpoint is for writes (:w), or for reads and writes (:rw)";
+	if (count > 1 && is_one_of(last, "w rw wr")) {
+		probe->reads = last[1];
+		last = items[--count - 1];
+	}
+	if (count > 1 && consists_of(last, "0123456789")) {
+		if (!is_one_of(last, "1 2 4 8"))
+			return "a watchpoint's size is 1, 2, 4 or 8";
+		probe->size = last[0] - '0';
+		count--;
+	}
+	if (count > 2)
+		return "write watch:[MODULE:]SYMBOL[+OFFSET][:SIZE][:rw], or an address for SYMBOL";
+	return take_place(probe, count == 2 ? items[0] : "", items[count - 1]);
+}
+
+/* [MODULE:]FILE:LINE. A file's slashes part nothing. */
+static const char *take_line(struct probe *probe, char *text)
+{
+	char *first = strchr(text, ':'), *last = strrchr(text, ':');
+	const char *file = first == last ? text : first + 1;
+	uint64_t line;
+
+	if (!last || last == file || !read_number(last + 1, &line) || !line || line > INT_MAX)
+		return "write line:FILE:LINE or line:MODULE:FILE:LINE, as in line:fs/open.c:1402";
+	*first = *last = '\0';
+	probe->kind = PROBE_LINE;
+	probe->line = line;
+	set_names(probe, first == last ? "" : text, file);
 	return NULL;
 }
 
@@ -159,15 +240,14 @@ static const char *take_name(struct probe *probe, const char *scope, char *name)
 	if (!name[0])
 		return "the name is missing; * stands for all";
 	if (strchr(name, '+') || begins(name, "0x"))
-		return "probes at an offset or an address are not supported; name a function";
+		return take_offset(probe, scope, name);
 	if (probe->returns && (probe->kind == PROBE_TRACEPOINT || probe->kind == PROBE_EVENT))
 		return "a tracepoint has no return";
 	if (probe->kind == PROBE_SYSCALL && scope[0])
 		return "a system call has just a name, as in sys:openat";
 	if (probe->returns && probe->kind == PROBE_EITHER)
 		probe->kind = PROBE_FUNCTION;
-	snprintf(probe->name, sizeof(probe->name), "%s", name);
-	snprintf(probe->scope, sizeof(probe->scope), "%s", scope);
+	set_names(probe, scope, name);
 	return NULL;
 }
 
@@ -229,6 +309,8 @@ static const char *take_parts(struct probe *probe, struct parts *parts, const ch
 	}
 	if (probe->kind == PROBE_SAMPLER)
 		return take_rate(probe, items, count);
+	if (probe->kind == PROBE_WATCH)
+		return take_watch(probe, items, count);
 	if (count == 2 && (!provider || probe->kind == PROBE_EVENT) &&
 	    !strcmp(items[0], "syscalls"))
 		return take_syscall_event(probe, items[1]);
@@ -254,6 +336,8 @@ static const char *parse(struct probe *probe, const char *text)
 	if (strlen(text) >= sizeof(parts.text))
 		return "it is longer than any name in a kernel";
 	memcpy(parts.text, text, strlen(text));
+	if (begins(text, "line:"))
+		return take_line(probe, parts.text + strlen("line:"));
 
 	const char *module = cut_module(parts.text);
 	const char *refusal = check_characters(parts.text);

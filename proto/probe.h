@@ -12,6 +12,11 @@ enum probe_kind {
 	PROBE_TRACEPOINT, /* `scope` is as for an event */
 	PROBE_SYSCALL,
 	PROBE_SAMPLER, /* `name` is as "hz:99" */
+	/* From here on `scope` is a module, and `name` is no glob. Without one, `offset` is an
+	 * address. */
+	PROBE_OFFSET,
+	PROBE_LINE, /* `name` is a file */
+	PROBE_WATCH,
 };
 
 /* Both strings are globs. */
@@ -21,6 +26,10 @@ struct probe {
 	char name[PROBE_NAME_SIZE];
 	bool returns;
 	uint64_t period; /* of a sampler, in nanoseconds */
+	uint64_t offset;
+	unsigned int line;
+	unsigned int size; /* of a watchpoint, or 0 */
+	bool reads; /* it watches those too */
 };
 
 /* Refuses, by name, the kinds of probe that we do not have. */

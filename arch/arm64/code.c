@@ -107,4 +107,9 @@ static void scan_code(const uint8_t *code, size_t size, gva_t address, struct co
 	}
 }
 
-const struct arch_code code_arm64 = { .scan = scan_code };
+static struct instruction decode_first(const uint8_t *code, size_t size)
+{
+	return (struct instruction){ .size = 4 };
+}
+
+const struct arch_code code_arm64 = { .decode = decode_first, .scan = scan_code };

@@ -153,4 +153,18 @@ static void scan_code(const uint8_t *code, size_t size, gva_t address, struct co
 	}
 }
 
-const struct arch_code code_riscv64 = { .scan = scan_code };
+static struct instruction decode_first(const uint8_t *code, size_t size)
+{
+	enum {
+		OPCODE_ATOMIC = 0x2f,
+		LOAD_RESERVED = 2,
+		STORE_CONDITIONAL = 3
+	};
+	bool is_atomic = size >= 4 && (code[0] & 0x7f) == OPCODE_ATOMIC;
+
+	return (struct instruction){ (code[0] & 3) == 3 ? 4 : 2,
+				     is_atomic && code[3] >> 3 == LOAD_RESERVED,
+				     is_atomic && code[3] >> 3 == STORE_CONDITIONAL };
+}
+
+const struct arch_code code_riscv64 = { .decode = decode_first, .scan = scan_code };

@@ -64,4 +64,4 @@ static void scan_code(const uint8_t *code, size_t size, gva_t address, struct co
 	}
 }
 
-const struct arch_code code_x86_64 = { .scan = scan_code };
+const struct arch_code code_x86_64 = { .decode = instruction_of_x86_64, .scan = scan_code };

@@ -47,7 +47,10 @@ const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *
 		count_tree(step->low);
 		break;
 	case EXO_ACTION_MODULE:
-		announce_module(live->words[0]);
+		announce_module(step->low ?: live->words[0]);
+		break;
+	case EXO_ACTION_STEPPED:
+		watch_stepped(live->words[0]);
 		break;
 	case EXO_ACTION_LEAVING:
 		announce_leaving();

@@ -83,6 +83,8 @@ exo_runtime:
 	CODE_AT EXO_CODE_SET_SAMPLER, exo_set_sampler
 	CODE_AT EXO_CODE_WIDE_WRAP, wide_wrap
 	CODE_AT EXO_CODE_WIDE_WRAP_SAVING, wide_wrap_saving
+	CODE_AT EXO_CODE_SET_KPROBE, exo_set_kprobe
+	CODE_AT EXO_CODE_SET_WATCH, exo_set_watch
 	CODE_AT EXO_CODE_TOTAL, exo_fixups
 	.long exo_fixups_end
 	.text

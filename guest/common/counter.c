@@ -18,7 +18,9 @@ uint64_t counter_create(const struct counter_attributes *attributes, uint64_t cp
 
 void counter_release(uint64_t *counter)
 {
-	if (*counter)
-		exo_call(*counter, 0, 0, 0, shared()->release_counter);
-	*counter = 0;
+	uint64_t event = *counter;
+
+	WRITE(*counter, 0);
+	if (event)
+		exo_call(event, 0, 0, 0, shared()->release_counter);
 }

@@ -69,6 +69,10 @@ void announce_leaving(void);
 const struct exo_step *event_format(struct exo_live *live, const struct exo_step *step);
 const struct exo_step *event_formatted(const struct exo_live *live, const struct exo_step *step);
 const struct exo_step *sampler_record(struct exo_live *live, const struct exo_step *step);
+void watch_stepped(uint64_t registers);
+
+/* Sends the hit of a kprobe or a watchpoint through its site's steps. */
+void trap_report(uint64_t ops, uint64_t registers, uint64_t value);
 
 /* What we use of perf's struct perf_event_attr, which only ever grows. */
 struct counter_attributes {
@@ -79,7 +83,11 @@ struct counter_attributes {
 	uint64_t sample_type;
 	uint64_t read_format;
 	uint64_t flags;
-	uint64_t rest[26];
+	uint32_t unused;
+	uint32_t breakpoint_type;
+	uint64_t breakpoint_address;
+	uint64_t breakpoint_size;
+	uint64_t rest[23];
 };
 
 /* Returns a struct perf_event, or an error as a negative number. May sleep, as may the release. */

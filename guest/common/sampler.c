@@ -18,6 +18,15 @@ static void overflow(uint64_t event, uint64_t data, uint64_t registers)
 	exo_probe(word_at(event + kit()->event_context), registers);
 }
 
+void trap_report(uint64_t ops, uint64_t registers, uint64_t value)
+{
+	const uint64_t words[LONG_CALL_WORDS] = {
+		ops, registers, [EXO_TRAP_VALUE] = value, [EXO_SAMPLE_REGISTERS] = registers
+	};
+
+	exo_call_long(words, (uint64_t)exo_probe);
+}
+
 /* Some of the kernel's unwinders would follow the user's frame pointer. */
 const struct exo_step *sampler_record(struct exo_live *live, const struct exo_step *step)
 {
@@ -32,7 +41,8 @@ const struct exo_step *sampler_record(struct exo_live *live, const struct exo_st
 						      0, kit()->save_stack);
 	live->words[EXO_SAMPLE_PC] = word_at(registers + kit()->pc);
 	live->words[EXO_SAMPLE_LINK] = word_at(registers + kit()->link);
-	live->words[EXO_SAMPLE_IN_KERNEL] = in_kernel;
+	if (((const struct exo_ops *)live->ops)->kind == EXO_SITE_SAMPLER)
+		live->words[EXO_SAMPLE_IN_KERNEL] = in_kernel;
 	live->words[EXO_SAMPLE_SIZE] = payload.size;
 	live->words[EXO_SAMPLE_FRAMES] = (uint64_t)frames;
 	live->words[EXO_SAMPLE_REGISTERS] = registers;

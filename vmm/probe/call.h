@@ -11,6 +11,8 @@ enum source_kind {
 	SOURCE_TRACEPOINT,
 	SOURCE_SYSCALL,
 	SOURCE_SAMPLER,
+	SOURCE_INSTRUCTION,
+	SOURCE_WATCH,
 	SOURCE_COUNT,
 };
 
@@ -35,15 +37,23 @@ static inline bool function_has_fields(const struct function *function)
 	return function->source == SOURCE_EVENT || function->source == SOURCE_SYSCALL;
 }
 
+/* Is it hit by an exception that the guest's kernel takes? */
+static inline bool function_is_trap(const struct function *function)
+{
+	return function->source == SOURCE_INSTRUCTION || function->source == SOURCE_WATCH;
+}
+
 /* Is its stack in each call's payload, so that no vCPU need wait for it? */
 static inline bool function_has_stack(const struct function *function)
 {
-	return function->source == SOURCE_SAMPLER;
+	return function->source == SOURCE_SAMPLER || function_is_trap(function);
 }
 
 /* For messages about one that `is_instant`. */
 static inline const char *function_noun(const struct function *function)
 {
+	if (function_is_trap(function))
+		return function->source == SOURCE_WATCH ? "a watchpoint" : "an instruction";
 	return function->source == SOURCE_SAMPLER ? "a sample" : "a tracepoint";
 }
 

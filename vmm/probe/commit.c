@@ -102,12 +102,20 @@ int commit_pause(struct commit *commit)
 	return result;
 }
 
+/* A trap costs the guest its time whatever our steps do, and one whose module has gone its place.
+ */
+static bool is_spare(const struct site *site)
+{
+	return !site->needs.wanted ||
+	       (function_is_trap(&site->function) && (site->muted || !site->present));
+}
+
 /* A site that its source has registered with the kernel, and that nobody needs. */
 static struct site *find_spare(const struct table *table)
 {
 	for (size_t kind = 0; kind < SOURCE_COUNT; kind++) {
 		for_each_site(site, &table->others[kind])
-			if (site->ops.is_probe && !site->needs.wanted)
+			if (site->ops.is_probe && is_spare(site))
 				return site;
 	}
 	return NULL;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "vmm/probe/source.h"
+
 /* No guest makes this many calls between two looks. */
 #define MOST_PLAUSIBLE (1ULL << 48)
 
@@ -101,6 +103,24 @@ static size_t slots_in_use(const struct site_list *by_slot)
 	return count;
 }
 
+/* The kernel does not tell on which CPU. */
+static void read_losses(struct counters *counters, struct setup *setup, enum source_kind kind)
+{
+	for_each_site(site, &setup->table.others[kind]) {
+		if (!site->registered ||
+		    vector_reserve(&counters->tallies, counters->tallies.count + 1))
+			continue;
+
+		struct tally tally = { .site = site,
+				       .gained.lost = sources[kind]->take_losses(setup, site) };
+
+		if (tally.gained.lost >= MOST_PLAUSIBLE)
+			notices_add_damage(&setup->notices, "counters");
+		else if (tally.gained.lost)
+			counters->tallies.items[counters->tallies.count++] = tally;
+	}
+}
+
 void counters_read(struct counters *counters, struct setup *setup, struct overhead *overhead)
 {
 	size_t used = slots_in_use(&setup->table.by_slot), earlier = counters->tallies.count;
@@ -109,6 +129,9 @@ void counters_read(struct counters *counters, struct setup *setup, struct overhe
 	for (unsigned int cpu = 0; cpu < setup->runtime.cpus; cpu++)
 		for (size_t first = 0; first < used; first += EXO_CHUNK_OPS)
 			read_chunk(counters, setup, first, MIN(used - first, EXO_CHUNK_OPS), cpu);
+	for (size_t kind = 0; kind < SOURCE_COUNT; kind++)
+		if (sources[kind]->take_losses)
+			read_losses(counters, setup, kind);
 	for (size_t i = earlier; i < counters->tallies.count; i++)
 		charge(overhead, &setup->clock, &counters->tallies.items[i]);
 }

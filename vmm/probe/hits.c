@@ -35,6 +35,19 @@ static inline enum context context_of(const struct context_masks *masks, uint32_
 	return preempt_count & masks->serving_softirq ? CONTEXT_SOFTIRQ : CONTEXT_TASK;
 }
 
+/* The context of a sample or a trap is that of the code which it has interrupted. */
+static uint32_t before_interrupt(const struct hits *hits, const struct site *site, uint32_t count)
+{
+	const struct context_masks *masks = &hits->masks;
+
+	if (site->function.source == SOURCE_SAMPLER)
+		return count & ~masks->hardirq;
+	/* x86-64 and riscv64 count a trap as an NMI, and that as a hard interrupt too. */
+	if (hits->setup->runtime.machine->arch->id == ARCH_ARM64 || !(count & masks->nmi))
+		return count;
+	return count - (masks->nmi & -masks->nmi) - (masks->hardirq & -masks->hardirq);
+}
+
 static inline void decode(const struct hits *hits, const struct site *site, unsigned int cpu,
 			  const struct exo_record *record, struct call *out)
 {
@@ -42,11 +55,10 @@ static inline void decode(const struct hits *hits, const struct site *site, unsi
 	out->cpu = cpu;
 	out->pid = record->pid;
 	out->tid = record->tid;
-	/* A sample's context is that of the code which its timer has interrupted. */
-	out->context =
-		context_of(&hits->masks, site->function.source == SOURCE_SAMPLER ?
-						 record->preempt_count & ~hits->masks.hardirq :
-						 record->preempt_count);
+	out->context = context_of(&hits->masks,
+				  function_has_stack(&site->function) ?
+					  before_interrupt(hits, site, record->preempt_count) :
+					  record->preempt_count);
 	out->payload = NULL;
 	out->preempt_depth = record->preempt_count;
 	out->caller = record->value;

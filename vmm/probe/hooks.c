@@ -6,9 +6,16 @@ static const struct {
 	const char *function;
 	enum site_hook hook;
 } hooks[] = {
-	{ "do_init_module", HOOK_MODULE },     { "machine_restart", HOOK_LEAVING },
-	{ "machine_shutdown", HOOK_LEAVING },  { "machine_crash_shutdown", HOOK_LEAVING },
-	{ "machine_power_off", HOOK_LEAVING }, { FORMATTED, HOOK_FORMATTED },
+	{ "do_init_module", HOOK_MODULE },
+	{ "machine_restart", HOOK_LEAVING },
+	{ "machine_shutdown", HOOK_LEAVING },
+	{ "machine_crash_shutdown", HOOK_LEAVING },
+	{ "machine_power_off", HOOK_LEAVING },
+	{ FORMATTED, HOOK_FORMATTED },
+	/* The first subsys_initcall that every kernel has. */
+	{ "uid_cache_init", HOOK_BOOTED },
+	{ "reinstall_suspended_bps", HOOK_STEPPED },
+	{ "try_step_suspended_breakpoints", HOOK_STEPPED },
 };
 
 static struct site *site_of(const struct setup *setup, size_t index)
@@ -33,7 +40,7 @@ bool hooks_are_on(const struct setup *setup)
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
 		const struct site *site = site_of(setup, i);
 
-		if (site && hooks[i].hook != HOOK_FORMATTED &&
+		if (site && hooks[i].hook <= HOOK_LEAVING &&
 		    (!site->hook || site->state != SITE_ON))
 			return false;
 	}
@@ -54,6 +61,14 @@ bool hooks_can_see_records(struct setup *setup)
 	       !strcmp(prototype->parameters[3].name, "call");
 }
 
+bool hooks_have(const struct setup *setup, enum site_hook hook)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
+		if (hooks[i].hook == hook && site_of(setup, i))
+			return true;
+	return false;
+}
+
 static bool records_events(const struct table *table)
 {
 	for_each_site(site, &table->others[SOURCE_EVENT])
@@ -62,12 +77,33 @@ static bool records_events(const struct table *table)
 	return false;
 }
 
+static bool watches(const struct table *table)
+{
+	for_each_site(site, &table->others[SOURCE_WATCH])
+		if (site->needs.wanted)
+			return true;
+	return false;
+}
+
+static bool is_needed(struct setup *setup, enum site_hook hook)
+{
+	switch (hook) {
+	case HOOK_FORMATTED:
+		return records_events(&setup->table) && hooks_can_see_records(setup);
+	case HOOK_BOOTED:
+		return setup->boot == BOOT_AWAITED || setup->boot == BOOT_AWAITED_FROM_GATE;
+	case HOOK_STEPPED:
+		return watches(&setup->table);
+	default:
+		return true;
+	}
+}
+
 void hooks_set(struct setup *setup, bool on)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
 		struct site *site = site_of(setup, i);
-		bool needed = hooks[i].hook != HOOK_FORMATTED ||
-			      (records_events(&setup->table) && hooks_can_see_records(setup));
+		bool needed = is_needed(setup, hooks[i].hook);
 		enum site_hook wanted = on && needed ? hooks[i].hook : HOOK_NONE;
 
 		if (site && site->hook != wanted) {

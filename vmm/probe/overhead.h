@@ -38,19 +38,28 @@ void overhead_charge(struct overhead *overhead, struct site *site, unsigned int 
  */
 #define OVERHEAD_OF_RIDE 4
 #define OVERHEAD_OF_SLOW_RECORD 4
+/* The kernel's two exceptions for a kprobe or a watchpoint, which our code cannot time. */
+#define OVERHEAD_OF_TRAP 40
+
+/* In records: the way to a site's first step. */
+static inline uint64_t overhead_of_arrival(const struct site *site)
+{
+	if (function_is_trap(&site->function))
+		return OVERHEAD_OF_TRAP;
+	return site->carrier ? OVERHEAD_OF_RIDE : 0;
+}
 
 static inline uint64_t overhead_of_count(const struct overhead *overhead, const struct site *site)
 {
-	return overhead->count_cost +
-	       (site->carrier ? OVERHEAD_OF_RIDE * overhead->record_cost : 0);
+	return overhead->count_cost + overhead_of_arrival(site) * overhead->record_cost;
 }
 
 static inline uint64_t overhead_of_record(const struct overhead *overhead, const struct site *site)
 {
 	bool is_slow = site->carrier || site_has_payload(site);
 
-	return overhead->record_cost * ((is_slow ? OVERHEAD_OF_SLOW_RECORD : 1) + site->wraps +
-					(site->carrier ? OVERHEAD_OF_RIDE : 0));
+	return overhead->record_cost *
+	       ((is_slow ? OVERHEAD_OF_SLOW_RECORD : 1) + site->wraps + overhead_of_arrival(site));
 }
 
 static inline void overhead_charge_record(struct overhead *overhead, struct site *site,

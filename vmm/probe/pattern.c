@@ -101,7 +101,8 @@ bool pattern_misses_module(const struct table *table, const char *text)
 	struct pattern pattern = pattern_parse(text);
 	struct symbol symbol;
 
-	if (!names_module(&pattern) || !module_is_loaded(table, &pattern))
+	if (!names_module(&pattern) || !module_is_loaded(table, &pattern) ||
+	    pattern.probe.kind == PROBE_LINE)
 		return false;
 	for (size_t i = symbol_count(table->kernel); !is_of_tracepoints(&pattern) && i--;) {
 		symbol_get(table->kernel, i, &symbol);

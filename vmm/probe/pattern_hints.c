@@ -111,6 +111,8 @@ int pattern_fail(struct table *table, const char *text)
 	AUTO_BUFFER hint = { 0 };
 	struct symbol symbol;
 
+	if (sources_explain(table, &pattern))
+		return -1;
 	respell(table, &pattern, &hint);
 	if ((kind == PROBE_FUNCTION || kind == PROBE_EITHER) &&
 	    symbol_find(table->kernel, pattern.probe.name, 0, &symbol) &&

@@ -28,7 +28,11 @@ static bool fits_format(const struct call *call, uint64_t size)
 /* The interrupted code stands for the caller, whose address lies behind its last byte. */
 static void place_sample(struct call *call)
 {
-	if (!call->words[EXO_SAMPLE_IN_KERNEL])
+	/* A watchpoint has its instruction behind it already. */
+	if (function_is_trap(call->function))
+		call->caller =
+			call->words[EXO_SAMPLE_PC] + (call->function->source != SOURCE_WATCH);
+	else if (!call->words[EXO_SAMPLE_IN_KERNEL])
 		call->caller = ADDRESS_OF_USER;
 	else if (!call->tid && call->context == CONTEXT_TASK)
 		call->caller = ADDRESS_OF_IDLE;
@@ -54,6 +58,7 @@ static bool give_stack(struct buffer *room, const struct kernel *kernel, struct 
 	} else {
 		count = unwind_sampled(kernel, call->words[EXO_SAMPLE_PC],
 				       call->words[EXO_SAMPLE_LINK], addresses, count, frames);
+		frames[0].is_return |= call->function->source == SOURCE_WATCH;
 	}
 	payload->size = count * sizeof(*frames);
 	call->payload = payload;
@@ -86,7 +91,8 @@ bool payloads_give(struct payloads *payloads, const struct kernel *kernel, struc
 	return true;
 }
 
-static int read_record(const struct runtime *runtime, const struct call *call, void *to, size_t size)
+static int read_record(const struct runtime *runtime, const struct call *call, void *to,
+		       size_t size)
 {
 	if (size > EXO_NEAR_PAYLOAD)
 		return kernel_read(runtime->kernel, call->words[EXO_EVENT_ADDRESS], to, size);
@@ -98,7 +104,7 @@ bool payload_read(const struct runtime *runtime, struct buffer *room, struct cal
 {
 	uint64_t size = call->words[EXO_EVENT_SIZE];
 
-	if (call->function->source == SOURCE_SAMPLER) {
+	if (function_has_stack(call->function)) {
 		place_sample(call);
 		return true;
 	}

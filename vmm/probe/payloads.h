@@ -14,7 +14,7 @@ struct payloads {
 
 static inline bool site_has_payload(const struct site *site)
 {
-	return site->function.source == SOURCE_EVENT || site->function.source == SOURCE_SAMPLER;
+	return site->function.source == SOURCE_EVENT || function_has_stack(&site->function);
 }
 
 void payloads_add(struct payloads *payloads, unsigned int cpu, const struct exo_piece *piece);

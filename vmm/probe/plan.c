@@ -177,7 +177,7 @@ static gva_t gather(struct planner *planner, gva_t recorder)
 {
 	if (planner->site->function.source == SOURCE_EVENT)
 		return action(planner, EXO_ACTION_FORMAT, 0, recorder, 0);
-	if (planner->site->function.source == SOURCE_SAMPLER)
+	if (function_has_stack(&planner->site->function))
 		return action(planner, EXO_ACTION_SAMPLE, planner->needs.stack, recorder, 0);
 	return recorder;
 }
@@ -266,6 +266,10 @@ static gva_t compile_leave(struct planner *planner)
 		return action(planner, EXO_ACTION_BOARD, 0, leave, 0);
 	if (site->hook == HOOK_MODULE)
 		return action(planner, EXO_ACTION_MODULE, 0, leave, 0);
+	if (site->hook == HOOK_BOOTED)
+		return action(planner, EXO_ACTION_MODULE, EXO_MODULE_BOOTED, leave, 0);
+	if (site->hook == HOOK_STEPPED)
+		return action(planner, EXO_ACTION_STEPPED, 0, leave, 0);
 	return site->hook == HOOK_LEAVING ? action(planner, EXO_ACTION_LEAVING, 0, leave, 0) :
 					    leave;
 }
@@ -336,6 +340,17 @@ bool plan_can_wrap(const struct site *site)
 	return !site->function.is_instant;
 }
 
+/* A sample's words are filled in only behind its tests. */
+static bool tests_too_early(const struct site *site, const struct filter *filter)
+{
+	for (size_t i = 0, at = 0; site->function.source == SOURCE_SAMPLER && i < filter->count;
+	     i++)
+		for (size_t end = at + filter->sizes[i]; at < end; at++)
+			if (filter->checks[at].source == CHECK_WORD)
+				return true;
+	return false;
+}
+
 void plan_constants(struct site *site)
 {
 	const struct prototype *prototype = site->function.prototype;
@@ -359,7 +374,8 @@ gva_t plan_site(struct setup *setup, struct site *site)
 
 	*needs = needs_now(site);
 	site->ridden = site->rider && rides(site->rider);
-	needs->entry.passes_all |= scarce && needs->entry.count;
+	needs->entry.passes_all |=
+		(scarce && needs->entry.count) || tests_too_early(site, &needs->entry);
 	needs->exit.passes_all |= scarce;
 	setup->hypercall_sites -= site->path == PATH_HYPERCALL;
 	site->path = plan_path(needs);

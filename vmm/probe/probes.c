@@ -2,7 +2,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/probe/audit.h"
-#include "vmm/probe/source.h"
+#include "vmm/probe/traps.h"
 
 #define REFRESH_ATTEMPTS 100
 #define NUDGE_PERIOD_NS (250 * NS_PER_MS)
@@ -114,6 +114,7 @@ int probes_serve(struct probes *probes, enum request *out)
 	    now_ns() < probes->pulse.nudged_at + NUDGE_PERIOD_NS)
 		return result;
 	pulse_nudge(&probes->pulse);
+	probes->lags |= traps_follow_boot(&probes->setup, false);
 	if (probes->audited >= probes->setup.table.by_slot.count)
 		probes->audited = 0;
 	audit(probes, probes->audited, probes->audited + AUDITED_PER_TURN);

@@ -47,10 +47,20 @@ static struct service_call call_for(const struct runtime *runtime, const struct 
 	if (journal->setter)
 		return (struct service_call){ journal->setter,
 					      { ops_address, on },
-					      .patches_text = journal->kind != EXO_SITE_SAMPLER };
+					      .patches_text = journal->kind != EXO_SITE_SAMPLER &&
+							      journal->kind != EXO_SITE_WATCH };
 	return (struct service_call){ runtime_needs(runtime, name, NULL),
 				      { journal->address, journal->resume, ops_address },
 				      .patches_text = true };
+}
+
+int registration_write(struct setup *setup, struct site *site, const struct exo_ops *journal)
+{
+	site->state = SITE_OFF;
+	site->ops = *journal;
+	site->ops.step = steps_get(&setup->steps, (struct exo_step){ .code = EXO_CODE_RESUME });
+	site->ops.is_probe = true;
+	return slot_write(&setup->slots, site->slot, &site->ops);
 }
 
 /* Writes the journal, unless a call that we gave up on has left the probe there. */
@@ -65,13 +75,7 @@ static int prepare(struct setup *setup, struct site *site, const struct exo_ops 
 			   journal->address &&
 			   is_registered(setup->runtime.kernel, &site->ops,
 					 slot_address(&setup->slots, site->slot));
-	if (site->registered)
-		return 0;
-	site->state = SITE_OFF;
-	site->ops = *journal;
-	site->ops.step = steps_get(&setup->steps, (struct exo_step){ .code = EXO_CODE_RESUME });
-	site->ops.is_probe = true;
-	return slot_write(&setup->slots, site->slot, &site->ops);
+	return site->registered ? 0 : registration_write(setup, site, journal);
 }
 
 int registration_add(struct setup *setup, struct site *site, const struct exo_ops *journal)

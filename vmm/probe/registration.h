@@ -9,7 +9,10 @@
 /* Is there nothing to do? A module that goes takes our probes with it. */
 bool registration_holds(const struct setup *setup, const struct site *site);
 
-/* Writes `journal` as the site's ops, and has the guest register them. May wait. */
+/* Writes `journal` as the site's ops, which do nothing so far. */
+int registration_write(struct setup *setup, struct site *site, const struct exo_ops *journal);
+
+/* The same, and has the guest register them. May wait. */
 int registration_add(struct setup *setup, struct site *site, const struct exo_ops *journal);
 
 int registration_apply(struct patching *patching, struct site *site);

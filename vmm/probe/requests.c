@@ -5,6 +5,7 @@
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
 #include "vmm/probe/patcher.h"
+#include "vmm/probe/traps.h"
 
 #define REQUEST(member) MEMBER(exo_shared, requests.member)
 #define ATTACHED_PATIENCE_NS (500 * NS_PER_MS)
@@ -151,6 +152,9 @@ void requests_allow_restart(struct requests *requests)
 void requests_note_modules(struct requests *requests)
 {
 	memcpy(requests->noted_modules, requests->seen.modules, sizeof(no_modules));
+	for (size_t i = 0; i < EXO_MODULE_SLOTS; i++)
+		if (requests->noted_modules[i] == EXO_MODULE_BOOTED)
+			traps_follow_boot(requests->pulse->setup, true);
 }
 
 bool requests_hold_modules(const struct requests *requests)

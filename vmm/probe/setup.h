@@ -8,6 +8,14 @@
 #include "vmm/probe/table.h"
 #include "vmm/target/target.h"
 
+/* Whether the kernel has got far enough to set traps. */
+enum boot {
+	BOOT_UNASKED,
+	BOOT_AWAITED,
+	BOOT_AWAITED_FROM_GATE,
+	BOOT_PASSED,
+};
+
 struct setup {
 	struct target *target;
 	struct table table;
@@ -19,6 +27,7 @@ struct setup {
 
 	size_t free_slot; /* no slot before this one is free */
 	size_t hypercall_sites;
+	enum boot boot;
 	/* Where sites have literals: */
 	gva_t ftrace_caller;
 	gva_t past_direct_test;

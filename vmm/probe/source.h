@@ -36,6 +36,8 @@ struct source {
 	/* Sets `bit` in marks[function.index] for each match, unless NULL. Returns their number. */
 	size_t (*match)(const struct table *table, const struct pattern *pattern, uint8_t *marks,
 			uint8_t bit);
+	/* Optional. Fails, saying why, for a pattern of its own that has no match. */
+	int (*explain)(const struct table *table, const struct pattern *pattern);
 	/* Gives a prototype to a site that has none. */
 	int (*describe)(struct table *table, struct site *site);
 	/* Optional. Refuses a kernel in which the site cannot be traced. Writes nothing. */
@@ -45,6 +47,8 @@ struct source {
 	int (*provide)(struct setup *setup, struct site *site);
 	/* In a pause: turns the site on or off, as its needs say. The caller writes its ops. */
 	int (*apply)(struct patching *patching, struct site *site);
+	/* Optional. Hits of a registered site that the kernel has dropped since the last look. */
+	uint64_t (*take_losses)(struct setup *setup, struct site *site);
 	/*
 	 * Optional. While the guest runs: takes out what `provide` has registered with the kernel,
 	 * by a journal that has `is_probe`. That may be an earlier vmm's. May wait.
@@ -60,7 +64,7 @@ struct source {
 };
 
 extern const struct source source_function, source_event, source_tracepoint, source_syscall,
-	source_sampler;
+	source_sampler, source_instruction, source_watch;
 
 /* By enum source_kind. A pattern that could mean several takes the first that has a match. */
 extern const struct source *const sources[SOURCE_COUNT];
@@ -72,6 +76,7 @@ const struct source *source_of_journal(const struct runtime *runtime,
 int sources_load(struct table *table, const char *text);
 
 int sources_refresh(struct table *table, bool watched);
+int sources_explain(const struct table *table, const struct pattern *pattern);
 int sources_describe(struct table *table, struct site *site);
 int sources_check(struct setup *setup, const struct site *site);
 

@@ -3,7 +3,8 @@
 const struct source *const sources[SOURCE_COUNT] = {
 	[SOURCE_FUNCTION] = &source_function,	  [SOURCE_EVENT] = &source_event,
 	[SOURCE_TRACEPOINT] = &source_tracepoint, [SOURCE_SYSCALL] = &source_syscall,
-	[SOURCE_SAMPLER] = &source_sampler,
+	[SOURCE_SAMPLER] = &source_sampler,	  [SOURCE_INSTRUCTION] = &source_instruction,
+	[SOURCE_WATCH] = &source_watch,
 };
 
 const struct source *source_of_journal(const struct runtime *runtime, const struct exo_ops *journal)
@@ -28,6 +29,14 @@ int sources_refresh(struct table *table, bool watched)
 {
 	for (size_t i = 0; i < SOURCE_COUNT; i++)
 		if (sources[i]->refresh && sources[i]->refresh(table, watched))
+			return -1;
+	return 0;
+}
+
+int sources_explain(const struct table *table, const struct pattern *pattern)
+{
+	for (size_t i = 0; i < SOURCE_COUNT; i++)
+		if (sources[i]->explain && sources[i]->explain(table, pattern))
 			return -1;
 	return 0;
 }

@@ -226,6 +226,9 @@ void table_free(struct table *table)
 	for (size_t i = 0; i < SOURCE_COUNT; i++) {
 		free((void *)table->others[i].items);
 		free(table->followed[i].items);
+		for (size_t j = 0; j < table->kept[i].count; j++)
+			free(table->kept[i].items[j]);
+		free((void *)table->kept[i].items);
 	}
 	map_free(&table->identities);
 	spellings_free(&table->spellings);

@@ -14,6 +14,8 @@ enum site_hook {
 	HOOK_MODULE,
 	HOOK_LEAVING,
 	HOOK_FORMATTED,
+	HOOK_BOOTED,
+	HOOK_STEPPED,
 };
 
 enum site_state {
@@ -40,9 +42,18 @@ struct site_load {
 	uint64_t rest; /* how long it was last muted for */
 };
 
+/* Of an instruction or a watchpoint. */
+struct site_trap {
+	uint32_t index; /* among the guest's of its kind, while it is registered */
+	uint64_t seen; /* what the guest had noted of its losses at the last look */
+	bool is_refused;
+	bool is_passed_over; /* it was muted when it could have been set */
+};
+
 struct site {
 	struct needs needs;
 	struct site_load load;
+	struct site_trap trap;
 	struct function function;
 	struct callsite callsite;
 	const char *own_name; /* what patterns match, unless it is a function */
@@ -82,6 +93,13 @@ struct module_list {
 	size_t capacity;
 };
 
+struct pattern_list {
+	char **items;
+	size_t count;
+	size_t capacity;
+	uint64_t modules; /* the table's, when they were last read */
+};
+
 struct table {
 	struct kernel *kernel;
 	bool literals;
@@ -91,6 +109,7 @@ struct table {
 	struct site_list others[SOURCE_COUNT]; /* present or not */
 	bool loaded[SOURCE_COUNT];
 	struct module_list followed[SOURCE_COUNT]; /* the modules whose sites have been read */
+	struct pattern_list kept[SOURCE_COUNT]; /* where only patterns tell what sites there are */
 	struct map identities; /* of sites in modules, so that they can come back */
 	struct spellings spellings;
 	struct syscall_list syscalls;

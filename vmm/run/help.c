@@ -25,6 +25,7 @@ const char options_help[] =
 	"Each --trace starts a tracer, and these flags after it belong to it:\n"
 	"  --trace P[,P...]            functions by glob; ext4:* is a module; @FILE; also\n"
 	"    sys:open*  sched:sched_switch  tp:sched_*  profile:hz:99  kprobe:F  fexit:F\n"
+	"    vfs_read+0x24  line:fs/open.c:1402  watch:SYMBOL[:SIZE][:rw]  watch:0xADDRESS\n"
 	"  --exclude P[,P...]  --name NAME  --limit N  --via ring|hypercall\n"
 	"  --ret  --stack              returns, with value and duration; kernel stacks\n"
 	"  --graph P[,P...] --depth N  the tree of calls under each traced call\n"

@@ -197,7 +197,8 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 			    (tracer->lists && (spec->ret || spec->graph.count)));
 	binding->waits_at_return |= (binding->tests_outcome && tested & EXPR_USES_MEMORY) ||
 				    (handles_returns && tracer->acts && binding->returns);
-	binding->takes_stack = spec->stack || read & EXPR_IS_STACK;
+	binding->takes_stack = spec->stack || read & EXPR_IS_STACK ||
+			       (tracer->lists && site->function.source == SOURCE_WATCH);
 	binding->waits_at_entry = binding->waits_at_return || tracer->acts ||
 				  (tested | read) & EXPR_USES_MEMORY ||
 				  (binding->takes_stack && !function_has_stack(&site->function));

@@ -245,7 +245,8 @@ static void list(struct delivery *delivery, const struct sighting *sighting, boo
 		event.shown = gathered.values;
 		event.shown_mask = gathered.mask;
 	}
-	if (tracer->info.spec.stack && function_has_stack(call->function)) {
+	if ((tracer->info.spec.stack || call->function->source == SOURCE_WATCH) &&
+	    function_has_stack(call->function)) {
 		event.stack = (const struct stack_frame *)call->payload->bytes;
 		event.stack_depth = call->payload->size / sizeof(*event.stack);
 	} else if (verdict && tracer->info.spec.stack && !at_return) {

@@ -71,6 +71,15 @@ static void find_for_probes(struct search *search, struct exo_probe_kit *kit)
 	       "struct tracepoint_func");
 }
 
+static void expect_notifier(struct search *search)
+{
+	expect(search,
+	       offset(search, "notifier_block", "notifier_call") == 0 &&
+		       struct_size(search->runtime->kernel, "notifier_block") <=
+			       sizeof(((struct exo_holdings *)0)->notifier),
+	       "struct notifier_block");
+}
+
 static void find_for_modules(struct search *search, struct exo_probe_kit *kit)
 {
 	const struct kernel *kernel = search->runtime->kernel;
@@ -82,11 +91,7 @@ static void find_for_modules(struct search *search, struct exo_probe_kit *kit)
 	kit->module_table_count = offset(search, "module", "num_tracepoints");
 	kit->table_entry_size = tracepoint_entry_size(kernel);
 	kit->module_going = enumerator(search, "enum module_state", "MODULE_STATE_GOING");
-	expect(search,
-	       offset(search, "notifier_block", "notifier_call") == 0 &&
-		       struct_size(kernel, "notifier_block") <=
-			       sizeof(((struct exo_holdings *)0)->notifier),
-	       "struct notifier_block");
+	expect_notifier(search);
 }
 
 static void find_for_events(struct search *search, struct exo_probe_kit *kit)
@@ -182,25 +187,30 @@ int kits_write_probes(struct runtime *runtime, uint32_t quiet_event)
 	return 0;
 }
 
-static void find_for_sampler(struct search *search, struct exo_sampler_kit *kit)
+static void find_for_stacks(struct search *search, struct exo_sampler_kit *kit)
 {
 	const struct saved_fields saved = *saved_fields_of(search->runtime->kernel);
 
+	expect(search, saved.pc.size && saved.status.size, "struct pt_regs");
+	kit->save_stack = function(search, "stack_trace_save_regs", NULL);
+	kit->mode_mask = saved.mode_mask;
+	kit->mode_of_user = saved.mode_of_user;
+	kit->pc = saved.pc.offset;
+	kit->link = saved.link.size ? saved.link.offset : saved.pc.offset;
+	kit->status = saved.status.offset;
+}
+
+static void find_for_sampler(struct search *search, struct exo_sampler_kit *kit)
+{
 	function(search, CREATE_COUNTER, NULL);
 	function(search, RELEASE_COUNTER, NULL);
-	expect(search, saved.pc.size && saved.status.size, "struct pt_regs");
 	*kit = (struct exo_sampler_kit){
 		.add_hotplug_state = function(search, "__cpuhp_setup_state", NULL),
 		.remove_hotplug_state = function(search, "__cpuhp_remove_state", NULL),
-		.save_stack = function(search, "stack_trace_save_regs", NULL),
-		.mode_mask = saved.mode_mask,
-		.mode_of_user = saved.mode_of_user,
 		.dynamic_state = enumerator(search, "enum cpuhp_state", "CPUHP_AP_ONLINE_DYN"),
 		.event_context = offset(search, "perf_event", "overflow_handler_context"),
-		.pc = saved.pc.offset,
-		.link = saved.link.size ? saved.link.offset : saved.pc.offset,
-		.status = saved.status.offset,
 	};
+	find_for_stacks(search, kit);
 }
 
 int kits_check_sampler(const struct runtime *runtime)
@@ -221,4 +231,82 @@ int kits_write_sampler(const struct runtime *runtime)
 	return write_counters(runtime) ?:
 		       region_write(&runtime->shared, offsetof(struct exo_shared, sampler_kit),
 				    &kit, sizeof(kit));
+}
+
+static void find_for_kprobes(struct search *search, struct exo_kprobe_kit *kit)
+{
+	kit->add = function(search, "register_kprobe", NULL);
+	kit->remove = function(search, "unregister_kprobe", NULL);
+	kit->address = offset(search, "kprobe", "addr");
+	kit->before = offset(search, "kprobe", "pre_handler");
+	kit->after = offset(search, "kprobe", "post_handler");
+	kit->flags = offset(search, "kprobe", "flags");
+	expect(search,
+	       struct_size(search->runtime->kernel, "kprobe") <=
+		       sizeof(((struct exo_kprobe *)0)->kprobe),
+	       "struct kprobe");
+	find_for_stacks(search, &(struct exo_sampler_kit){ 0 });
+}
+
+int kits_check_kprobes(const struct runtime *runtime)
+{
+	struct search search = { .runtime = runtime };
+
+	find_for_kprobes(&search, &(struct exo_kprobe_kit){ 0 });
+	return conclude(&search, "CONFIG_KPROBES and CONFIG_STACKTRACE");
+}
+
+int kits_write_kprobes(const struct runtime *runtime)
+{
+	struct exo_kprobe_kit kit = { 0 };
+
+	find_for_kprobes(&(struct search){ .runtime = runtime }, &kit);
+	return kits_write_sampler(runtime) ?:
+		       region_write(&runtime->shared, offsetof(struct exo_shared, kprobe_kit), &kit,
+				    sizeof(kit));
+}
+
+static void find_for_stepping(struct search *search, struct exo_watch_kit *kit)
+{
+	kit->event_clock = offset(search, "perf_event", "clock");
+	kit->event_count = offset(search, "perf_event", "count");
+	kit->event_address = offset(search, "perf_event", "hw.info.address");
+	kit->install = function(search, "arch_install_hw_breakpoint", NULL);
+	kit->uninstall = function(search, "arch_uninstall_hw_breakpoint", NULL);
+}
+
+static void find_for_watches(struct search *search, struct exo_watch_kit *kit)
+{
+	const struct runtime *runtime = search->runtime;
+
+	function(search, "register_wide_hw_breakpoint", NULL);
+	find_for_sampler(search, &(struct exo_sampler_kit){ 0 });
+	kit->add_instance = function(search, "__cpuhp_state_add_instance", NULL);
+	kit->remove_instance = function(search, "__cpuhp_state_remove_instance", NULL);
+	if (runtime->machine->arch->id == ARCH_ARM64)
+		find_for_stepping(search, kit);
+	if (!runtime_function(runtime, "do_init_module", NULL))
+		return;
+	kit->add_notifier = function(search, "register_module_notifier", NULL);
+	kit->remove_notifier = function(search, "unregister_module_notifier", NULL);
+	kit->module_going = enumerator(search, "enum module_state", "MODULE_STATE_GOING");
+	expect_notifier(search);
+}
+
+int kits_check_watches(const struct runtime *runtime)
+{
+	struct search search = { .runtime = runtime };
+
+	find_for_watches(&search, &(struct exo_watch_kit){ 0 });
+	return conclude(&search, "CONFIG_PERF_EVENTS and CONFIG_STACKTRACE");
+}
+
+int kits_write_watches(const struct runtime *runtime)
+{
+	struct exo_watch_kit kit = { 0 };
+
+	find_for_watches(&(struct search){ .runtime = runtime }, &kit);
+	return kits_write_sampler(runtime) ?:
+		       region_write(&runtime->shared, offsetof(struct exo_shared, watch_kit), &kit,
+				    sizeof(kit));
 }
