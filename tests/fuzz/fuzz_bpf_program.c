@@ -134,7 +134,8 @@ static void emit_likely(const uint8_t *bytes)
 {
 	unsigned int operation = bytes[1], target = bytes[2] % 10, source = bytes[3] % 11;
 	int32_t number = number_at(&bytes[4], sizeof(number));
-	int offset = (int8_t)bytes[2], size = BPF_SIZE(operation), base = 6 + bytes[3] % 5;
+	int offset = bytes[2] - (bytes[2] & 128) * 2, size = BPF_SIZE(operation),
+	    base = 6 + bytes[3] % 5;
 
 	switch (bytes[0] % 6) {
 	case 0:

@@ -190,7 +190,7 @@ static void a_perf_buffer_wraps_and_tells_what_it_lost(void **state)
 	struct bpfmap *map = bench_add_map(&bench, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 4, 4, 2, 0);
 	struct outlet *outlet = outlet_create_perf();
 	struct perf_event_mmap_page *control = map_as_tool(outlet_memory(outlet), 2 * page, 0);
-	uint32_t body[8], sent = 0;
+	uint32_t body[8] = { 0 }, sent = 0;
 
 	assert_int_equal(outlet_size_perf(outlet, 4 * page), -EINVAL);
 	assert_int_equal(outlet_size_perf(outlet, 0), -EINVAL);
