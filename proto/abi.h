@@ -542,7 +542,7 @@ static inline uint32_t exo_record_size(uint32_t tag)
 /* A hypercall's question. At a return the record is a WHOLE one. */
 struct exo_question {
 	uint64_t task;
-	uint64_t fp;
+	uint64_t fp, sp; /* as the record's caller will see them, also behind a tail call */
 	uint64_t cookie; /* at a return: that of the entry's answer */
 	/* EXO_ANSWER_ASK_AT_RETURN would be obeyed. At a return: no question came at the entry. */
 	uint64_t can_ask_at_return;

@@ -189,6 +189,23 @@ static void copy_near(struct exo_cpu *cpu, const struct payload *payload)
 		WRITE(cpu->payload[i], payload->words[i]);
 }
 
+/* The record's caller lies beyond all our frames, and so must what a stack is unwound from. */
+static ALWAYS_INLINE void find_callers_frame(struct exo_question *question,
+					     const struct exo_live *live, uint32_t kind)
+{
+	uint64_t fp = live->fp, sp = live->sp;
+
+	for (bool ours = kind != EXO_KIND_ENTRY || live->caller == exo_runtime.hook; ours;) {
+		const struct exo_frame *frame = frame_at(fp);
+
+		ours = frame->caller == exo_runtime.hook;
+		fp = frame->fp;
+		sp = (uint64_t)(frame + 1);
+	}
+	question->fp = fp;
+	question->sp = sp;
+}
+
 static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag,
 				   const struct exo_step *step)
 {
@@ -204,7 +221,7 @@ static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *l
 		tag = exo_tag(exo_tag_site(tag), CPU_ARGUMENT_REGISTERS, kind);
 	fill_record(&question->record, live, tag);
 	question->task = cpu_task();
-	question->fp = kind == EXO_KIND_ENTRY ? live->fp : frame_at(live->fp)->fp;
+	find_callers_frame(question, live, kind);
 	question->cookie = kind == EXO_KIND_WHOLE ? frame_at(live->fp)->cookie : 0;
 	question->can_ask_at_return = step->mask;
 	RELEASE(cpu->request, request);

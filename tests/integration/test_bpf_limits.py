@@ -28,13 +28,15 @@ def guest(shared_guest):
 def test_each_kind_of_probe_counts_beside_tracers(guest, suite):
     """The tracers come and go on the same sites, with returns and strings of their own."""
     script = f"""
-        kprobe:{PROBE} {{ @kprobe[(int32)arg0, arg2 == tid] = sum(arg1) }}
+        kprobe:{PROBE} {{ @kprobe[(int32)arg0, arg2 - tid] = sum(arg1) }}
         kretprobe:{PROBE} {{ @kretprobe[(int32)retval] = count(); @callers[kstack(2)] = count() }}
         kfunc:{PROBE} {{ @fentry[args->fd, cpu] = count() }}
         kretfunc:{PROBE} {{ @fexit[args->fd, retval] = sum(args->offset) }}
         tracepoint:syscalls:sys_enter_readahead {{ @enter[(int32)args->fd] = count() }}
         tracepoint:syscalls:sys_exit_readahead {{ @exit[args->ret] = count() }}
-        tracepoint:syscalls:sys_exit_clone /comm == "forker"/ {{ @clone[args->ret == 0] = count() }}
+        tracepoint:syscalls:sys_exit_clone /comm == "forker"/ {{
+            @clone[args->ret ? "parent" : "child"] = count()
+        }}
         tracepoint:task:task_rename /args->newcomm == "marked"/ {{ @event = count() }}
         kprobe:do_sys_openat2 /comm == "marked"/ {{ @opened[str(uptr(arg1))] = count() }}
         profile:hz:200 /comm == "workload"/ {{ @sampled = 1 }}"""
@@ -50,10 +52,12 @@ def test_each_kind_of_probe_counts_beside_tracers(guest, suite):
             assert vmm.client().call("tracer.list") == []
             maps = tool.maps()
         assert vmm.stop() == 0
+    # A new task of arm64 leaves the kernel without passing the tracepoint.
+    clones = {"parent": 2} if guest.kernel.arch == "arm64" else {"parent": 2, "child": 2}
     assert list(maps.pop("@callers").values()) == [30]
-    assert maps == {"@kprobe": {"-1001,1": 135}, "@kretprobe": {"-9": 30}, "@sampled": 1,
+    assert maps == {"@kprobe": {"-1001,0": 135}, "@kretprobe": {"-9": 30}, "@sampled": 1,
                     "@fentry": {"-1001,1": 30}, "@fexit": {"-1001,-9": 135}, "@event": 1,
-                    "@enter": {"-1001": 30}, "@exit": {"-9": 30}, "@clone": {"0": 2, "1": 2},
+                    "@enter": {"-1001": 30}, "@exit": {"-9": 30}, "@clone": clones,
                     "@opened": {"/init": 1}}
     assert len(returns.of("return", err="EBADF")) == 20
     assert [entry["show"]["filename"] for entry in opens.of("entry")] == ["/init"]
@@ -70,7 +74,7 @@ def test_what_is_out_of_scope_is_refused_by_name(guest):
         f"kprobe:{PROBE} {{ override(0) }}": "--allow-writes",
         f"kprobe:{PROBE} {{ signal(9) }}": "signal",
         "profile:hz:5000 { @ = 1 }": "at most 1000 times a second",
-        f"kprobe:{PROBE} {{ $i = 0; while ($i != 1) {{ $i += pid - tid; @ = $i }} }}": "too long",
+        f"kprobe:{PROBE} {{ $i = 0; while ($i != 1) {{ $i = (int64)(pid - tid); @ = $i }} }}": "too long",
     }
     if guest.kernel.arch != OWN_ARCH:
         refusals["tracepoint:raw_syscalls:sys_enter { @[args->id] = 1 }"] = "numbers its system"

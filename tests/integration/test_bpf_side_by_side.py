@@ -9,12 +9,12 @@ from rig.bpf_tool import Bpftrace
 SUBJECT = '/comm == "subject"/'
 FOR_ALL = f"""
 kprobe:ksys_readahead {SUBJECT} {{
-    @kprobe[(int32)arg0, arg2 == tid, cpu, uid, gid] = sum(arg1);
+    @kprobe[(int32)arg0, arg2 - tid, cpu, uid, gid] = sum(arg1);
     @offsets = hist(arg1); @spread = stats(arg1); @names[func, cgroup] = count();
-    @parents[curtask->real_parent->tgid == pid] = count(); @began[tid] = nsecs;
+    @parents[curtask->real_parent->tgid] = count(); @began[tid] = nsecs;
 }}
 kretprobe:ksys_readahead /@began[tid]/ {{
-    @kretprobe[(int32)retval, nsecs > @began[tid]] = count(); delete(@began[tid]);
+    @kretprobe[(int32)retval, nsecs > @began[tid] ? 1 : 0] = count(); delete(@began[tid]);
 }}
 kprobe:fput {SUBJECT} {{ @kstack[kstack(2)] = count() }}
 kfunc:vfs_open {SUBJECT} {{ @fentry[str(args->path->dentry->d_name.name)] = count() }}
@@ -30,7 +30,7 @@ tracepoint:raw_syscalls:sys_enter {SUBJECT} {{ @numbers[args->id] = count() }}
 tracepoint:syscalls:sys_enter_openat {SUBJECT} {{ @enter[str(args->filename), args->flags] = count() }}
 tracepoint:syscalls:sys_exit_openat {SUBJECT} {{ @exit[args->ret] = count() }}
 tracepoint:syscalls:sys_enter_newfstat {SUBJECT} {{ @renamed[args->fd] = count() }}
-tracepoint:syscalls:sys_exit_clone {SUBJECT} {{ @clones[args->ret == 0] = count() }}
+tracepoint:syscalls:sys_exit_clone {SUBJECT} {{ @clones[args->ret ? 0 : 1] = count() }}
 profile:hz:99 {SUBJECT} {{ @sampled[pid] = 1 }}
 interval:ms:20 {{ @ticked = 1 }}
 """
@@ -64,6 +64,7 @@ def end_inside(guest):
     return bpf_tool.maps_in(guest.fetch("kill $inside; wait $inside; cat /tmp/out").decode())
 
 
+@pytest.mark.long
 def test_both_releases_give_the_guests_own_maps(guest):
     start_inside(guest, FOR_ALL + FOR_NEWER)
     with guest.attach(*rig.tracing.EXACT, socket=True) as vmm:

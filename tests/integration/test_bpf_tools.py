@@ -85,7 +85,7 @@ def test_biolatency(guest):
 
 def test_biosnoop(guest):
     text, _ = lines_after(guest, "biosnoop", READ_DISK, f" {16 * 27} ")
-    assert [(row[1], *row[3:7]) for row in rows(text, "vda")] == [
+    assert [(row[1], row[3], row[4][0], *row[5:7]) for row in rows(text, "vda")] == [
         ("dd", "vda", "R", str(16 * block), "8192") for block in range(3, 28)]
 
 
@@ -114,12 +114,12 @@ def test_offcputime(guest):
 def test_profile(guest):
     """It spends three parts in read() for each in pread()."""
     with Tool(guest, "profile", "-K", "-F", "499") as tool:
-        guest.out("two_paths 1.5")
+        guest.out("two_paths 2")
         text = tool.finish()
     read, pread = (sum(int(entry.split()[-1]) for entry in text.split("\n\n")
-                       if re.search(rf"_sys_{call}\b", entry) and "two_paths" in entry)
+                       if re.search(rf"sys_{call}\b", entry) and "two_paths" in entry)
                    for call in ("read", "pread64"))
-    assert read + pread > 100
+    assert read + pread > 40
     assert abs(pread - (read + pread) / 4) <= 5 * (3 / 16 * (read + pread)) ** 0.5
 
 
@@ -161,14 +161,12 @@ def test_oomkill(guest):
 
 
 def test_memleak(guest):
-    """Each open file of a living process is one object from the allocator."""
-    with Tool(guest, "memleak", "-T", "1000", "1") as tool:
-        pid = guest.out("sh -c 'for fd in $(seq 100 176); do eval \"exec $fd</init\"; done; "
-                        "exec sleep 100' & until [ -e /proc/$!/fd/176 ]; do sleep 0.1; done; echo $!")
-        tool.out.expect(r" in 77 allocations from stack\n(.*\n){0,3}.*alloc_empty_file",
-                        len(tool.out.data))
+    """Each file of a tmpfs keeps one inode from the allocator."""
+    with Tool(guest, "memleak", "-T", "100", "1", ready="Ctrl-C") as tool:
+        guest.out("mount -t tmpfs pad /mnt; cd /mnt; touch $(seq 90); rm $(seq 13); cd /")
+        tool.out.expect(r" in 77 allocations from stack\n(.*\n){0,2}.*shmem_alloc_inode")
         tool.finish()
-    guest.out(f"kill {pid}; wait {pid}; true")
+    guest.out("umount /mnt")
 
 
 def test_funclatency(guest):

@@ -4,7 +4,7 @@ import subprocess
 import time
 
 import pytest
-from guest_images import initramfs
+from guest_images import bpf_tools, initramfs
 
 import rig
 from rig.kvm import assert_every_call, host_events, tracing
@@ -32,6 +32,10 @@ def root_disk(kernel, folder):
     subprocess.run(["/sbin/mke2fs", "-q", "-t", "ext4", "-d", folder / "root",
                     folder / "root.img", "64M"], check=True, capture_output=True)
     return folder / "root.img"
+
+
+def opensnoop():
+    return bpf_tools.ensure("trixie") / "bin/opensnoop"
 
 
 def check_exact_count(guest, via, count, doorbell):
@@ -200,6 +204,16 @@ class TestOneGuest(OneGuest):
 class TestOneGuestWithRamAbove4Gib(OneGuest):
     FLAGS = "--memory", "3200M", "--on-reboot", "continue"
 
+    def test_a_bpf_tool_is_served_from_the_sandbox(self, guest):
+        guest.host(f"vmmctl --socket {guest.vmm.socket} bpf /usr/bin/stdbuf -oL {opensnoop()} "
+                   "-n opener >/tmp/opens 2>&1 & echo $! >/tmp/tool; "
+                   "until grep -qs . /tmp/opens; do sleep 0.2; done")
+        opener, = guest.workload("open /missing --comm opener")
+        said = guest.host("until [ $(wc -l </tmp/opens) -gt 1 ]; do sleep 0.2; done; "
+                          "kill $(cat /tmp/tool); head -2 /tmp/opens")
+        assert said.split()[5:] == [str(opener["pid"]), "opener", "-1", "2", "/missing"]
+        rig.wait_until(lambda: len(guest.vmmctl("callsites")) == 1, "its probes to go")
+
     def test_it_reboots_and_powers_off(self, guest):
         assert "100000000-107ffffff : System RAM" in guest.out("cat /proc/iomem")
         tracer = guest.vmmctl("trace", "--keep", "--trace", "ksys_readahead")[0]["id"]
@@ -227,3 +241,14 @@ def test_a_kernel_without_virtio_pci(kernel):
     with rig.KvmGuest(kernel, append="initcall_blacklist=virtio_pci_driver_init") as guest:
         check_transport(guest, "virtio_mmio", 2)
         guest.finish()
+
+
+@pytest.mark.long
+@rig.on_kernels("x86_64-trixie")
+def test_a_launch_waits_for_its_bpf_tool(kernel):
+    with rig.Process(*rig.kvm_host(kernel.arch, "--cpus", 1), "vmm", "--backend", "kvm", "--kernel",
+                     kernel.vmlinuz, "--initrd", kernel.initrd, "--append",
+                     kernel.command_line('run="workload open /missing --comm opener"', False),
+                     "--bpf", opensnoop(), "-n", "opener") as vmm:
+        assert vmm.wait() == 0
+    assert vmm.stdout.split()[6:] == ["opener", "-1", "2", "/missing"]

@@ -2,7 +2,7 @@
 
 import rig
 from rig import inspection
-from rig.tracing import traced
+from rig.tracing import EXACT, traced
 
 pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "arm64-trixie+clang"])
 
@@ -22,6 +22,21 @@ def test_traced_returns_do_not_show_in_stacks(shared_guest):
     assert inspection.frames_of(entry)[-len(callers):] == callers
     assert inspection.frames_of(asleep)[-len(callers) - 1:] == said[-len(callers) - 1:]
     shared_guest.assert_clean_log()
+
+
+def test_a_tail_call_from_a_function_whose_return_is_traced_has_its_own_stack(shared_guest):
+    """Compilers make one of the call in the system call's wrapper, or of that in vfs_fsync()."""
+    def stacks():
+        with traced(vmm, "ksys_readahead,vfs_fsync_range", stack=True,
+                    when='comm == "workload" || comm == "sync"') as tracer:
+            shared_guest.out("workload calls --count 1 --cpu 0 >/dev/null; sync /init")
+        return [entry["stack"] for entry in tracer.of("entry")]
+
+    with shared_guest.attach(*EXACT, socket=True) as vmm:
+        plain = stacks()
+        with traced(vmm, "*_sys_readahead,*_sys_fsync,vfs_fsync", ret=True):
+            assert stacks() == plain and plain
+        assert vmm.stop() == 0
 
 
 def test_stacks_lead_out_of_interrupts(shared_guest):

@@ -172,6 +172,7 @@ static bool ask_host(struct toy_walk *walk, struct exo_cpu *cpu, uint32_t tag,
 		.can_ask_at_return = step->mask,
 		.record = make_record(walk, exo_tag(exo_tag_site(tag), words, exo_tag_kind(tag))),
 	};
+	cpu->question.sp = cpu->question.record.sp;
 	cpu->request++;
 	guest->costs.hypercalls++;
 	if (guest->doorbell) {

@@ -22,6 +22,7 @@ static int find_kprobe(struct estate *estate, struct caller *caller,
 	if (result)
 		return result;
 	out->address = symbol.address;
+	/* One member holds the offset from a name, or else the address. */
 	if (attributes->probe_offset != symbol.address)
 		return estate_refuse(estate, "kprobes inside a function, as in %s, are not supported",
 				     out->name);

@@ -122,6 +122,22 @@ static int find_point(const struct loading *job, struct point *out)
 	}
 }
 
+/* False only if the next call follows without a jump, and without a look at this one's result. */
+static bool uses_result(const struct bpf_insn *at, const struct bpf_insn *end)
+{
+	for (at++; at < end; at++) {
+		unsigned int class = BPF_CLASS(at->code);
+		bool from_register = class == BPF_LDX || class == BPF_STX ||
+				     (class != BPF_LD && BPF_SRC(at->code) == BPF_X);
+
+		if (class == BPF_JMP || class == BPF_JMP32)
+			return BPF_OP(at->code) != BPF_CALL;
+		if ((from_register && !at->src_reg) || (at->code && !at->dst_reg))
+			break;
+	}
+	return true;
+}
+
 /* The words of a refusal are those that tools look for in a verifier's log. */
 static int survey(const struct bpf_insn *instructions, size_t count, struct loaded *out)
 {
@@ -132,7 +148,10 @@ static int survey(const struct bpf_insn *instructions, size_t count, struct load
 			return error_context("invalid func unknown#%d", at->imm);
 		out->asks_for_task |= helper_asks_for_task(at->imm);
 		out->overrides |= at->imm == BPF_FUNC_override_return;
-		out->stack_calls += at->imm == BPF_FUNC_get_stackid || at->imm == BPF_FUNC_get_stack;
+		if (at->imm != BPF_FUNC_get_stackid && at->imm != BPF_FUNC_get_stack)
+			continue;
+		out->stack_calls++;
+		out->checks_stacks |= uses_result(at, instructions + count);
 	}
 	out->is_empty = count <= 2 && instructions->code != (BPF_JMP | BPF_CALL);
 	return 0;

@@ -22,6 +22,7 @@ struct loaded {
 	bool asks_for_task; /* for anything about the code that was running */
 	bool overrides;
 	unsigned int stack_calls;
+	bool checks_stacks; /* it looks at the result of some such call */
 };
 
 /* Where the guest has what helpers and contexts are made of. */

@@ -155,14 +155,15 @@ static void ring(void *context, unsigned int cpu)
 	struct hypercalls *hypercalls = context;
 	struct lock *lock = &hypercalls->hits->setup->target->lock;
 	struct line *line = &hypercalls->lines[cpu];
-	uint32_t request = (uint32_t)load_requests(hypercalls, cpu);
+	uint64_t both = load_requests(hypercalls, cpu);
+	uint32_t request = both;
 
 	if (!line->scratch)
 		line->scratch = malloc(HYPERCALL_SCRATCH_SIZE);
 	while (rings_queue_is_full(&hypercalls->hits->rings, cpu) &&
 	       !__atomic_load_n(&hypercalls->closing, __ATOMIC_RELAXED))
 		sleep_ns(QUEUE_POLL_NS);
-	if (request == line->served || !line->scratch)
+	if (request == line->served || request == both >> 32 || !line->scratch)
 		return;
 	line->served = request;
 	lock_read(lock);

@@ -50,7 +50,7 @@ static void read_stack(const struct answering *answering, struct draft *draft)
 
 	if (draft->head.stack_at)
 		return;
-	draft->head.stack_depth = unwind_call(answering->kernel, call->caller, call->sp,
+	draft->head.stack_depth = unwind_call(answering->kernel, call->caller, answering->question->sp,
 					      answering->question->fp, frames);
 	draft->head.stack_at =
 		append(draft, frames, draft->head.stack_depth * sizeof(struct stack_frame));
@@ -353,7 +353,8 @@ static void show_observers(const struct kernel *kernel, const struct binding_lis
 {
 	const struct observation observation = { kernel, &hypercall->call,
 						 hypercall->site->callsite.address,
-						 hypercall->question->fp, &hypercall->answer };
+						 hypercall->question->fp, hypercall->question->sp,
+						 &hypercall->answer };
 
 	hypercall->call.ts = clock_await_time(hypercall->clock, hypercall->question->record.time);
 	for_each_binding(binding, list) {

@@ -11,7 +11,7 @@ struct observation {
 	const struct kernel *kernel;
 	const struct call *call; /* with its time and task; a return has its entry's words */
 	gva_t callsite; /* of a function; else 0 */
-	gva_t fp; /* as the caller will see it after the return */
+	gva_t fp, sp; /* as the caller will see them after the return */
 	struct exo_answer *answer;
 };
 
