@@ -291,3 +291,13 @@ def test_an_attached_guests_reboot_ends_the_tool(kernel):
         guest.send("reboot -f")
         assert vmm.wait() == 0 and "@: 10" in vmm.stdout
         assert "the guest has left its kernel: interrupting" in vmm.stderr
+
+
+@pytest.mark.long
+@rig.on_kernels("x86_64-trixie")
+def test_our_own_vmm_serves_a_tool_from_its_sandbox(kernel):
+    vmm = rig.Process(*rig.kvm_host(kernel.arch, "--cpus", 1), "vmm", "--backend", "kvm",
+                      "--kernel", kernel.vmlinuz, "--console", "none", "--cpus", "1", "--bpf",
+                      rig.bpf.scripts("trixie").parent / "bin/bpftrace", "-qe",
+                      "kprobe:smp_init { @[pid, comm] = count(); exit() }")
+    assert (vmm.wait(), vmm.stdout.strip()) == (0, "@[1, swapper/0]: 1"), vmm.report()

@@ -142,11 +142,6 @@ class OneGuest:
         samples = rig.of_type(events, "entry", fn="profile:hz:49")
         assert {sample["cpu"] for sample in samples} == {0, 1}
 
-    def test_a_bpf_tool_is_served_from_inside_the_sandbox(self, guest):
-        shown = guest.host(f"vmmctl --socket {guest.vmm.socket} bpf "
-                           "sh -c 'uname -n; cat /proc/partitions'")
-        assert shown.strip() == guest.out("uname -n; cat /proc/partitions")
-
     def test_stacks(self, guest):
         pid = int(guest.out("sleep 1000 & echo $!"))
         rig.wait_until(lambda: "nanosleep" in guest.out(f"cat /proc/{pid}/wchan"), "the sleep")

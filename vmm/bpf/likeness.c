@@ -140,16 +140,11 @@ static const struct {
 	int (*take)(const struct step *step);
 	enum occasion occasion;
 } stages[] = {
-	{ open_state, AT_FIRST },
-	{ add_core_types, AT_FIRST },
-	{ look_at_modules, EACH_ROUND },
-	{ add_module_types, WITH_MODULES },
-	{ add_symbols, WITH_MODULES },
-	{ add_functions, WITH_MODULES },
-	{ add_modules, WITH_MODULES },
-	{ list_events, WITH_MODULES },
-	{ add_events, WITH_MODULES },
-	{ add_state, EACH_ROUND },
+	{ open_state, AT_FIRST },	 { add_core_types, AT_FIRST },
+	{ look_at_modules, EACH_ROUND }, { add_module_types, WITH_MODULES },
+	{ add_symbols, WITH_MODULES },	 { add_functions, WITH_MODULES },
+	{ add_modules, WITH_MODULES },	 { list_events, WITH_MODULES },
+	{ add_events, WITH_MODULES },	 { add_state, EACH_ROUND },
 	{ watch_clocks, AT_FIRST },
 };
 

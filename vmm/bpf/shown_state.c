@@ -44,7 +44,8 @@ static int read_names(struct shown_state *shown, const struct kernel *kernel)
 	if (settings_uname(kernel, &names))
 		return -1;
 	for (char *at = names.release; *at; at++)
-		if (!(isascii(*at) && isalnum(*at)) && !(at > names.release && strchr("._+~-", *at)))
+		if (!(isascii(*at) && isalnum(*at)) &&
+		    !(at > names.release && strchr("._+~-", *at)))
 			*at = '_';
 	shown->names = names;
 	return 0;
@@ -55,8 +56,7 @@ int shown_state_open(struct shown_state *shown, const struct kernel *kernel, str
 	int cpus = cpus_possible(kernel);
 	AUTO_BUFFER text = { 0 };
 
-	if (cpus < 0 || read_names(shown, kernel) ||
-	    !(shown->reader = vitals_reader_open(kernel)))
+	if (cpus < 0 || read_names(shown, kernel) || !(shown->reader = vitals_reader_open(kernel)))
 		return -1;
 	shown->cpus = cpus;
 	shown->opened_at = now_ns();

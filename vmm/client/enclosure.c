@@ -25,6 +25,24 @@
 	"user.max_user_namespaces, kernel.unprivileged_userns_clone and "    \
 	"kernel.apparmor_restrict_unprivileged_userns, or a container's seccomp profile)"
 
+/* Its lines, for next_line(). A file that cannot be read has none. */
+static char *read_text(const char *path, struct buffer *text)
+{
+	int file = open(path, O_RDONLY | O_CLOEXEC);
+	char piece[1024];
+
+	for (ssize_t size; file >= 0 && (size = read(file, piece, sizeof(piece))) > 0;)
+		buffer_append(text, piece, size);
+	if (file >= 0)
+		close(file);
+	return buffer_text(text)[0] ? text->data : NULL;
+}
+
+static char *next_line(char **rest)
+{
+	return *rest && **rest ? strsep(rest, "\n") : NULL;
+}
+
 static int write_text(int folder, const char *path, struct buffer *text)
 {
 	int file = openat(folder, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
@@ -47,25 +65,20 @@ int enclosure_enter(void)
 /* Root keeps every id that it has, and so its way into the folders of other users. */
 static int map_ids(pid_t launcher, const char *name, unsigned int own)
 {
+	AUTO_BUFFER ranges = { 0 };
 	AUTO_BUFFER map = { 0 };
-	AUTO_FREE char *line = NULL;
-	size_t size;
 	char path[64];
 
 	snprintf(path, sizeof(path), "/proc/self/%s", name);
 
-	FILE *ranges = geteuid() ? NULL : fopen(path, "re");
+	char *rest = geteuid() ? NULL : read_text(path, &ranges);
 
-	while (ranges && getline(&line, &size, ranges) > 0) {
-		char *rest;
-		unsigned long first = strtoul(line, &rest, 10);
+	for (char *line; (line = next_line(&rest));) {
+		unsigned long first = strtoul(line, &line, 10);
 
-		buffer_printf(&map, "%lu %lu%s", first, first,
-			      strchr(rest + strspn(rest, " "), ' '));
+		buffer_printf(&map, "%lu %lu%s\n", first, first, strrchr(line, ' '));
 	}
-	if (ranges)
-		fclose(ranges);
-	else
+	if (geteuid())
 		buffer_printf(&map, "0 %u 1\n", own);
 	snprintf(path, sizeof(path), "/proc/%d/%s", launcher, name);
 	return write_text(AT_FDCWD, path, &map);
@@ -84,13 +97,13 @@ int enclosure_map_ids(pid_t launcher)
 	return 0;
 }
 
-/* Each call fails for the one before. */
+/* Sets only errno. */
 static int lay_out(struct enclosure *enclosure)
 {
 	static const char *const folders[] = { "empty",
 					       "etc",
 					       "proc",
-					       "proc/" OWN_PROC,
+					       ("proc/" OWN_PROC),
 					       "sys",
 					       "sys/kernel",
 					       "sys/kernel/debug",
@@ -113,20 +126,16 @@ static int lay_out(struct enclosure *enclosure)
 /* Other lookups, such as those of hosts, stay as they are. */
 static void read_name_services(struct buffer *out)
 {
-	FILE *file = fopen("/etc/nsswitch.conf", "re");
-	AUTO_FREE char *line = NULL;
-	size_t size;
+	AUTO_BUFFER text = { 0 };
+	char *rest = read_text("/etc/nsswitch.conf", &text);
 
 	buffer_puts(out, "passwd: files\ngroup: files\n");
-	while (file && getline(&line, &size, file) > 0) {
-		const char *start = line + strspn(line, " \t");
-
-		if (!text_behind(start, "passwd") && !text_behind(start, "group") &&
-		    !text_behind(start, "initgroups"))
-			buffer_puts(out, line);
+	for (const char *line; (line = next_line(&rest));) {
+		line += strspn(line, " \t");
+		if (!text_behind(line, "passwd") && !text_behind(line, "group") &&
+		    !text_behind(line, "initgroups"))
+			buffer_printf(out, "%s\n", line);
 	}
-	if (file)
-		fclose(file);
 }
 
 static int write_users(int tree)
@@ -157,10 +166,12 @@ static int cover(const char *path, const char *with)
 int enclosure_mount(struct enclosure *enclosure)
 {
 	enclosure->own_proc = open("/proc", O_PATH | O_CLOEXEC);
+	if (enclosure->own_proc < 0)
+		return error_errno("cannot open /proc");
 	if (mount("exotrace", STAGE, "tmpfs", 0, "mode=755"))
 		return error_errno(REMEDY ", but this host refuses to mount a tmpfs there");
 	enclosure->tree = open(STAGE, O_PATH | O_CLOEXEC);
-	if (lay_out(enclosure) ||
+	if (enclosure->tree < 0 || lay_out(enclosure) ||
 	    mount("/proc", STAGE "/proc/" OWN_PROC, NULL, MS_BIND | MS_REC, NULL))
 		return error_errno("cannot lay out the tool's /proc and /sys");
 	if (write_users(enclosure->tree) || cover("/etc/passwd", STAGE "/etc/passwd") ||
@@ -175,24 +186,20 @@ int enclosure_mount(struct enclosure *enclosure)
 static int set_clocks(int own_proc, const struct link_message *first)
 {
 	const int64_t offsets[] = { first->monotonic_offset, first->boot_offset };
-	FILE *file = fopen("/proc/self/timens_offsets", "re");
-	AUTO_FREE char *line = NULL;
+	AUTO_BUFFER inherited = { 0 };
 	AUTO_BUFFER text = { 0 };
-	size_t size;
+	char *rest = read_text("/proc/self/timens_offsets", &inherited), *line;
 
-	for (size_t i = 0; file && i < ARRAY_SIZE(offsets) && getline(&line, &size, file) > 0;
-	     i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(offsets) && (line = next_line(&rest)); i++) {
 		int length = (int)strcspn(line, " ");
-		char *rest;
-		long long seconds = strtoll(line + length, &rest, 10) - 1;
-		long long ns = strtoll(rest, NULL, 10) + offsets[i] % (int64_t)NS_PER_SECOND +
+		char *end;
+		long long seconds = strtoll(line + length, &end, 10) - 1;
+		long long ns = strtoll(end, NULL, 10) + offsets[i] % (int64_t)NS_PER_SECOND +
 			       (int64_t)NS_PER_SECOND;
 
 		seconds += offsets[i] / (int64_t)NS_PER_SECOND + ns / (int64_t)NS_PER_SECOND;
 		buffer_printf(&text, "%.*s %lld %llu\n", length, line, seconds, ns % NS_PER_SECOND);
 	}
-	if (file)
-		fclose(file);
 	if (write_text(own_proc, "self/timens_offsets", &text))
 		return error_context("cannot give the tool the guest's clocks");
 	return 0;
@@ -223,7 +230,7 @@ static ino_t namespace_of(int own_proc, const char *process)
 
 void enclosure_signal(const struct enclosure *enclosure, int signal, pid_t spared, bool all)
 {
-	DIR *processes = fdopendir(openat(enclosure->own_proc, ".", O_RDONLY | O_CLOEXEC));
+	DIR *processes = opendir("/proc/" OWN_PROC);
 	ino_t ours = namespace_of(enclosure->own_proc, "self");
 	const struct dirent *entry;
 

@@ -88,7 +88,8 @@ static void conclude(struct supervisor *supervisor, int status)
 	supervisor->tool = 0;
 	supervisor->is_over = true;
 	say(supervisor->channel, LINK_ENDED);
-	shutdown(supervisor->link, SHUT_WR);
+	if (supervisor->link >= 0)
+		shutdown(supervisor->link, SHUT_WR);
 }
 
 /* The failure counts even if the tool has just ended, and perhaps well in its own eyes. */

@@ -137,7 +137,8 @@ static int read_name(struct walk *walk, struct disk *disk)
 	const struct disk_layout *layout = walk->layout;
 	size_t length = 0;
 
-	if (reader_read(&walk->reader, disk->whole + layout->name.offset, disk->name, DISK_NAME_SIZE))
+	if (reader_read(&walk->reader, disk->whole + layout->name.offset, disk->name,
+			DISK_NAME_SIZE))
 		return -1;
 	while (length < DISK_NAME_SIZE && isascii(disk->name[length]) &&
 	       isgraph(disk->name[length]))
