@@ -109,6 +109,14 @@ def caller_source(guest, *flags, **options):
     return rig.of_type(events, "entry")[0].get("caller_source"), messages
 
 
+def test_a_line_is_traced_where_it_is_inlined(shared_guest, vmlinux):
+    place = f"line:mm/made_up.c:{elves.line_of(SOURCE, 'inner')}"
+    events, _, _ = trace(shared_guest, "--debuginfo", vmlinux, "--trace", place,
+                         command="workload calls --count 3 --cpu 0")
+    assert [(hit["fn"], hit["caller_source"])
+            for hit in rig.of_type(events, "entry")] == [(place, CALLER)] * 3
+
+
 def test_without_it_frames_are_as_the_kernel_prints_them(shared_guest, make):
     events, text, _ = trace(shared_guest, "--trace", "ksys_readahead", "--stack")
     [entry] = rig.of_type(events, "entry")

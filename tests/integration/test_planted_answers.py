@@ -30,7 +30,6 @@ def test_a_watchpoint_names_the_planted_writer(guest):
         guest.out("echo 8 >/proc/planted/width; echo >/proc/planted/stray")
         assert guest.out("cat /proc/planted/counter") == str(0xbad)
     (write,) = tracer.of("entry")
-    print(write)
     assert write["args"]["value"] == 0xbad and tracer.summary["complete"]
     assert [frame.split("+")[0].split(".")[0] for frame in write["stack"][:2]] == [
         "planted_scribble", "planted_stray_write"]

@@ -83,6 +83,13 @@ def test_the_timers_of_a_killed_vmm_do_no_harm_and_are_cleaned_up(guest):
     assert timers(guest) == (0, False)
 
 
+@pytest.mark.long
+def test_a_condition_sees_the_interrupted_address(guest):
+    with guest.attach("--trace", "profile:hz:499", "--if", "(long)ip > 0", "--by", "caller") as vmm:
+        guest.out("two_paths 0.3")
+        assert [row["key"] for row in rig.of_type(vmm.finish(), "count")] == [{"caller": "[user]"}]
+
+
 def test_a_fifth_rate_is_refused(guest):
     rates = ",".join(f"profile:hz:{n}" for n in range(1, 6))
     result = rig.run("--qmp", guest.qmp, "--trace", rates)

@@ -311,12 +311,50 @@ static void test_checks_reject_only_what_the_condition_rejects(void **state)
 	check_conditions("model_numbers", anything, false);
 }
 
+static void test_a_raw_result_has_an_error_in_either_width(void **state)
+{
+	static const struct {
+		uint64_t raw;
+		int64_t ret;
+		int err;
+	} cases[] = {
+		{ -22, -22, 22 },
+		{ 0xffffffea, -22, 22 },
+		{ 0xfffff001, -4095, 4095 },
+		{ 0xfffff000, 0xfffff000, 0 },
+		{ 0x100000000, 0x100000000, 0 },
+		{ 0xffff8880ffffffc0, (int64_t)0xffff8880ffffffc0, 0 },
+	};
+	static const char *const conditions[] = { "err", "!err", "err == 22", "err != 22",
+						  "err > 30" };
+	struct call call = model_call("model_untyped");
+	struct check checks[MAX_CHECKS];
+
+	call.returned = true;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		call.ret = cases[i].raw;
+		assert_int_equal(must_evaluate("ret", &call).bits, cases[i].ret);
+		assert_int_equal(must_evaluate("err", &call).bits, cases[i].err);
+		for (size_t j = 0; j < ARRAY_SIZE(conditions); j++) {
+			struct expr_program *program = must_bind(conditions[j], &call, true);
+			size_t count = expr_checks(program, true, checks, MAX_CHECKS);
+
+			assert_true(checks_accept(checks, count, &call) ||
+				    !expr_decide(program, &call, NULL).holds);
+			if (!j && cases[i].raw == 0x100000000)
+				assert_false(checks_accept(checks, count, &call));
+			expr_program_free(program);
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_values_and_types_are_those_of_c),
 		cmocka_unit_test(test_simple_conditions_are_checked_exactly),
 		cmocka_unit_test(test_checks_reject_only_what_the_condition_rejects),
+		cmocka_unit_test(test_a_raw_result_has_an_error_in_either_width),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
