@@ -38,7 +38,11 @@ def turn_on_a_core(request):
     """Guests that share a core spin for each other, which costs more than waiting for a turn."""
     waits = request.path.stem.removeprefix("test_") in WAITING_FILES
     with contextlib.nullcontext() if waits else cores.turn():
+        before = os.times()
         yield
+        *cpu, wall = (now - then for now, then in zip(os.times(), before))
+    with open(rig.BUILD / "file-times", "a") as times:
+        print(f"{wall:.0f} s, {sum(cpu):.0f} s of CPU: {request.path.name}", file=times)
 
 
 @pytest.fixture(scope="module")
