@@ -1,6 +1,6 @@
 /*
- * A thread of a tool that waits in a system call for our answer. Functions that return a number give
- * a negative errno on failure.
+ * A thread of a tool that waits in a system call for our answer. Functions that return a number
+ * give a negative errno on failure.
  */
 #pragma once
 

@@ -24,7 +24,8 @@ static int find_kprobe(struct estate *estate, struct caller *caller,
 	out->address = symbol.address;
 	/* One member holds the offset from a name, or else the address. */
 	if (attributes->probe_offset != symbol.address)
-		return estate_refuse(estate, "kprobes inside a function, as in %s, are not supported",
+		return estate_refuse(estate,
+				     "kprobes inside a function, as in %s, are not supported",
 				     out->name);
 	return 0;
 }
@@ -36,7 +37,8 @@ static int find_timer(struct estate *estate, const struct caller *caller,
 	uint32_t cpu = caller_argument(caller, 2);
 
 	if (process != -1)
-		return estate_refuse(estate, "timers of one process are not supported: test its pid");
+		return estate_refuse(estate,
+				     "timers of one process are not supported: test its pid");
 	if (cpu >= likeness_cpus(estate->runner.likeness))
 		return -EINVAL;
 	return point_of_timer(cpu, attributes->freq ? attributes->sample_freq : 0,
@@ -66,7 +68,8 @@ static int find_point(struct estate *estate, struct caller *caller,
 		    attributes->config == PERF_COUNT_SW_CPU_CLOCK)
 			return find_timer(estate, caller, attributes, out);
 		return estate_refuse(estate, "%s counters are not supported, but for cpu-clock",
-				     attributes->type == PERF_TYPE_SOFTWARE ? "software" : "hardware");
+				     attributes->type == PERF_TYPE_SOFTWARE ? "software" :
+									      "hardware");
 	}
 }
 
@@ -79,7 +82,8 @@ int64_t calls_open_event(struct estate *estate, struct caller *caller)
 
 	if (result)
 		return result;
-	if (attributes.type == PERF_TYPE_SOFTWARE && attributes.config == PERF_COUNT_SW_BPF_OUTPUT) {
+	if (attributes.type == PERF_TYPE_SOFTWARE &&
+	    attributes.config == PERF_COUNT_SW_BPF_OUTPUT) {
 		object = (struct object){ OBJECT_OUTPUT, .outlet = outlet_create_perf() };
 		return object.outlet ? objects_give(&estate->objects, object, caller) : -ENOMEM;
 	}

@@ -28,8 +28,8 @@ static const char *type_name(const struct loading *job, int descriptor, uint32_t
 	    objects_find(&job->estate->objects, job->caller, descriptor, OBJECT_TYPES, &object))
 		return NULL;
 
-	const struct btf *btf =
-		likeness_types(job->estate->runner.likeness, object ? object->types - 1 : 0, module);
+	const struct btf *btf = likeness_types(job->estate->runner.likeness,
+					       object ? object->types - 1 : 0, module);
 	const struct btf_type *type = btf && id ? btf__type_by_id(btf, id) : NULL;
 
 	return type && btf_kind(type) == kind ? btf__name_by_offset(btf, type->name_off) : NULL;
@@ -69,8 +69,9 @@ static uint64_t address_named(void *context, uint32_t id, int descriptor)
 static int find_function(const struct loading *job, enum point_kind kind, struct point *out)
 {
 	const struct kernel *kernel = estate_kernel(job->estate);
-	const char *module, *name = type_name(job, (int)job->attributes->attach_btf_obj_fd,
-					      job->attributes->attach_btf_id, BTF_KIND_FUNC, &module);
+	const char *module,
+		*name = type_name(job, (int)job->attributes->attach_btf_obj_fd,
+				  job->attributes->attach_btf_id, BTF_KIND_FUNC, &module);
 	char both[PROBE_NAME_SIZE];
 
 	if (name)
@@ -82,8 +83,9 @@ static int find_function(const struct loading *job, enum point_kind kind, struct
 
 static int find_tracepoint(const struct loading *job, struct point *out)
 {
-	const char *module, *name = type_name(job, (int)job->attributes->attach_btf_obj_fd,
-					      job->attributes->attach_btf_id, BTF_KIND_TYPEDEF, &module);
+	const char *module,
+		*name = type_name(job, (int)job->attributes->attach_btf_obj_fd,
+				  job->attributes->attach_btf_id, BTF_KIND_TYPEDEF, &module);
 
 	name = name ? text_behind(name, "btf_trace_") : NULL;
 	if (!name || point_of_tracepoint(name, out))
@@ -104,13 +106,14 @@ static int find_point(const struct loading *job, struct point *out)
 		return 0;
 	case BPF_PROG_TYPE_TRACING:
 		if (how == BPF_TRACE_FENTRY || how == BPF_TRACE_FEXIT)
-			return find_function(job, how == BPF_TRACE_FEXIT ? POINT_FEXIT : POINT_FENTRY,
-					     out);
+			return find_function(
+				job, how == BPF_TRACE_FEXIT ? POINT_FEXIT : POINT_FENTRY, out);
 		if (how == BPF_TRACE_RAW_TP)
 			return find_tracepoint(job, out);
 		return error_of(ERROR_UNSUPPORTED, "%s programs are not supported",
-				how == BPF_TRACE_ITER ? "iterator" :
-							libbpf_bpf_attach_type_str(how) ?: "such");
+				how == BPF_TRACE_ITER		? "iterator" :
+				libbpf_bpf_attach_type_str(how) ?:
+								  "such");
 	default:
 		/* libbpf makes its trials with these. */
 		if (attributes->prog_type == BPF_PROG_TYPE_SOCKET_FILTER &&

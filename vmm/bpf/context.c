@@ -40,7 +40,8 @@ gva_t context_pc(const struct firing *firing)
 static size_t fill_registers(const struct firing *firing, uint64_t *words, struct surroundings *out)
 {
 	const struct call *call = firing->seen->call;
-	size_t count = MIN(host->argument_count, kernel_arch(firing->seen->kernel)->argument_registers);
+	size_t count =
+		MIN(host->argument_count, kernel_arch(firing->seen->kernel)->argument_registers);
 
 	memset(words, 0, host->size * WORD);
 	for (size_t i = 0; !call->returned && i < count; i++)

@@ -51,7 +51,8 @@ int64_t estate_attach(struct estate *estate, struct caller *caller, struct wish 
 		return refuse_by_error(estate, false);
 	}
 	estate->waiters.items[estate->waiters.count++] =
-		(struct waiter){ *caller, wish.owner, link, wish.point.kind == POINT_RAW_TRACEPOINT };
+		(struct waiter){ *caller, wish.owner, link,
+				 wish.point.kind == POINT_RAW_TRACEPOINT };
 	return CALL_WAITS;
 }
 

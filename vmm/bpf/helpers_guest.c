@@ -10,15 +10,16 @@
 #include "vmm/linux/symbols.h"
 
 /* A helper that cannot end the program, with its result as an expression. */
-#define SIMPLE(name, ...)                                                                          \
-	static int name(struct execution *execution, const uint64_t arguments[5], uint64_t *result) \
-	{                                                                                          \
-		struct firing *firing = firing_of(execution);                                      \
-		const struct call *call = firing->seen->call;                                      \
-                                                                                                   \
-		(void)call;                                                                        \
-		*result = (__VA_ARGS__);                                                           \
-		return 0;                                                                          \
+#define SIMPLE(name, ...)                                                         \
+	static int name(struct execution *execution, const uint64_t arguments[5], \
+			uint64_t *result)                                         \
+	{                                                                         \
+		struct firing *firing = firing_of(execution);                     \
+		const struct call *call = firing->seen->call;                     \
+                                                                                  \
+		(void)call;                                                       \
+		*result = (__VA_ARGS__);                                          \
+		return 0;                                                         \
 	}
 
 bool firing_read_kernel(void *firing, uint64_t address, void *to, size_t size)
@@ -136,7 +137,8 @@ static int get_func_arg(struct execution *execution, const uint64_t arguments[5]
 	if ((kind != POINT_FENTRY && kind != POINT_FEXIT) ||
 	    (uint32_t)arguments[1] >= argument_count(call))
 		return 0;
-	return give(execution, arguments[2], &words[(uint32_t)arguments[1]], sizeof(*words), result);
+	return give(execution, arguments[2], &words[(uint32_t)arguments[1]], sizeof(*words),
+		    result);
 }
 
 static int get_func_ret(struct execution *execution, const uint64_t arguments[5], uint64_t *result)
@@ -144,8 +146,9 @@ static int get_func_ret(struct execution *execution, const uint64_t arguments[5]
 	const struct call *call = firing_of(execution)->seen->call;
 
 	*result = -EOPNOTSUPP;
-	return call->returned ? give(execution, arguments[1], &call->ret, sizeof(call->ret), result) :
-				0;
+	return call->returned ?
+		       give(execution, arguments[1], &call->ret, sizeof(call->ret), result) :
+		       0;
 }
 
 static int override_return(struct execution *execution, const uint64_t arguments[5],
@@ -155,8 +158,9 @@ static int override_return(struct execution *execution, const uint64_t arguments
 	struct exo_answer *answer = firing->seen->answer;
 
 	if (!firing->runner->allow_writes)
-		return error_of(ERROR_DENIED, "bpf_override_return() changes what the guest computes: "
-					      "start vmm with --allow-writes");
+		return error_of(ERROR_DENIED,
+				"bpf_override_return() changes what the guest computes: "
+				"start vmm with --allow-writes");
 	if (firing->point->kind != POINT_KPROBE)
 		return error_set("only a kprobe can override a function's result");
 	if (!(answer->flags & (EXO_ANSWER_RESULT | EXO_ANSWER_JUMP))) {

@@ -87,7 +87,8 @@ static int read_bytes(struct execution *execution, enum address_space space,
 			memmove(to, from, size);
 			return 0;
 		}
-		/* Any process of the guest can pass a number that looks like one of our pointers. */
+		/* Any process of the guest can pass a number that looks like one of our pointers.
+		 */
 		if (error_kind() == ERROR_UNSUPPORTED)
 			return -1;
 	}

@@ -80,10 +80,9 @@ static int get_stackid(struct execution *execution, const uint64_t arguments[5],
 		return -1;
 	if (bpfmap_shape(map)->type != BPF_MAP_TYPE_STACK_TRACE)
 		return error_set("bpf_get_stackid() needs a map of stack traces");
-	*result = stack.count < 0 ?
-			  stack.count :
-			  bpfmap_add_stack(map, stack.addresses, stack.count,
-					   arguments[2] & ~BPF_F_SKIP_FIELD_MASK);
+	*result = stack.count < 0 ? stack.count :
+				    bpfmap_add_stack(map, stack.addresses, stack.count,
+						     arguments[2] & ~BPF_F_SKIP_FIELD_MASK);
 	return 0;
 }
 
@@ -105,8 +104,8 @@ static int get_stack(struct execution *execution, const uint64_t arguments[5], u
 		return -1;
 	if (size % sizeof(uint64_t))
 		stack.count = -EINVAL;
-	*result = stack.count < 0 ? (uint64_t)stack.count :
-				    MIN(stack.count * sizeof(uint64_t), size);
+	*result =
+		stack.count < 0 ? (uint64_t)stack.count : MIN(stack.count * sizeof(uint64_t), size);
 	if (stack.count > 0)
 		memcpy(to, stack.addresses, *result);
 	return 0;

@@ -44,7 +44,8 @@ static void tell_muting(struct shortfall *told, const struct survey *survey, str
 	else if (!survey->muted && told->muted)
 		add_line(out, "the tool's probes are on again");
 	else if (!survey->muted && has_grown)
-		add_line(out, "the tool's probes were off for a moment, so it may have missed hits");
+		add_line(out,
+			 "the tool's probes were off for a moment, so it may have missed hits");
 	told->muted = survey->muted && (has_grown || told->muted);
 	told->muted_ns = survey->sums.muted_ns;
 }
@@ -65,7 +66,8 @@ void shortfall_news(struct shortfall *told, struct estate *estate, struct buffer
 		add_line(out, "%" PRIu64 " records did not fit the tool's buffers",
 			 records - told->records);
 	if (survey.sums.damaged && !told->damaged)
-		add_line(out, "the guest has overwritten our probes, so the tool may be missing hits");
+		add_line(out,
+			 "the guest has overwritten our probes, so the tool may be missing hits");
 	if (estate->runner.user_stacks && !told->user_stacks)
 		add_line(out, "user stacks are not supported: the tool gets only the kernel's");
 	tell_muting(told, &survey, out);

@@ -240,7 +240,8 @@ static void find_root(struct walk *walk, gva_t init_task)
 	gva_t reader = walk->reader;
 
 	if (!reader)
-		reader = word_of(&search, init_task, PATH_TASK_LINK) - walk->offsets[PATH_TASK_LINK];
+		reader =
+			word_of(&search, init_task, PATH_TASK_LINK) - walk->offsets[PATH_TASK_LINK];
 
 	gva_t root = word_of(&search, reader, PATH_TASK_FS) + walk->offsets[PATH_FS_ROOT];
 
@@ -333,8 +334,8 @@ struct string path_seen_by(const struct kernel *kernel, const struct path_layout
 			   gva_t task, gva_t path, char room[STRING_ROOM])
 {
 	struct evaluation eval = { .kernel = kernel };
-	struct string name = name_file(
-		(struct walk){ .eval = &eval, .reader = task, .room = room }, layout, path, true);
+	struct string name = name_file((struct walk){ .eval = &eval, .reader = task, .room = room },
+				       layout, path, true);
 
 	return eval.failure ? (struct string){ 0 } : name;
 }

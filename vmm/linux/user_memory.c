@@ -217,7 +217,8 @@ int user_read_resident(const struct kernel *kernel, gva_t mm, gva_t address, voi
 	for (size_t done = 0, length; done < size; done += length) {
 		gva_t at = kernel_untag(kernel, address + done);
 
-		if (address_is_kernel(at) || !tables_walk(kernel->space.machine, &tables, at, &found))
+		if (address_is_kernel(at) ||
+		    !tables_walk(kernel->space.machine, &tables, at, &found))
 			return not_mapped(at);
 		length = MIN(size - done, found.size);
 		if (machine_read(kernel->space.machine, found.address, (char *)to + done, length))

@@ -31,7 +31,8 @@ struct guest_clock {
 	struct clock_skip skips[CLOCK_MOST_SKIPS]; /* oldest first */
 	size_t skip_count;
 	_Atomic uint64_t skipped_at; /* the counter of the latest skip */
-	pthread_mutex_t skips_lock; /* to change the skips or the sample, and for others to read them */
+	pthread_mutex_t
+		skips_lock; /* to change the skips or the sample, and for others to read them */
 };
 
 void clock_start(struct guest_clock *clock, uint64_t frequency, bool exact, uint64_t counter,

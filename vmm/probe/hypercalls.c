@@ -87,8 +87,8 @@ static uint64_t *ask_server(const struct hypercalls *hypercalls, struct hypercal
 	if (kind != EXO_KIND_ENTRY && kind != EXO_KIND_CALL && kind != EXO_KIND_WHOLE)
 		return NULL;
 	if (site_has_payload(hypercall->site) &&
-	    !payload_read(runtime_of(hypercalls),
-			  &hypercalls->lines[hypercall->call.cpu].payload, &hypercall->call)) {
+	    !payload_read(runtime_of(hypercalls), &hypercalls->lines[hypercall->call.cpu].payload,
+			  &hypercall->call)) {
 		hypercall->attachment->failed = true;
 		return NULL;
 	}

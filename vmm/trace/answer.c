@@ -50,8 +50,9 @@ static void read_stack(const struct answering *answering, struct draft *draft)
 
 	if (draft->head.stack_at)
 		return;
-	draft->head.stack_depth = unwind_call(answering->kernel, call->caller, answering->question->sp,
-					      answering->question->fp, frames);
+	draft->head.stack_depth =
+		unwind_call(answering->kernel, call->caller, answering->question->sp,
+			    answering->question->fp, frames);
 	draft->head.stack_at =
 		append(draft, frames, draft->head.stack_depth * sizeof(struct stack_frame));
 }
@@ -351,9 +352,11 @@ static uint64_t *answer_tracers(const struct kernel *kernel, const struct bindin
 static void show_observers(const struct kernel *kernel, const struct binding_list *list,
 			   struct hypercall *hypercall)
 {
-	const struct observation observation = { kernel, &hypercall->call,
+	const struct observation observation = { kernel,
+						 &hypercall->call,
 						 hypercall->site->callsite.address,
-						 hypercall->question->fp, hypercall->question->sp,
+						 hypercall->question->fp,
+						 hypercall->question->sp,
 						 &hypercall->answer };
 
 	hypercall->call.ts = clock_await_time(hypercall->clock, hypercall->question->record.time);

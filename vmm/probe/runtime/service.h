@@ -37,7 +37,8 @@ struct service {
 	enum gate gate;
 	struct service_call asked;
 	uint64_t deadline;
-	bool lingers; /* closing leaves the work item polling, for under a second: more is to come */
+	bool lingers; /* closing leaves the work item polling, for under a second: more is to come
+		       */
 };
 
 /* May wait: then make the same call again, and no other, or its result is lost. */
