@@ -30,7 +30,8 @@ def outside(tracing, script):
 
 @contextlib.contextmanager
 def inside(guest, script):
-    guest.out(f"rm -f /tmp/out; bpftrace -B none -f json -e '{bpf_tool.READY}{script}' >/tmp/out &\n"
+    guest.out("rm -f /tmp/out\n"
+              f"bpftrace -B none -f json -e '{bpf_tool.READY}{script}' >/tmp/out &\n"
               "until grep -qs ready /tmp/out || ! kill -0 $!; do sleep 0.2; done")
     yield
     check_count(bpf_tool.maps_in(guest.out("kill $!; wait $!; cat /tmp/out")))
@@ -54,7 +55,8 @@ def beside_the_guests_own():
     with rig.debian_guest(cpus=1) as guest:
         settle(guest)
         with attached(guest) as tracing:
-            ours, theirs = added(guest, lambda: outside(tracing, ENTRY), lambda: inside(guest, ENTRY))
+            ours, theirs = added(guest, lambda: outside(tracing, ENTRY),
+                                 lambda: inside(guest, ENTRY))
         yield Row("A bpftrace count, Debian system", ours, "µs", "inside", theirs)
         starts = [(first_event_outside(guest),
                    seconds(lambda: guest.out(f"bpftrace -e '{FIRST_EVENT}'"))[0]) for _ in range(3)]
@@ -70,6 +72,7 @@ def rows(arch):
                                         lambda: outside(tracing, ENTRY),
                                         lambda: outside(tracing, EVENT))
     yield Row("A bpftrace count at an fentry", entry, "µs", "a plain hypercall", plain)
-    yield Row("The same at a classic tracepoint", event, "µs", "a plain hypercall", plain, share="2")
+    yield Row("The same at a classic tracepoint", event, "µs", "a plain hypercall", plain,
+              share="2")
     if arch == "x86_64":
         yield from beside_the_guests_own()

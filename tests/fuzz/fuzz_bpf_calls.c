@@ -239,12 +239,12 @@ static void fill_memory(void)
 	static const struct bpf_insn code[] = {
 		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_6, BPF_REG_1, 0, 0 },
 		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_10, 0, 0 },
-		{ BPF_ALU64 | BPF_ADD | BPF_K, BPF_REG_1, 0, 0, -64 },
+		{ BPF_ALU64 | BPF_ADD, BPF_REG_1, 0, 0, -64 },
 		{ BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_2, 0, 0, 32 },
 		{ BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_3, BPF_REG_6, 112, 0 },
 		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_probe_read_user_str },
 		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_10, 0, 0 },
-		{ BPF_ALU64 | BPF_ADD | BPF_K, BPF_REG_1, 0, 0, -64 },
+		{ BPF_ALU64 | BPF_ADD, BPF_REG_1, 0, 0, -64 },
 		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_trace_printk },
 		{ BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_6, 0, 0 },
 		{ BPF_LD | BPF_IMM | BPF_DW, BPF_REG_2, BPF_PSEUDO_MAP_FD, 0, 1 },
@@ -285,7 +285,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		memory[(data[at] << 8 | data[at + 1]) % USED_SIZE] = data[at + 2];
 	memset(descriptors, -1, sizeof(descriptors));
 	tracer_count = 0;
-	runner_init(&estate.runner, target.kernel, NULL, true);
+	runner_prepare(&estate.runner, target.kernel, NULL, true);
 	for (size_t i = 0; i < ARRAY_SIZE(usual); i++)
 		serve(&estate, usual[i]);
 	if (!size && !estate.runner.printed.size)

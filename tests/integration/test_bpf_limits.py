@@ -44,7 +44,8 @@ def test_each_kind_of_probe_counts_beside_tracers(guest, suite):
         with Bpftrace(vmm, script, suite=suite) as tool:
             guest.workload("calls --count 10 --cpu 1")
             with (traced(vmm, PROBE, "sys:readahead", ret=True) as returns,
-                  traced(vmm, "do_sys_openat2", show=["filename"], when='comm == "marked"') as opens):
+                  traced(vmm, "do_sys_openat2", show=["filename"],
+                         when='comm == "marked"') as opens):
                 guest.workload("calls --count 10 --cpu 1")
                 guest.workload("open /init --comm marked")
             guest.workload("calls --count 10 --cpu 1")
@@ -74,7 +75,8 @@ def test_what_is_out_of_scope_is_refused_by_name(guest):
         f"kprobe:{PROBE} {{ override(0) }}": "--allow-writes",
         f"kprobe:{PROBE} {{ signal(9) }}": "signal",
         "profile:hz:5000 { @ = 1 }": "at most 1000 times a second",
-        f"kprobe:{PROBE} {{ $i = 0; while ($i != 1) {{ $i = (int64)(pid - tid); @ = $i }} }}": "too long",
+        f"kprobe:{PROBE} {{ $i = 0; while ($i != 1) {{ $i = (int64)(pid - tid); @ = $i }} }}":
+            "too long",
     }
     if guest.kernel.arch != OWN_ARCH:
         refusals["tracepoint:raw_syscalls:sys_enter { @[args->id] = 1 }"] = "numbers its system"

@@ -31,7 +31,7 @@ def holder():
         guest.assert_clean_log()
 
 
-def runs(vmm, *command):
+def runs(vmm, *command, ready=""):
     """It has attached something, lives through some work, and ends well at Ctrl-C."""
     client = vmm.client()
     with Tool(vmm, *command, ready="") as tool:
@@ -39,14 +39,15 @@ def runs(vmm, *command):
             sites = client.call("callsites.list")
             time.sleep(0.7)
             return tool.status is not None or (
-                (sites or "Ctrl-C" in tool.stdout) and sites == client.call("callsites.list"))
+                re.search(ready, tool.stdout) and (sites or ready)
+                and sites == client.call("callsites.list"))
 
         rig.wait_until(is_settled, "its probes")
         vmm.guest.out(WORK)
         lived = tool.status is None
         status = tool.stop() if lived else tool.wait()
     rig.wait_until(lambda: not client.call("callsites.list"), "its probes to go")
-    print(command[-1], lived, status, tool.stderr[-600:], sep="\n")
+    print(*command, "lived" if lived else "ended", status, tool.stderr[-600:])
     return lived and status in (0, 128 + 2) and "has failed" not in tool.stderr
 
 
@@ -65,6 +66,8 @@ def test_libbpf_tools(holder):
 
 
 def test_bpftraces_scripts(holder):
+    """What a script's BEGIN prints comes when all its probes are attached."""
     paths = sorted(bpf.scripts("trixie").glob("*.bt"))
-    failed = {path.name for path in paths if not runs(holder, "bpftrace", path)}
+    failed = {path.name for path in paths if not runs(
+        holder, "bpftrace", path, ready=r"probes?\.*\n." if "BEGIN" in path.read_text() else "")}
     assert failed == failures_in_docs(True) and len(paths) - len(failed) >= 31

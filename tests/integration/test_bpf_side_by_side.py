@@ -25,9 +25,13 @@ tracepoint:sched:sched_process_exec /str(args->filename) == "/tmp/subject"/ {{
     @event[args->pid, args->old_pid] = count();
 }}
 tracepoint:sched:sched_process_exit {SUBJECT} {{ @array[args->comm, args->prio] = count() }}
-tracepoint:ext4:ext4_sync_file_enter {SUBJECT} {{ @module_event[args->ino, args->datasync] = count() }}
+tracepoint:ext4:ext4_sync_file_enter {SUBJECT} {{
+    @module_event[args->ino, args->datasync] = count();
+}}
 tracepoint:raw_syscalls:sys_enter {SUBJECT} {{ @numbers[args->id] = count() }}
-tracepoint:syscalls:sys_enter_openat {SUBJECT} {{ @enter[str(args->filename), args->flags] = count() }}
+tracepoint:syscalls:sys_enter_openat {SUBJECT} {{
+    @enter[str(args->filename), args->flags] = count();
+}}
 tracepoint:syscalls:sys_exit_openat {SUBJECT} {{ @exit[args->ret] = count() }}
 tracepoint:syscalls:sys_enter_newfstat {SUBJECT} {{ @renamed[args->fd] = count() }}
 tracepoint:syscalls:sys_exit_clone {SUBJECT} {{ @clones[args->ret ? 0 : 1] = count() }}
@@ -43,7 +47,8 @@ WORK = """
 workload calls --count 50 --comm subject >/dev/null
 workload open /etc/passwd /nothing /proc/self/ns/pid /etc/passwd --comm subject >/dev/null
 cp /usr/bin/sync /tmp/subject; /tmp/subject -d /etc/hostname
-cp /usr/bin/dash /tmp/subject; /tmp/subject -c '(:); (:); i=0; while [ $i -lt 3000 ]; do i=$((i+1)); done'
+cp /usr/bin/dash /tmp/subject
+/tmp/subject -c '(:); (:); i=0; while [ $i -lt 3000 ]; do i=$((i+1)); done'
 """
 
 

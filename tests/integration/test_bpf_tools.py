@@ -34,7 +34,7 @@ def buckets(text):
 
 
 def lines_after(guest, command, work, last):
-    """What the tool prints for the work, whose last record matches `last`; and the work's output."""
+    """The tool's output up to a record that matches `last`, and the work's own output."""
     with Tool(guest, *command.split()) as tool:
         said = guest.out(work)
         tool.out.expect(last)
@@ -95,7 +95,7 @@ def test_runqlat(guest):
         pid, *_, runs = guest.out(
             "sh -c 'for i in 1 2 3 4 5 6 7 8; do usleep 5000; done; exec sleep 100' & sleep 1.5\n"
             "until grep -q nanosleep /proc/$!/wchan; do sleep 0.1; done\n"
-            "echo $! $(grep -h ctxt_sw /proc/$!/status | awk '{ n += $2 } END { print n }')").split()
+            "echo $! $(awk '/ctxt_sw/ { n += $2 } END { print n }' /proc/$!/status)").split()
         text = tool.finish()
     guest.out(f"kill {pid}; wait {pid}; true")
     assert sum(buckets(re.search(rf"tid = {pid} [\s\S]*?(\n\n|$)", text)[0]).values()) == int(runs)

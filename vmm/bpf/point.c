@@ -90,6 +90,6 @@ int point_of_timer(uint32_t cpu, uint64_t frequency, uint64_t period, struct poi
 		snprintf(out->name, sizeof(out->name), "profile:us:%llu", period / NS_PER_US);
 	else
 		snprintf(out->name, sizeof(out->name), "profile:ms:%llu", period / NS_PER_MS);
-	strcpy(out->pattern, out->name);
+	memcpy(out->pattern, out->name, sizeof(out->name));
 	return out->period && out->period <= INT64_MAX ? 0 : -EINVAL;
 }
