@@ -21,9 +21,7 @@ kfunc:vfs_open {SUBJECT} {{ @fentry[str(args->path->dentry->d_name.name)] = coun
 kretfunc:do_sys_openat2 {SUBJECT} {{ @fexit[args->dfd, args->how->flags, retval] = count() }}
 kfunc:security_file_open {SUBJECT} {{ @path[path(args->file->f_path)] = count() }}
 kprobe:ext4_file_open {SUBJECT} {{ @module[((struct inode *)arg0)->i_ino] = count() }}
-tracepoint:sched:sched_process_exec /str(args->filename) == "/tmp/subject"/ {{
-    @event[args->pid, args->old_pid] = count();
-}}
+tracepoint:sched:sched_process_exec {SUBJECT} {{ @event[args->pid, args->old_pid] = count() }}
 tracepoint:sched:sched_process_exit {SUBJECT} {{ @array[args->comm, args->prio] = count() }}
 tracepoint:ext4:ext4_sync_file_enter {SUBJECT} {{
     @module_event[args->ino, args->datasync] = count();
@@ -43,6 +41,8 @@ rawtracepoint:sched_process_fork {SUBJECT} {{ @raw[((struct task_struct *)arg1)-
 fentry:ext4:ext4_sync_file {SUBJECT} {{ @module_fentry[args.datasync, args.end] = count() }}
 END {{ @length = len(@exit); for ($each : @enter) {{ @looped[$each.0.1] = count() }} }}
 """
+# Debian 13's bpftrace looks for such a field at four times its offset, in the guest too.
+FOR_OLDER = f"tracepoint:sched:sched_process_exec {SUBJECT} {{ @located[str(args->filename)] = 1 }}"
 WORK = """
 workload calls --count 50 --comm subject >/dev/null
 workload open /etc/passwd /nothing /proc/self/ns/pid /etc/passwd --comm subject >/dev/null
@@ -74,7 +74,7 @@ def test_both_releases_give_the_guests_own_maps(guest):
     start_inside(guest, FOR_ALL + FOR_NEWER)
     with guest.attach(*rig.tracing.EXACT, socket=True) as vmm:
         with (Bpftrace(vmm, FOR_ALL + FOR_NEWER) as newer,
-              Bpftrace(vmm, FOR_ALL, suite="bookworm") as older):
+              Bpftrace(vmm, FOR_ALL + FOR_OLDER, suite="bookworm") as older):
             guest.out(WORK)
             ours, olders, theirs = newer.maps(), older.maps(), end_inside(guest)
         assert vmm.stop() == 0
@@ -82,6 +82,7 @@ def test_both_releases_give_the_guests_own_maps(guest):
     for maps in (olders, ours):
         assert maps.pop("@sampled").keys() & theirs["@sampled"].keys()
     del theirs["@sampled"]
-    assert len(theirs) == 23 and theirs["@clones"]["1"] == theirs["@clones"]["0"] > 1
+    assert len(theirs) == 24 and theirs["@clones"]["1"] == theirs["@clones"]["0"] > 1
     assert ours == theirs
-    assert olders == {name: theirs[name] for name in olders} and len(olders) == 19
+    assert olders.pop("@located") == {"/tmp/subject": 1}
+    assert olders == {name: theirs[name] for name in olders} and len(olders) == 20
