@@ -91,10 +91,13 @@ def test_every_method_keeps_to_the_schema(shared_guest, vmm):
     for method, state in ("vm.pause", "paused"), ("vm.resume", "running"), ("vm.pause", "paused"):
         client.call(method)
         assert client.call("status")["state"] == shared_guest.monitor.state() == state
+    launcher = vmm.client()
+    launcher.call("bpf.open", version=1)
+    launcher.close()
     client.call("quit")
     assert client.wait_for_event(type="end")["reason"] == "quit"
     assert vmm.wait() == 0
-    assert schema.check_traffic(client) == set(schema.METHODS)
+    assert schema.check_traffic(client) | schema.check_traffic(launcher) == set(schema.METHODS)
     schema.check_lines(vmm.events())
 
 

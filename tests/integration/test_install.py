@@ -141,4 +141,4 @@ def test_completion_offers_choices_and_commands(installed):
     assert complete(installed, "vmm", "--backend", "=", "k") == ["kvm"]
     assert complete(installed, "vmm", "--ret", "--sho") == ["--show"]
     assert complete(installed, "vmmctl", "--json", "st") == ["status", "stacks"]
-    assert len(complete(installed, "vmmctl", "")) == 17
+    assert len(complete(installed, "vmmctl", "")) == 18
