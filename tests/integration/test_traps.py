@@ -87,7 +87,8 @@ def test_offsets_are_taken_and_counted_as_the_guests_kprobe_events_are(guest):
 @each_cpu
 def test_an_instruction_has_its_registers_and_stack_and_is_cleaned_up(guest):
     """Up to the end of the callsite, the arguments are where the caller has put them."""
-    fd, place = f"(int){FIRST_ARGUMENT[guest.kernel.arch]}", f"{PROBE}+{past_entry(guest.kernel):#x}"
+    fd = f"(int){FIRST_ARGUMENT[guest.kernel.arch]}"
+    place = f"{PROBE}+{past_entry(guest.kernel):#x}"
     with guest.attach("--trace", place, "--show", fd, "--stack", *EXACT) as vmm:
         workers = guest.workload("calls --count 3")
         rig.wait_until(lambda: len(rig.of_type(vmm.events(), "entry")) == 6, "the hits")

@@ -1,17 +1,18 @@
 #include "vmm/linux/prototype.h"
 
 #include <bpf/btf.h>
+#include <fnmatch.h>
 
 #include "arch/convention.h"
 #include "vmm/linux/btf.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/symbols.h"
-#include "vmm/linux/syscalls.h"
 
 #define MAX_PARAMETERS 32
 #define MAX_DEPTH 16
 #define MAX_VISITS 4096
 #define MAX_NAME 512
+#define SYSCALL_ENTRIES "__@(x64|ia32|arm64|riscv)_?(compat_)sys_+([a-z0-9_])"
 #define MAX_ALIASES 1024
 /* A clone lies in the same object file as its original, so never much further away than this. */
 #define CLONE_REACH (256U << 10)
@@ -395,7 +396,7 @@ static bool enters_system_call(const struct kernel *kernel, gva_t address)
 	struct symbol symbol;
 
 	for (size_t i = 0; i < MAX_ALIASES && symbol_alias(kernel, address, i, &symbol); i++)
-		if (!symbol.module && syscall_name_is_entry(symbol.name))
+		if (!symbol.module && !fnmatch(SYSCALL_ENTRIES, symbol.name, FNM_EXTMATCH))
 			return true;
 	return false;
 }

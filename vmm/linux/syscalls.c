@@ -347,11 +347,3 @@ int syscall_places(const struct kernel *kernel, const struct syscall *syscall,
 	*mask = syscall->abi->is_narrow ? UINT32_MAX : UINT64_MAX;
 	return 0;
 }
-
-bool syscall_name_is_entry(const char *name)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(abis); i++)
-		if (text_behind(name, abis[i].prefix))
-			return !strchr(name, '.');
-	return false;
-}

@@ -42,6 +42,3 @@ struct prototype *syscall_prototype(struct kernel *kernel, struct spellings *spe
 /* Which words of struct pt_regs hold the arguments, and which of their bits count. */
 int syscall_places(const struct kernel *kernel, const struct syscall *syscall,
 		   uint8_t places[SYSCALL_MAX_ARGUMENTS], uint64_t *mask);
-
-/* Is it the name of a function that the kernel enters for a system call? Each returns a long. */
-bool syscall_name_is_entry(const char *name);
