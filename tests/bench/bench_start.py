@@ -15,7 +15,7 @@ from rig.emulators import choose_emulator
 from rig.qemu import MACHINES
 from table import Row
 
-ROUNDS = 5
+ROUNDS = 6
 PROGRAM = """#include <stdio.h>
 #include <unistd.h>
 int main(void) { puts("first line"); pause(); }"""
@@ -38,6 +38,7 @@ def commands(arch, folder):
     """Plain QEMU gets the same machine, and the program as its init."""
     chosen, image = kernel(arch), kernels.installed(f"{arch}-trixie")
     program, machine, cpu, console = MACHINES[arch]
+    machine += ",gic-version=max" if arch == "arm64" else ""
     firmware = choose_emulator(chosen)[1]
     append = chosen.command_line("", False)
     (folder / "root").mkdir()
@@ -57,14 +58,19 @@ def commands(arch, folder):
 
 
 def rows(arch):
-    """They take turns, because a shared host's speed drifts."""
+    """They take turns, back and forth, because a shared host's speed drifts."""
     with tempfile.TemporaryDirectory() as folder:
         plain, ours = commands(arch, Path(folder))
-        rounds = [[first_line(*command) for command in (plain, *ours.values())]
-                  for _ in range(ROUNDS)]
-    for column, flag in enumerate(ours, 1):
+        order = [*ours.items()]
+        order.insert(1, ("plain", plain))
+        results = {name: [] for name, _ in order}
+        for _ in range(ROUNDS):
+            for name, command in order:
+                results[name].append(first_line(*command))
+            order.reverse()
+    for flag in ours:
         for index, kind in enumerate(["time", "CPU time"]):
-            theirs, own = (statistics.median(one[at][index] for one in rounds)
-                           for at in (0, column))
+            own, theirs = (statistics.mean(result[index] for result in results[name])
+                           for name in (flag, "plain"))
             yield Row(f"Start to a program's first line, `{flag}`, {kind}", own, "s",
                       "plain QEMU", theirs, share="1.2")

@@ -10,11 +10,21 @@
 #include "vmm/base/error.h"
 
 #define READ_STEP 65536
+#define HUGE_PAGE (2 << 20)
 
 static int too_large(const char *path, const char *role, size_t limit)
 {
 	return error_set("%s '%s' is larger than %zu MiB: is it the right file?", role, path,
 			 limit >> 20);
+}
+
+/* The faults on small pages cost several times as much as reading a kernel does. */
+static void prefer_huge_pages(char *room, size_t size)
+{
+	size_t skipped = -(uintptr_t)room % HUGE_PAGE;
+
+	if (room && size >= skipped + HUGE_PAGE)
+		madvise(room + skipped, align_down(size - skipped, HUGE_PAGE), MADV_HUGEPAGE);
 }
 
 int file_append(struct buffer *to, const char *path, const char *role, size_t limit)
@@ -27,7 +37,7 @@ int file_append(struct buffer *to, const char *path, const char *role, size_t li
 		return error_errno("cannot open %s '%s'", role, path);
 	if ((size_t)status.st_size > limit)
 		return too_large(path, role, limit);
-	buffer_room(to, status.st_size + READ_STEP);
+	prefer_huge_pages(buffer_room(to, status.st_size + READ_STEP), status.st_size);
 	while (to->size - start <= limit) {
 		char *room = buffer_room(to, READ_STEP);
 
