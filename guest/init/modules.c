@@ -138,10 +138,9 @@ static long open_module(const struct module_cursor *module, long *flags)
 	*flags = text_find(module->value, ".ko.") ? MODULE_IS_COMPRESSED : 0;
 	fd = call(CALL_OPENAT, AT_FDCWD, JOIN(path, folder, "/", module->value));
 	if (fd < 0 && !file_exists(folder))
-		return FAIL("the module ", module->key,
-			    " is not in the guest: modules load on "
-			    "demand only under QEMU, on a kernel with 9p; --copy ",
-			    module->folder, "/", module->value, " and insmod it");
+		return FAIL("the module ", module->key, " is not in the guest: --copy ",
+			    module->folder, "/", module->value,
+			    " and insmod it, or use QEMU and a kernel with 9p");
 	if (fd < 0)
 		return FAIL("cannot open the module ", module->folder, "/", module->value, ": ",
 			    text_of_error(fd));

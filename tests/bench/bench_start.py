@@ -15,7 +15,7 @@ from rig.emulators import choose_emulator
 from rig.qemu import MACHINES
 from table import Row
 
-ROUNDS = 6
+ROUNDS = 4
 PROGRAM = """#include <stdio.h>
 #include <unistd.h>
 int main(void) { puts("first line"); pause(); }"""
@@ -40,7 +40,8 @@ def commands(arch, folder):
     program, machine, cpu, console = MACHINES[arch]
     machine += ",gic-version=max" if arch == "arm64" else ""
     firmware = choose_emulator(chosen)[1]
-    append = chosen.command_line("", False)
+    # As a user boots it, without the tests' short cuts. That watchdog can hang an emulated boot.
+    append = "tsc=nowatchdog"
     (folder / "root").mkdir()
     subprocess.run([initramfs.COMPILER[arch], "-static", "-xc", "-", "-o", folder / "root/init"],
                    input=PROGRAM.encode(), check=True)

@@ -49,7 +49,7 @@ def compressed_initrd(kernel, folder, command):
 
 @pytest.mark.parametrize("packer", ["lz4 -l", *(
     pytest.param(packer, marks=pytest.mark.long)
-    for packer in ["cat", "gzip -1", "bzip2 -1", "lzma -0", "xz -0 --check=crc32", "lzop", "zstd"])])
+    for packer in ["cat", "gzip -1", "bzip2 -1", "lzma -0", "xz -0 -Ccrc32", "lzop", "zstd"])])
 def test_it_runs_on_top_of_an_initrd(kernel, tmp_path, packer):
     command = shell(kernel, "workload calls --count 1 && kill -SEGV $$")
     initrd = compressed_initrd(kernel, tmp_path, packer)
@@ -76,6 +76,7 @@ def test_a_script_gets_the_hosts_programs_and_folders_and_needs_no_acpi(kernel, 
     (tmp_path / "data/deep/empty").mkdir(parents=True)
     (tmp_path / "data/deep/file").write_text("inside\n")
     (tmp_path / "data/deep/file").chmod(0o640)
+    (tmp_path / "data/sort").write_text("is no program")
     (tmp_path / "data/link").symlink_to("deep/file")
     listing = "find data -printf '%p %y %m %l\\n' | sort; cat data/link; ./program"
     launching.write_script(tmp_path / "script", f"#!/usr/bin/env bash\nset -e\n{listing}\n"

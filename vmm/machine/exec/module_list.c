@@ -112,7 +112,7 @@ static void take_soft_dependencies(struct listing *listing, char *line)
 	char *rest = (char *)text_behind(line, "softdep ");
 	const char *name = strsep(&rest, " ");
 
-	if (rest)
+	if (name && rest)
 		add_wants(listing->index, name, rest);
 }
 

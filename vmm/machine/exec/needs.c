@@ -95,23 +95,26 @@ static int offer(struct packing *packing, const char *name, const char *path)
 	return 0;
 }
 
+static bool can_run(const struct packing *packing, const char *path)
+{
+	AUTO_MAPPED_FILE file = file_map(path);
+
+	return path && !access(path, X_OK) && (suits_guest(packing, &file) || is_script(&file));
+}
+
 /* A malloc'ed path on the host of a program that the guest can run, or NULL. */
 static char *find_for_guest(const struct packing *packing, const char *name, bool only_copies)
 {
 	char **copied = map_find(&packing->copied, basename(name), strlen(basename(name)));
-	char *path = NULL;
 
-	if (copied)
-		path = duplicate(*copied);
-	else if (!only_copies)
-		path = strchr(name, '/') ? duplicate(name) : needs_find_on_host(name);
+	if (copied && can_run(packing, *copied))
+		return duplicate(*copied);
+	if (only_copies)
+		return NULL;
 
-	AUTO_MAPPED_FILE file = file_map(path);
+	AUTO_FREE char *path = strchr(name, '/') ? duplicate(name) : needs_find_on_host(name);
 
-	if (path && !access(path, X_OK) && (suits_guest(packing, &file) || is_script(&file)))
-		return path;
-	free(path);
-	return NULL;
+	return can_run(packing, path) ? duplicate(path) : NULL;
 }
 
 /* Scripts may name each other. */
@@ -128,7 +131,7 @@ static int check_in_root(struct packing *packing, const char *user, const char *
 		strchr(name, '/') ? duplicate(name) : needs_find_in_root(packing, name);
 	AUTO_MAPPED_FILE file = path ? folders_map_in_root(packing, path) : file_map(NULL);
 
-	if (file.bytes)
+	if (path && file.bytes)
 		return is_first_visit(packing, path) ? needs_provide(packing, path, &file) : 0;
 
 	AUTO_FREE char *copied = find_for_guest(packing, name, true);
