@@ -154,6 +154,7 @@ static int cpu_comes(uint32_t cpu, struct exo_watch *watch)
 		watch->error = (int32_t)event;
 		count_loss(watch, cpu);
 	} else {
+		part_of(cpu, watch)->count = word_at(event + kit()->event_count);
 		RELEASE(part_of(cpu, watch)->event, event);
 	}
 	return 0;

@@ -238,6 +238,26 @@ def test_a_watchpoint_lives_beside_the_guests_tracing_of_every_function(guest):
 
 
 @pytest.mark.long
+@rig.on_kernels(*WATCHING)
+def test_a_watchpoint_sees_each_tick_once_beside_traced_returns(kernel):
+    """From the boot on, while both CPUs take turns at keeping the time."""
+    with rig.LaunchedGuest(kernel, "--trace", "watch:jiffies_64:8", "--trace", "tick_*,do_timer",
+                           "--if", "duration > 1000000000", "--count",
+                           run="workload hackbench --count 2") as guest:
+        assert guest.vmm.wait() == 0
+        events = guest.vmm.events()
+        guest.assert_clean_log()
+    ticks = rig.of_type(events, "entry", fn="watch:jiffies_64:8")
+    values = [tick["args"]["value"] for tick in ticks]
+    assert len(values) > 100 and values == sorted(set(values))
+    assert {tick.get("context") for tick in ticks} <= {"hardirq", None}
+    assert sum("tick_nohz_handler" in frames_of(tick) or "tick_sched_timer" in frames_of(tick)
+               for tick in ticks if tick.get("context") == "hardirq") > 50
+    assert not any("exotrace" in frame for tick in ticks for frame in tick["stack"])
+    assert rig.of_type(events, "summary")[0]["complete"]
+
+
+@pytest.mark.long
 @rig.on_kernels("arm64-trixie")
 def test_a_watchpoint_gives_way_to_a_loop_of_exclusive_accesses(kernel):
     """This CPU has no other atomics."""
