@@ -46,9 +46,8 @@ static int put_internet_address(struct formatting *job, uint64_t address, bool i
 	if (execution_owns(address)) {
 		const void *own = execution_memory(job->execution, address, size, false);
 
-		if (!own)
-			return -1;
-		memcpy(bytes, own, size);
+		if (own)
+			memcpy(bytes, own, size);
 	} else {
 		firing_read(firing_of(job->execution), SPACE_OF_KERNEL, address, bytes, size);
 	}
