@@ -89,7 +89,7 @@ static size_t fill_event(const struct firing *firing, char *bytes)
 
 /* An entry's arguments lie where an exit's result does. */
 static size_t fill_syscall(const struct firing *firing, char *bytes, const uint64_t *values,
-			   size_t count)
+			   size_t count, struct surroundings *out)
 {
 	const struct guest_layout *layout = &firing->runner->layout;
 	size_t number = layout->entry_number.offset ?: WORD;
@@ -99,7 +99,10 @@ static size_t fill_syscall(const struct firing *firing, char *bytes, const uint6
 		return 0;
 	memset(bytes, 0, CONTEXT_SLACK);
 	memcpy(bytes + number, &firing->point->syscall, sizeof(int32_t));
-	memcpy(bytes + first, values, MIN(count, SYSCALL_MAX_ARGUMENTS) * WORD);
+	count = MIN(count, SYSCALL_MAX_ARGUMENTS);
+	memcpy(bytes + first, values, count * WORD);
+	hide(out, first + count * WORD, CONTEXT_SLACK / 4,
+	     "a program gets only a system call's number, and its arguments or its result");
 	return CONTEXT_SLACK;
 }
 
@@ -152,14 +155,14 @@ static size_t fill(const struct firing *firing, union context_room *room, struct
 		return fill_event(firing, room->bytes);
 	case POINT_SYSCALL_ENTRY:
 		return fill_syscall(firing, room->bytes, call->words,
-				    call->function->prototype->words);
+				    call->function->prototype->words, out);
 	case POINT_SYSCALL_EXIT:
-		return fill_syscall(firing, room->bytes, &call->ret, 1);
+		return fill_syscall(firing, room->bytes, &call->ret, 1, out);
 	case POINT_SYSCALL_AMONG_EXITS:
 		if (syscall_native_number(firing->seen->kernel, call->words[1]) !=
 		    firing->point->syscall)
 			return 0;
-		return fill_syscall(firing, room->bytes, &call->words[2], 1);
+		return fill_syscall(firing, room->bytes, &call->words[2], 1, out);
 	case POINT_SAMPLES:
 		return fill_sample(firing, room->words);
 	default:

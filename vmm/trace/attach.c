@@ -162,11 +162,24 @@ int attach_refresh_sites(struct intake *intake)
 	return 0;
 }
 
+/* Observers come by the hundred, and reading every site again would be most of each one's time. */
+static bool follows_observer(struct intake *intake)
+{
+	if (!intake->probes->setup.runtime.service.lingers || !probes_are_on(intake->probes))
+		return false;
+	lock_write(lock_of(intake));
+
+	bool is_current = table_is_current(table_of(intake));
+
+	unlock_write(lock_of(intake));
+	return is_current;
+}
+
 int attach_bind(struct intake *intake, struct tracer *tracer)
 {
 	tracer->info.id = intake->roster->last_id + 1;
-	if (attach_refresh_sites(intake) || probes_check(intake->probes) ||
-	    bind(intake, tracer, BIND_NEW_TRACER))
+	if ((!follows_observer(intake) && attach_refresh_sites(intake)) ||
+	    probes_check(intake->probes) || bind(intake, tracer, BIND_NEW_TRACER))
 		return -1;
 	return load_handler(intake, tracer);
 }
