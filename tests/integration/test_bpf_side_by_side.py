@@ -83,6 +83,7 @@ def test_both_releases_give_the_guests_own_maps(guest):
         assert maps.pop("@sampled").keys() & theirs["@sampled"].keys()
     del theirs["@sampled"]
     assert len(theirs) == 24 and theirs["@clones"]["1"] == theirs["@clones"]["0"] > 1
-    assert ours == theirs
+    for name in theirs.keys() | ours.keys():
+        assert ours.get(name) == theirs.get(name), name
     assert olders.pop("@located") == {"/tmp/subject": 1}
     assert olders == {name: theirs[name] for name in olders} and len(olders) == 20

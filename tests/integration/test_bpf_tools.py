@@ -39,7 +39,7 @@ def lines_after(guest, command, work, last):
         said = guest.out(work)
         tool.out.expect(last)
         text = tool.finish()
-    assert "vmm:" not in tool.stderr
+    assert "incomplete" not in tool.stderr
     return text, said
 
 

@@ -37,7 +37,7 @@ class Bpftrace(Tool):
 
     def maps(self):
         found = maps_in(self.finish())
-        if "vmm:" in self.stderr:
+        if "incomplete" in self.stderr:
             raise RigError(self.report())
         return found
 
