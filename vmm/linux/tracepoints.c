@@ -103,7 +103,8 @@ int tracepoints_each(struct kernel *kernel, const struct module *module,
 
 		tracepoint.name =
 			kernel_read_name(kernel, field_read(kernel, tracepoint.address, name));
-		if (!tracepoint.name || !name_is_identifier(tracepoint.name))
+		/* It need be no identifier, as 9p_client_req shows. */
+		if (!tracepoint.name)
 			return error_set("the guest's tracepoint at 0x%" PRIx64
 					 " has no valid name",
 					 tracepoint.address);
