@@ -16,7 +16,7 @@ static bool is_wide(const struct mapped_file *file)
 	(is_wide(file) ? FIELD_OF(file, at, Elf64_##type, member) : \
 			 FIELD_OF(file, at, Elf32_##type, member))
 
-uint32_t elf_kind(const struct mapped_file *file)
+uint32_t elf_kind_of(const struct mapped_file *file)
 {
 	if (!boot_has(file->bytes, file->size, 0, ELFMAG))
 		return 0;
@@ -80,7 +80,7 @@ struct mapped_file elf_section(const struct mapped_file *file, const char *name)
 	uint64_t table = FIELD_OF(file, 0, Elf64_Ehdr, e_shoff);
 	uint64_t names = table + FIELD_OF(file, 0, Elf64_Ehdr, e_shstrndx) * sizeof(Elf64_Shdr);
 
-	for (uint64_t i = 0; elf_kind(file) && i < FIELD_OF(file, 0, Elf64_Ehdr, e_shnum); i++) {
+	for (uint64_t i = 0; elf_kind_of(file) && i < FIELD_OF(file, 0, Elf64_Ehdr, e_shnum); i++) {
 		uint64_t at = table + i * sizeof(Elf64_Shdr);
 		uint64_t start = FIELD_OF(file, at, Elf64_Shdr, sh_offset);
 		uint64_t size = FIELD_OF(file, at, Elf64_Shdr, sh_size);

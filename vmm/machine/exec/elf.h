@@ -6,7 +6,7 @@
 #include "vmm/machine/file.h"
 
 /* 0 for what is no ELF file. Files that can be loaded together have the same. */
-uint32_t elf_kind(const struct mapped_file *file);
+uint32_t elf_kind_of(const struct mapped_file *file);
 
 #define ELF_KIND(class, machine) ((uint32_t)(class) << 16 | (machine))
 #define ELF_KIND_IS_32_BIT(kind) ((kind) >> 16 == ELFCLASS32)

@@ -34,7 +34,7 @@ static bool try_path(struct search *search, const char *path)
 {
 	AUTO_MAPPED_FILE file = file_map(path);
 
-	return elf_kind(&file) == search->kind &&
+	return elf_kind_of(&file) == search->kind &&
 	       snprintf(search->found, sizeof(search->found), "%s", path) < PATH_MAX;
 }
 
@@ -192,7 +192,8 @@ int libraries_provide(struct packing *packing, const char *path, const struct ma
 		return 0;
 
 	const struct object program = { path, file, NULL };
-	struct search search = { packing, elf_kind(file), .is_musl = strstr(loader, "/ld-musl") };
+	struct search search = { packing, elf_kind_of(file),
+				 .is_musl = strstr(loader, "/ld-musl") };
 	int result = provide(&search, loader, &program)	       ?:
 			     provide_needed(&search, &program) ?:
 								 provide_unwinder(&search, &program);

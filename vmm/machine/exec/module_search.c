@@ -60,7 +60,7 @@ static int check_build(const struct search *search, const char *folder, const ch
 	const char *magic = module_file_next(&module, "vermagic=", &(size_t){ 0 }) ?: "";
 	size_t length = strcspn(magic, " ");
 
-	if (elf_kind(&module.elf) != ELF_KIND(ELFCLASS64, arch->boot->elf_machine))
+	if (elf_kind_of(&module.elf) != ELF_KIND(ELFCLASS64, arch->boot->elf_machine))
 		return error_of(ERROR_USAGE, "the modules in %s are not for %s, as the kernel is",
 				folder, arch->name);
 	if (!*search->release ||

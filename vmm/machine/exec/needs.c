@@ -65,7 +65,7 @@ static bool is_script(const struct mapped_file *file)
 /* Whether a 32-bit program runs is up to the guest's kernel. */
 static bool suits_guest(const struct packing *packing, const struct mapped_file *file)
 {
-	uint32_t kind = elf_kind(file);
+	uint32_t kind = elf_kind_of(file);
 
 	return ELF_KIND_IS_32_BIT(kind) ||
 	       kind == ELF_KIND(ELFCLASS64, packing->arch->boot->elf_machine);
@@ -200,7 +200,7 @@ int needs_provide(struct packing *packing, const char *path, const struct mapped
 {
 	if (is_script(file))
 		return provide_for_script(packing, path, file);
-	if (!elf_kind(file))
+	if (!elf_kind_of(file))
 		return error_of(
 			ERROR_NOT_FOUND,
 			"'%s' is neither an ELF program nor a script: begin a script with #!/bin/sh",
