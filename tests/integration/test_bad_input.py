@@ -99,6 +99,17 @@ def test_all_that_is_missing_is_told_at_once_and_no_more(kernel, image):
         assert all(f"\nCONFIG_{name}=y\n" in fragment for name in missing - {"DEBUG_INFO_BTF"})
 
 
+def test_a_build_that_cannot_run_the_programs_is_told_of_all_before_it_boots(kernel, tmp_path):
+    (tmp_path / "vmlinux").touch()
+    dropped = "OVERLAY_FS", "9P_FS", "DYNAMIC_FTRACE", "PERF_EVENTS"
+    (tmp_path / ".config").write_text(re.sub(f"CONFIG_({'|'.join(dropped)})=.", "",
+                                             (kernel.folder / "config").read_text()))
+    done = launch(tmp_path, "--root", "/", "--exec", "true", "--trace", "vfs_read")
+    refusal(done, "vmm --kconfig", statuses=[1])
+    assert re.findall(r"CONFIG_(\w+)", done.stderr) == [
+        "DYNAMIC_FTRACE", "FUNCTION_TRACER", "9P_FS", "NETWORK_FILESYSTEMS", "OVERLAY_FS"]
+
+
 @rig.on_kernels("arm64-trixie", long=["arm64-trixie-backports", "riscv64-trixie",
                                       "riscv64-trixie-backports", "x86_64-trixie",
                                       "x86_64-trixie-backports"])

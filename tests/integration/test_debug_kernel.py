@@ -1,4 +1,4 @@
-"""A fuzzer's kernel: KASAN, lockdep, debug objects, KCOV, IBT and frame pointers, and no BPF JIT."""
+"""A fuzzer's kernel: KASAN, lockdep, debug objects, KCOV, IBT, frame pointers, no BPF JIT."""
 
 import pytest
 
@@ -35,7 +35,8 @@ def test_system_calls_events_and_samples_log_nothing(kernel):
     """All events, but for those of lockdep's own locks, which come too fast for an emulator."""
     online = "/sys/devices/system/cpu/cpu1/online"
     with rig.PlainGuest(kernel, append="panic_on_warn=1") as guest:
-        with guest.attach("--debuginfo", kernel.tree, "--trace", "sys:*", "--trace", "profile:hz:49", "--stack",
+        with guest.attach("--debuginfo", kernel.tree,
+                          "--trace", "sys:*", "--trace", "profile:hz:49", "--stack",
                           "--trace", "tracepoint:*,tracepoint:ext4:*,tp:ext4:*", "--by", "fn,cpu",
                           "--exclude", "tracepoint:lock:*,tracepoint:preemptirq:*", *EXACT) as vmm:
             guest.out(f"echo 0 >{online} && echo 1 >{online} && modprobe brd && modprobe ext4 && "
@@ -71,8 +72,8 @@ def test_reports_keep_their_frames_under_a_graph_of_everything(kernel, crash, he
     with rig.PlainGuest(kernel, append="kasan_multi_shot printk.time=0") as guest:
         guest.out("mount -t debugfs none /sys/kernel/debug")
         untraced, _ = stacks_of(guest, crash, *headings)
-        with guest.attach("--debuginfo", kernel.tree, "--trace", "ksys_write", "--graph", "*", "--flight", "1M",
-                          "--max-overhead", "100") as vmm:
+        with guest.attach("--debuginfo", kernel.tree, "--trace", "ksys_write", "--graph", "*",
+                          "--flight", "1M", "--max-overhead", "100") as vmm:
             _, traced = stacks_of(guest, crash, *headings)
             assert vmm.stop() == 0
     for frames, expected in zip(traced, untraced):

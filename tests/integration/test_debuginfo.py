@@ -21,43 +21,43 @@ SOURCE = """
 #define EBADF 9
 static inline __attribute__((always_inline)) void inner(void)
 {
-	asm volatile(".rept %d; nop; .endr"); /* inner */
+    asm volatile(".rept %d; nop; .endr"); /* inner */
 }
 
 static inline __attribute__((always_inline)) void middle(void)
 {
-	inner(); /* middle */
+    inner(); /* middle */
 }
 
 void __arm64_sys_readahead(void)
 {
-	middle(); /* outer */
+    middle(); /* outer */
 }
 
 long ksys_readahead(int descriptor, long long place, unsigned long amount)
 {
-	/* Neither this -EBADF, */
-	if (place == -EBADF || sizeof("nor this } -EBADF") == amount)
-		return 1;
-	if (descriptor < 0)
-		return -EBADF; /* born */
-	return 0;
+    /* Neither this -EBADF, */
+    if (place == -EBADF || sizeof("nor this } -EBADF") == amount)
+        return 1;
+    if (descriptor < 0)
+        return -EBADF; /* born */
+    return 0;
 }
 
 long neighbour(int descriptor, long long place)
 {
-	return ksys_readahead(descriptor, place, 1) ? -EBADF : 5; /* inlined */
+    return ksys_readahead(descriptor, place, 1) ? -EBADF : 5; /* inlined */
 }
 """
 MODULE = """
 void dummy_setup(void)
 {
-	asm volatile(".rept 512; nop; .endr"); /* setup */
+    asm volatile(".rept 512; nop; .endr"); /* setup */
 }
 
 __attribute__((section(".init.text"))) void dummy_init_module(void)
 {
-	asm volatile(".rept 512; nop; .endr"); /* init */
+    asm volatile(".rept 512; nop; .endr"); /* init */
 }
 """
 OTHER_ID = "12" * 20
@@ -78,13 +78,14 @@ def make(shared_guest):
     symbols = [(int(words[0], 16), words[2]) for words in map(str.split, listed.splitlines())
                if len(words) == 3]
     at = {name: address for address, name in symbols}
-    offsets = {name: at[name] - at["_stext"] for name in ("ksys_readahead", "__arm64_sys_readahead")}
+    offsets = {name: at[name] - at["_stext"]
+               for name in ("ksys_readahead", "__arm64_sys_readahead")}
     size = min(address for address, _ in symbols if address > at["__arm64_sys_readahead"]) \
         - at["__arm64_sys_readahead"]
 
     def vmlinux(tree, build_id=None, more="", **options):
-        return elves.made_up_vmlinux(shared_guest.kernel, tree, SOURCE % (size // 4 - 1) + more, offsets,
-                                     build_id or vmlinux.build_id, **options)
+        return elves.made_up_vmlinux(shared_guest.kernel, tree, SOURCE % (size // 4 - 1) + more,
+                                     offsets, build_id or vmlinux.build_id, **options)
     vmlinux.build_id, vmlinux.size = elves.build_id_of(shared_guest), size
     return vmlinux
 
@@ -191,7 +192,8 @@ def test_a_folder_may_be_laid_out_as_distributions_do(shared_guest, make, vmlinu
                  f"by-id/.build-id/{make.build_id[:2]}/{make.build_id[2:]}.debug"):
         (tmp_path / path).parent.mkdir(parents=True)
         elves.tool(shared_guest.kernel, "objcopy", "--only-keep-debug", vmlinux, tmp_path / path)
-        assert caller_source(shared_guest, "--debuginfo", tmp_path / path.split("/")[0])[0] == CALLER
+        folder = tmp_path / path.split("/")[0]
+        assert caller_source(shared_guest, "--debuginfo", folder)[0] == CALLER
 
 
 def test_what_is_not_this_kernels_debuginfo_is_refused(shared_guest, make, vmlinux, tmp_path):
@@ -244,7 +246,7 @@ def test_debuginfod_is_asked_only_for_a_run_that_shows_lines(shared_guest, make,
 
 def test_a_debuginfod_that_fails_does_not_end_the_run(shared_guest, make, tmp_path):
     for answer, reason in [(bytes, "no server has it"),
-                           (make(tmp_path, OTHER_ID).read_bytes, "not the debuginfo of this build")]:
+                           (make(tmp_path, OTHER_ID).read_bytes, "not the debuginfo of this")]:
         with debuginfod(tmp_path, answer) as (env, _):
             lines, messages = caller_source(shared_guest, env=env)
             assert not lines and reason in messages

@@ -8,12 +8,7 @@ import subprocess
 import pytest
 
 import rig
-
-
-def printed(page, heading):
-    """The first shell block under a heading that begins like this."""
-    text = (rig.CHECKOUT / page).read_text()
-    return re.search(rf"^## {heading}.*?^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[1]
+from rig.examples import printed
 
 
 @pytest.fixture

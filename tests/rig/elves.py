@@ -64,7 +64,8 @@ def types_as_c(kernel, folder):
     """All of an uncompressed kernel's types, as libbpf writes them."""
     image = kernel.vmlinuz.read_bytes()
     (folder / "btf").write_bytes(image[slice(*images.find_btf(image))])
-    subprocess.run(["cc", "-xc", "-", "-lbpf", "-o", folder / "dump"], text=True, check=True, input="""
+    subprocess.run(["cc", "-xc", "-", "-lbpf", "-o", folder / "dump"], text=True, check=True,
+                   input="""
         #include <bpf/btf.h>
         #include <stdio.h>
         static void print(void *unused, const char *format, va_list more) { vprintf(format, more); }
@@ -93,7 +94,8 @@ def made_up_vmlinux(kernel, tree, source, offsets, build_id, compiler=None, flag
     places = "".join(f".{name} {BASE + offset:#x} : SUBALIGN(4) {{ *(.text.{name}) }}\n"
                      for name, offset in sorted(offsets.items(), key=lambda item: item[1]))
     (tree / "script").write_text(
-        f"SECTIONS {{ _stext = {BASE:#x};\n{places} .text {BASE + (64 << 20):#x} : {{ *(.text*) }} }}")
+        f"SECTIONS {{ _stext = {BASE:#x};\n{places}"
+        f".text {BASE + (64 << 20):#x} : {{ *(.text*) }} }}")
     tool(kernel, "ld", "-T", "script", f"--build-id=0x{build_id}", "--no-warn-rwx-segments",
          "main.o", "made_up.o", "-o", "vmlinux", cwd=tree)
     return tree / "vmlinux"

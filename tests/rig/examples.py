@@ -16,6 +16,12 @@ START = re.compile(r"--trace[ =]+(?=\S)|vmmctl (?:--\S+ \S+ )*trace (?=[^-])")
 PLACEHOLDER = re.compile(r"[A-Z]|^$")
 
 
+def printed(page, heading):
+    """The first shell block under a heading that begins like this."""
+    text = (CHECKOUT / page).read_text()
+    return re.search(rf"^## {heading}.*?^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[1]
+
+
 def commands_of_page(text):
     """The lines of its code blocks, and what it has in backquotes. Man pages are made of these."""
     pieces = text.replace("\\\n", " ").split("```")

@@ -99,6 +99,17 @@ static void milder_reports_pass(void **state)
 	assert_false(watch.finished);
 }
 
+static void a_sanitizers_report_ends_at_its_second_rule(void **state)
+{
+	struct watch watch = { .threshold = TROUBLE_OOPS };
+
+	feed(&watch, 0, 3, "==================================================================");
+	feed(&watch, 0, 3, "BUG: KASAN: slab-use-after-free in f+0x10/0x20");
+	assert_false(watch.finished);
+	feed(&watch, 0, 3, "==================================================================");
+	assert_true(watch.finished);
+}
+
 /* `lines` are errors of the kernel's, up to a NULL. */
 static enum trouble found_despite(const char *ignored, const char *const *lines)
 {
@@ -154,6 +165,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(lines_are_classified),
+		cmocka_unit_test(a_sanitizers_report_ends_at_its_second_rule),
 		cmocka_unit_test(user_space_cannot_feign_a_panic),
 		cmocka_unit_test(milder_reports_pass),
 		cmocka_unit_test(one_line_excuses_its_report_and_no_other),

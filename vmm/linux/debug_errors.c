@@ -95,7 +95,7 @@ static bool makes_error(const struct reader *reader, const char *name)
 /* Braces that #if leaves unbalanced must not carry the search into the next function. */
 static void scan_body(struct finder *finder, const char *text, struct source_line place)
 {
-	struct reader reader = { .at = text, .line = 1 };
+	struct reader reader = { .at = text, .line = 1, .previous = text };
 
 	while (*reader.at && reader.line < place.line)
 		reader.line += *reader.at++ == '\n';

@@ -152,7 +152,8 @@ static const char *folder_of(Dwarf_Die *unit)
 
 static bool can_go_up(const struct buffer *path, size_t last)
 {
-	return path->size > last && (path->size - last != 2 || memcmp(path->data + last, "..", 2));
+	return path->size > last &&
+	       (path->size - last != 2 || memcmp(path->data + last, "..", 2) != 0);
 }
 
 static void path_append(struct buffer *path, const char *more)
@@ -189,6 +190,14 @@ const char *debug_whole_path(struct debug_file *file, Dwarf_Die *unit, const cha
 	return name_pool_intern(&file->names, buffer_text(&path));
 }
 
+/* What follows a folder of that length in a path, or NULL. */
+static const char *path_below(const char *path, const char *folder, size_t length)
+{
+	return length && !strncmp(path, folder, length) && path[length] == '/' ? path + length + 1 :
+										 NULL;
+}
+
+/* Older kernels compile an outside module in their own folder, and newer ones in the module's. */
 const char *debug_shown_path(struct debug_file *file, Dwarf_Die *unit, const char *name)
 {
 	const char *whole = debug_whole_path(file, unit, name);
@@ -197,11 +206,16 @@ const char *debug_shown_path(struct debug_file *file, Dwarf_Die *unit, const cha
 
 	if (!whole)
 		return NULL;
-	path_append(&folder, folder_of(unit));
-	buffer_putc(&folder, '/');
 	if (root && *root && text_behind(whole, root))
 		return text_behind(whole, root);
-	return folder.size > 1 ? text_behind(whole, buffer_text(&folder)) ?: whole : whole;
+	path_append(&folder, folder_of(unit));
+
+	const char *shown = path_below(whole, folder.data, folder.size);
+	const char *own = debug_whole_path(file, unit, dwarf_diename(unit)) ?: "";
+
+	if (!shown && file->elf->is_module && *own == '/')
+		shown = path_below(whole, own, strrchr(own, '/') - own);
+	return shown ?: whole;
 }
 
 static Dwarf_Word number_of(Dwarf_Die *die, unsigned int name)

@@ -1,13 +1,17 @@
 #include "vmm/linux/debuginfo.h"
 
+#include <stdio.h>
+
 #include "vmm/base/error.h"
 #include "vmm/linux/debug_errors.h"
 #include "vmm/linux/debug_inlining.h"
 #include "vmm/linux/debug_line.h"
 #include "vmm/linux/debug_parts.h"
 #include "vmm/linux/parts.h"
+#include "vmm/linux/symbols.h"
 
 #define CORE SIZE_MAX /* in place of a module's index */
+#define MOST_NAMESAKES 1024
 
 struct code {
 	struct debug_file *file; /* NULL without debuginfo */
@@ -50,6 +54,37 @@ const struct source_lines *debuginfo_lines(const struct kernel *kernel, gva_t ad
 	struct debug_file *file = locate(kernel, address, &own);
 
 	return file ? debug_file_lines(file, own) : NULL;
+}
+
+/* Namesakes are told apart by their modules and sizes, or else not at all. */
+static gva_t find_function(const struct kernel *kernel, const char *name, const char *module,
+			   uint64_t size)
+{
+	struct symbol symbol;
+	gva_t found = 0;
+
+	for (size_t i = 0; i < MOST_NAMESAKES && symbol_find(kernel, name, i, &symbol); i++) {
+		if (symbol.size != size || strcmp(symbol.module ?: "", module) != 0)
+			continue;
+		if (found)
+			return 0;
+		found = symbol.address;
+	}
+	return found;
+}
+
+const struct source_lines *debuginfo_logged_lines(const struct kernel *kernel, const char *text)
+{
+	const char *frame = kernel->debug ? strstr(text, " in ") : NULL;
+	char name[128], offset[17], size[17], module[64] = "";
+
+	if (!frame || sscanf(frame, " in %127[^+ ]+0x%16[0-9a-f]/0x%16[0-9a-f] [%63[^] ]", name,
+			     offset, size, module) < 3)
+		return NULL;
+
+	gva_t function = find_function(kernel, name, module, strtoull(size, NULL, 16));
+
+	return function ? debuginfo_lines(kernel, function + strtoull(offset, NULL, 16) - 1) : NULL;
 }
 
 const struct source_lines *debuginfo_error_lines(const struct kernel *kernel, gva_t address,

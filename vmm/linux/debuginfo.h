@@ -11,6 +11,10 @@
 /* The line of an instruction, and then that of each inlined call which led there. Or NULL. */
 const struct source_lines *debuginfo_lines(const struct kernel *kernel, gva_t address);
 
+/* The same for the call before a frame that the kernel has logged, as "in name+0x1c/0x80 [module]".
+ */
+const struct source_lines *debuginfo_logged_lines(const struct kernel *kernel, const char *text);
+
 /*
  * The lines on which the source of the function at `address` makes the error with that `name`, such
  * as EINVAL. NULL if there are none, or if the source is not at hand.

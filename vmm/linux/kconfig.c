@@ -3,8 +3,10 @@
 #include "vmm/base/error.h"
 #include "vmm/linux/memory.h"
 #include "vmm/linux/parts.h"
+#include "vmm/machine/file.h"
 
 #define EVERY_JOB (1U << 31)
+#define FOR_LAUNCHING (NEED_PROGRAMS | NEED_FOLDERS | NEED_ROOT)
 #define ONLY_ON(arch) (1U << (arch))
 #define FRAGMENT_HINT "`vmm --kconfig` prints a fragment for merge_config.sh"
 
@@ -12,7 +14,7 @@ struct option {
 	const char *name;
 	const char *depends; /* directly or not: names with spaces between them */
 	unsigned int needs; /* 0 if it is only advisable */
-	const char *witness; /* a symbol that the kernel has with it; NULL for the types */
+	const char *witness; /* a symbol that the kernel has with it, if there is one */
 	unsigned int arches; /* 0 for all */
 	const char *heading; /* in the fragment, of this and the following ones */
 };
@@ -31,37 +33,50 @@ static const struct option options[] = {
 	{ "BPF_JIT", .depends = "BPF_SYSCALL", NEED_RETURNS, "bpf_ksym_add",
 	  ONLY_ON(ARCH_RISCV64) },
 	{ "FTRACE_SYSCALLS", .depends = "FTRACE" },
-	{ "PERF_EVENTS", .depends = "",
-	  NEED_EVENTS | NEED_SAMPLES | NEED_KPROBES | NEED_WATCHPOINTS,
+	{ "PERF_EVENTS", .depends = "", NEED_EVENTS | NEED_SAMPLES | NEED_WATCHPOINTS,
 	  "perf_event_create_kernel_counter" },
-	{ "KPROBES", .depends = "MODULES", NEED_KPROBES, "register_kprobe" },
+	{ "KPROBES", .depends = "", NEED_KPROBES, "register_kprobe" },
 	{ "BPF_EVENTS", .depends = "BPF_SYSCALL KPROBES KPROBE_EVENTS FTRACE", NEED_EVENTS,
 	  "trace_call_bpf" },
 
-	{ "BLK_DEV_INITRD", .depends = "", .heading = "For --exec, --root and --share" },
-	{ "BINFMT_ELF", .depends = "" },
+	{ "BLK_DEV_INITRD", .depends = "", NEED_PROGRAMS,
+	  .heading = "For --exec, --root and --share" },
+	{ "BINFMT_ELF", .depends = "", NEED_PROGRAMS },
 	{ "BINFMT_SCRIPT", .depends = "" },
 	{ "DEVTMPFS", .depends = "" },
 	{ "PROC_FS", .depends = "" },
 	{ "SYSFS", .depends = "" },
-	{ "TMPFS_XATTR", .depends = "SHMEM TMPFS" },
-	{ "VIRTIO_PCI", .depends = "PCI VIRTIO_MENU" },
-	{ "9P_FS", .depends = "NET NET_9P NETWORK_FILESYSTEMS" },
-	{ "NET_9P_VIRTIO", .depends = "" },
-	{ "OVERLAY_FS", .depends = "" },
+	{ "VIRTIO_PCI", .depends = "PCI VIRTIO_MENU", NEED_FOLDERS },
+	{ "NET_9P_VIRTIO", .depends = "NET NET_9P", NEED_FOLDERS },
+	{ "9P_FS", .depends = "NETWORK_FILESYSTEMS", NEED_FOLDERS },
+	{ "TMPFS", .depends = "SHMEM", NEED_ROOT },
+	{ "TMPFS_XATTR", .depends = "TMPFS" },
+	{ "OVERLAY_FS", .depends = "", NEED_ROOT },
 };
 
-static bool is_needed(const struct kernel *kernel, const struct option *option, unsigned int needs)
+static bool is_types(const struct option *option)
 {
-	return option->needs & (needs | EVERY_JOB) &&
-	       (!option->arches || option->arches & ONLY_ON(kernel_arch(kernel)->id));
+	return text_behind(option->name, "DEBUG_INFO");
 }
 
-static bool is_there(const struct kernel *kernel, const struct option *option)
+static bool is_needed(const struct option *option, enum arch_id arch, unsigned int needs)
 {
-	if (!option->witness)
+	return option->needs & needs && (!option->arches || option->arches & ONLY_ON(arch));
+}
+
+static bool seems_there(const struct kernel *kernel, const struct option *option)
+{
+	if (is_types(option))
 		return kernel->types.core;
-	return symbol_table_find(&kernel->symbols.core, option->witness);
+	return !option->witness || symbol_table_find(&kernel->symbols.core, option->witness);
+}
+
+static bool is_set(const char *config, const char *name)
+{
+	AUTO_BUFFER start = { 0 };
+
+	buffer_printf(&start, "\nCONFIG_%s=", name);
+	return strstr(config, buffer_text(&start));
 }
 
 static const char *next_word(const char *words, int *length)
@@ -81,7 +96,7 @@ static void describe(struct buffer *out, const struct option *option)
 		buffer_printf(out, "%sCONFIG_%.*s=y",
 			      word == option->depends ? " (which depends on " : ", ", length, word);
 	buffer_puts(out, *option->depends ? ")" : "");
-	buffer_puts(out, option->witness ? "" : " or CONFIG_DEBUG_INFO_BTF=y");
+	buffer_puts(out, is_types(option) ? " or CONFIG_DEBUG_INFO_BTF=y" : "");
 }
 
 int kconfig_check(const struct kernel *kernel, unsigned int needs)
@@ -89,7 +104,8 @@ int kconfig_check(const struct kernel *kernel, unsigned int needs)
 	AUTO_BUFFER missing = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
-		if (is_needed(kernel, &options[i], needs) && !is_there(kernel, &options[i]))
+		if (is_needed(&options[i], kernel_arch(kernel)->id, needs | EVERY_JOB) &&
+		    !seems_there(kernel, &options[i]))
 			describe(&missing, &options[i]);
 	if (!missing.size)
 		return 0;
@@ -111,14 +127,43 @@ int kconfig_fail_unseen(const struct kernel *kernel, unsigned int needs)
 	AUTO_BUFFER all = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
-		if (is_needed(kernel, &options[i], needs) &&
-		    (options[i].witness || !kernel->aids.log_suffices))
+		if (is_needed(&options[i], kernel_arch(kernel)->id, needs | EVERY_JOB) &&
+		    !(is_types(&options[i]) && kernel->aids.log_suffices))
 			describe(&all, &options[i]);
 	buffer_puts(&all, ", and best CONFIG_KALLSYMS_ALL=y");
 	return error_of(
 		ERROR_UNSUPPORTED,
 		"the guest's kernel has no symbol table, so nothing else of it can be checked; this run needs %s; " FRAGMENT_HINT,
 		buffer_text(&all));
+}
+
+int kconfig_check_launch(const char *path, unsigned int needs)
+{
+	AUTO_BUFFER text = { 0 };
+	AUTO_BUFFER missing = { 0 };
+	bool can_launch = true;
+
+	if (!(needs & FOR_LAUNCHING) || file_append(&text, path, "the configuration", MIB))
+		return 0;
+
+	const char *config = buffer_text(&text);
+	enum arch_id arch = is_set(config, "X86")   ? ARCH_X86_64 :
+			    is_set(config, "RISCV") ? ARCH_RISCV64 :
+						      ARCH_ARM64;
+
+	needs |= needs & NEED_CALLSITES ? EVERY_JOB : 0;
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
+		if (!is_needed(&options[i], arch, needs) ||
+		    is_set(config, is_types(&options[i]) ? "DEBUG_INFO" : options[i].name))
+			continue;
+		describe(&missing, &options[i]);
+		can_launch &= !(options[i].needs & FOR_LAUNCHING);
+	}
+	if (can_launch)
+		return 0;
+	return error_of(ERROR_UNSUPPORTED,
+			"%s lacks what this run needs: build the kernel with %s; " FRAGMENT_HINT,
+			path, buffer_text(&missing));
 }
 
 static void set_once(struct buffer *out, const char *name, int length)
@@ -143,7 +188,7 @@ void kconfig_fragment(struct buffer *out)
 		for (const char *word = options[i].depends; (word = next_word(word, &length));)
 			set_once(out, word, length);
 		set_once(out, options[i].name, (int)strlen(options[i].name));
-		if (options[i].needs && !options[i].witness)
+		if (is_types(&options[i]))
 			buffer_puts(out, "# CONFIG_DEBUG_INFO_NONE is not set\n"
 					 "# CONFIG_DEBUG_INFO_REDUCED is not set\n"
 					 "# CONFIG_DEBUG_INFO_SPLIT is not set\n");

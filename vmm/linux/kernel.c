@@ -181,14 +181,22 @@ static int find_symbols(struct kernel *kernel, const struct vcpu_registers *lead
 					     result;
 }
 
-/* Now, what may be refused or may take long. Other debuginfo is looked for when it is of use. */
+/*
+ * Now, what may be refused or may take long, and what may miss pages of a dump. Other debuginfo is
+ * looked for when it is of use.
+ */
 static int seek_debuginfo(const struct kernel *kernel)
 {
 	const struct kernel_aids *aids = &kernel->aids;
 
-	if (!aids->debuginfo || (!aids->wants_lines && !debug_search_is_guided(aids->debuginfo)))
+	if (!aids->debuginfo || (!aids->wants_lines && !debug_search_is_guided(aids->debuginfo) &&
+				 !kernel_machine(kernel)->dump))
 		return 0;
-	return debug_parts_seek(kernel, aids->wants_lines);
+	if (debug_parts_seek(kernel, aids->wants_lines))
+		return -1;
+	if (aids->wants_lines)
+		debug_parts_core(kernel);
+	return 0;
 }
 
 /* Looks for the kernel through the first `count` of `leads`. */

@@ -7,6 +7,7 @@
 #include "vmm/machine/kernel_elf.h"
 
 #define MOST_WRAPPERS 3
+#define SPACES " \t\r\n"
 
 #define ZBOOT_MAGIC_AT 4
 #define ZBOOT_PAYLOAD_AT 8
@@ -26,13 +27,15 @@ static void replace(struct buffer *image, struct buffer inner)
 /* The last console on the line would get the programs' output. */
 static void take_command_line(struct buffer *to, const char *text, size_t size)
 {
-	AUTO_FREE char *copy = strndup(text, size);
+	AUTO_BUFFER copy = { 0 };
 
-	for (char *rest = copy; rest;) {
-		const char *word = strsep(&rest, " \t\r\n");
+	buffer_append(&copy, text, size);
+	for (const char *word = buffer_text(&copy); *(word += strspn(word, SPACES));) {
+		int length = (int)strcspn(word, SPACES);
 
-		if (*word && !text_behind(word, "console="))
-			buffer_printf(to, "%s ", word);
+		if (!text_behind(word, "console="))
+			buffer_printf(to, "%.*s ", length, word);
+		word += length;
 	}
 }
 

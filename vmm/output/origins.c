@@ -8,7 +8,7 @@ int call_errno(const struct call *call)
 {
 	struct value value;
 
-	return value_of_result(call, &value) ? value_errno(&value) : 0;
+	return value_of_result(call, &value) ? value_errno_of_result(call, &value) : 0;
 }
 
 const struct source_lines *origins_follow(struct origins *origins, const struct event *event)

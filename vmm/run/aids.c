@@ -1,9 +1,11 @@
 #include "vmm/run/aids.h"
 
+#include <libgen.h>
 #include <unistd.h>
 
 #include "proto/probe.h"
 #include "vmm/linux/kconfig.h"
+#include "vmm/machine/file.h"
 #include "vmm/run/signals.h"
 
 static unsigned int needs_of_patterns(const struct spec_list *patterns)
@@ -20,6 +22,10 @@ static unsigned int needs_of_patterns(const struct spec_list *patterns)
 			needs |= NEED_EVENTS;
 		else if (probe.kind == PROBE_SAMPLER)
 			needs |= NEED_SAMPLES;
+		else if (probe.kind == PROBE_WATCH)
+			needs |= NEED_WATCHPOINTS;
+		else if (probe.kind == PROBE_OFFSET || probe.kind == PROBE_LINE)
+			needs |= NEED_KPROBES;
 	}
 	return needs;
 }
@@ -28,6 +34,10 @@ static unsigned int needs_of(const struct options *options)
 {
 	unsigned int needs = options->list.functions.count || options->bpf ? NEED_CALLSITES : 0;
 
+	if (machine_config_runs_init(&options->machine))
+		needs |= NEED_PROGRAMS;
+	if (options->machine.root || options->machine.share_count)
+		needs |= NEED_FOLDERS | (options->machine.root ? NEED_ROOT : 0);
 	if (options->dmesg || options_fail_on_log(options))
 		needs |= NEED_LOG;
 	for (size_t i = 0; i < options->tracers.list.count; i++) {
@@ -96,6 +106,14 @@ static int prepare_search(struct aids *aids, const struct options *options)
 	return needs_runner(&options->machine) ? errands_start(&search->errands) : 0;
 }
 
+static int check_config(const struct kernel_choice *kernel, unsigned int needs)
+{
+	AUTO_FREE char *vmlinux = kernel->vmlinux ? duplicate(kernel->vmlinux) : NULL;
+	AUTO_FREE char *config = vmlinux ? path_join(dirname(vmlinux), ".config") : NULL;
+
+	return config ? kconfig_check_launch(config, needs) : 0;
+}
+
 int aids_prepare(struct aids *aids, const struct options *options)
 {
 	aids->deadline = options->timeout ? now_ns() + options->timeout : 0;
@@ -107,6 +125,8 @@ int aids_prepare(struct aids *aids, const struct options *options)
 	};
 	aids->kernel.wants_module_types =
 		options_may_trace(options) || options->list.functions.count;
+	if (check_config(&options->kernel, aids->kernel.needs))
+		return -1;
 	return options->no_debuginfo ? 0 : prepare_search(aids, options);
 }
 

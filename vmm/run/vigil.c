@@ -4,6 +4,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/base/log.h"
+#include "vmm/linux/debuginfo.h"
 
 /* A report that has no closing line is over when the log has been quiet this long. */
 #define REPORT_QUIET_NS (500 * NS_PER_MS)
@@ -77,18 +78,31 @@ void vigil_watch_kernel(struct vigil *vigil, const struct kernel *kernel, bool s
 	vigil->served->panicked = skip_past && vigil->watch.found;
 }
 
+/* A sanitizer's headline ends with the frame that made the access. */
+static void add_source(const struct vigil *vigil, struct buffer *message)
+{
+	const struct kernel *kernel = vigil->served->kernel;
+	const char *line = vigil->watch.line;
+	const struct source_lines *source =
+		kernel && text_behind(line, "BUG: K") ? debuginfo_logged_lines(kernel, line) : NULL;
+
+	for (size_t i = 0; source && i < source->count; i++)
+		buffer_printf(message, "%s %s:%u", i ? ", inlined at" : " at",
+			      source->items[i].file, source->items[i].line);
+}
+
 /* Takes the place of an ending that would say that all was well. */
 static void end_for_trouble(struct vigil *vigil)
 {
 	const struct watch *watch = &vigil->watch;
-	char message[sizeof(watch->line) + 64];
+	AUTO_BUFFER message = { 0 };
 	bool panic = watch->found == TROUBLE_PANIC;
 
 	if (vigil->ending->reason && vigil->ending->status != STATUS_DONE)
 		return;
-	snprintf(message, sizeof(message), "the guest %s: %s", panic ? "panicked" : "reported",
-		 watch->line);
-	feed_notice(vigil->feed, trouble_names[watch->found], message);
+	buffer_printf(&message, "the guest %s: %s", panic ? "panicked" : "reported", watch->line);
+	add_source(vigil, &message);
+	feed_notice(vigil->feed, trouble_names[watch->found], buffer_text(&message));
 	vigil->ending->reason = trouble_names[watch->found];
 	vigil->ending->status = panic ? STATUS_PANIC : STATUS_FAIL_ON;
 }

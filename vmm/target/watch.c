@@ -89,7 +89,9 @@ static void follow_reports(struct watch *watch, const char *text, bool ignored)
 		watch->ignores_slab = false;
 	watch->after_cut = is_cut;
 	watch->after_rule = begins(text, "========");
-	if (watch->found && begins(text, "---[ end "))
+	/* The sanitizers put their reports between two rules. */
+	if (watch->found &&
+	    (begins(text, "---[ end ") || (watch->after_rule && begins(watch->line, "BUG: K"))))
 		watch->finished = true;
 }
 
