@@ -11,7 +11,10 @@ from rig.programs import put_program
 from rig.tracefs import TRACEFS, kprobe_events
 from rig.tracing import EXACT, SYSCALL_PREFIXES
 
-pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
+each_cpu = rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
+# riscv64-trixie has no kretprobes on functions with a callsite, and lists no hits of kprobe events.
+with_oracle = rig.on_kernels(*rig.ONE_PER_CPU,
+                             long=[name for name in rig.ALL if name != "riscv64-trixie"])
 
 MINE = 'comm == "misuse"'
 
@@ -31,6 +34,7 @@ def run(guest, command, *arguments):
     return output, events
 
 
+@with_oracle
 def test_clones_return_what_the_guests_kretprobes_see_and_errors_are_found(guest):
     clones = ("--trace", "*.constprop.*,*.isra.*,*.part.*")
     _, events = run(guest, "misuse", *clones, "--ret", "--if", MINE)
@@ -49,6 +53,7 @@ def test_clones_return_what_the_guests_kretprobes_see_and_errors_are_found(guest
     assert "EINVAL" in {event["err"] for event in ours}
 
 
+@each_cpu
 def test_every_system_call_entry_has_a_result(guest):
     _, events = run(guest, "misuse", "--trace", f"{SYSCALL_PREFIXES[guest.kernel.arch]}*",
                     "--exclude", "*sys_exit*", "--ret", "--if", MINE, "--trace", "tp:sys_exit",
@@ -60,6 +65,7 @@ def test_every_system_call_entry_has_a_result(guest):
 
 
 @pytest.mark.parametrize("via", ["ring", "hypercall"])
+@each_cpu
 def test_variadic_functions_find_all_their_arguments_on_the_stack(guest, via):
     """/proc/net/dev prints 17 values at one go."""
     command = "cat /proc/net/dev /proc/net/sockstat /proc/net/snmp /proc/1/limits /proc/iomem"
@@ -71,6 +77,7 @@ def test_variadic_functions_find_all_their_arguments_on_the_stack(guest, via):
 
 
 @pytest.mark.long
+@each_cpu
 def test_a_module_passes_arguments_on_the_stack(guest):
     """Only its own ORC table tells of that frame."""
     guest.out("modprobe ext4 && modprobe brd rd_nr=1 rd_size=4096 && mke2fs /dev/ram0 && "
@@ -83,6 +90,7 @@ def test_a_module_passes_arguments_on_the_stack(guest):
     assert any("ext4" in event["caller"] for event in rig.of_type(events, "return"))
 
 
+@with_oracle
 def test_a_backtrace_keeps_its_frames_beneath_a_variadic_function(guest):
     def stack_of_a_helper():
         guest.out(f"echo >{TRACEFS}/trace; mount -t nonsense none /tmp; true")
