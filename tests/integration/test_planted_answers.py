@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.long, rig.on_kernels(DEVELOPERS_KERNEL)]
 
 @pytest.fixture(scope="module")
 def guest(kernel):
-    with rig.PlainGuest(kernel, append="panic_on_warn=1") as guest:
+    with rig.PlainGuest(kernel, append="panic_on_warn=1", env=rig.qemu10()) as guest:
         guest.put("/planted.ko", kernel.planted.read_bytes())
         guest.out("insmod /planted.ko")
         with guest.attach("--debuginfo", kernel.tree, "--debuginfo", kernel.planted,

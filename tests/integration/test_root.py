@@ -170,6 +170,22 @@ def test_modules_that_depmod_has_not_seen_are_read_once_and_drive_added_devices(
 
 
 @pytest.mark.long
+def test_without_9p_a_disk_is_still_mounted_and_other_modules_are_named(kernel, tmp_path):
+    installed, = kernels.installed(kernel.name).parents[1].glob("usr/lib/modules/*")
+    (tmp_path / "modules").mkdir()
+    for name in "kernel", "modules.alias", "modules.softdep", "modules.builtin":
+        (tmp_path / "modules" / name).symlink_to(installed / name)
+    (tmp_path / "modules/modules.dep").write_text("".join(
+        line for line in (installed / "modules.dep").open() if "/9p" not in line))
+    script = f"{DISK_SCRIPT}; /.exotrace/bin/modprobe dummy"
+    done = launching.run(kernel, "--exec", launching.busybox_command(kernel, script),
+                         "--disk", launching.ext4_disk(tmp_path),
+                         "--modules", "none", "--modules", tmp_path / "modules")
+    assert done.status == 6 and "from the disk" in done.stdout
+    assert "the module dummy is not in the guest: --copy" in done.stdout
+
+
+@pytest.mark.long
 def test_missing_modules_are_named(kernel, tmp_path):
     root = launching.busybox_root(kernel, tmp_path / "root")
     done = launching.run(kernel, "--root", root, "--exec", "sh -c true")

@@ -56,10 +56,12 @@ class Kernel:
         """Warnings reach the console. KPTI makes an emulated arm64 system call 7 times slower.
 
         The clock watchdog of x86-64 7.x can hang a boot, as docs/guests.md says. The ciphers'
-        self-tests take a fifth of one. A guest that logs its initcalls runs them all.
+        self-tests take a fifth of one. A guest that logs its initcalls runs them all, and so does
+        one in which skipping one would keep a module from loading.
         """
         for_cpu = {"arm64": f"kpti={int(kpti)} ", "x86_64": "tsc=nowatchdog "}.get(self.arch, "")
-        skip = "" if "initcall_debug" in append else f"initcall_blacklist={SLOW_INITCALLS} "
+        runs_all = "initcall_debug" in append or self.config.get("CONFIG_CRYPTO_ALGAPI") == "m"
+        skip = "" if runs_all else f"initcall_blacklist={SLOW_INITCALLS} "
         return f"loglevel=5 cryptomgr.notests {skip}{for_cpu}{append}".strip()
 
     def __repr__(self):
