@@ -13,6 +13,9 @@
 #define PENDING_LIMIT (16 << 20)
 #define BACKGROUND_LOOK_MS 200
 #define FINISH_SECONDS 5
+/* QEMU sends each character by itself, and waking us for each would slow a boot down. */
+#define TRICKLE 64
+#define GATHER_NS NS_PER_MS
 
 /* The guest's serial driver drops what has come before it was ready. */
 static void look_for_greeting(struct qemu_console *console, const char *bytes, size_t size)
@@ -51,6 +54,8 @@ static void fill(struct qemu_console *console, struct console_flow *flow)
 		got = (ssize_t)terminal_filter(&console->terminal, bytes, got);
 	if (flow->to >= 0)
 		buffer_append(&flow->pending, bytes, got);
+	if (flow == &console->shown && got < TRICKLE)
+		sleep_ns(GATHER_NS);
 }
 
 /* After poll(), a pipe takes PIPE_BUF bytes without blocking. */
