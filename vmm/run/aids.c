@@ -91,7 +91,7 @@ static int prepare_search(struct aids *aids, const struct options *options)
 		.given_count = options->debuginfo.count,
 		.vmlinux = options->kernel.vmlinux,
 		.vmlinux_is_certain = options->kernel.is_certain,
-		.errands = { is_cancelled, aids },
+		.errands = { .is_cancelled = is_cancelled, .context = aids },
 	};
 	aids->kernel.debuginfo = search;
 	for (size_t i = 0; i < search->given_count; i++)

@@ -64,7 +64,7 @@ static int load_start_info(const struct vm *vm, uint64_t initrd_at, uint64_t ini
 		.rsdp_at = PC_ACPI_BASE,
 		.ranges_at = PARAMETERS_BASE + offsetof(struct start_info, ranges),
 		.range_count = handover_memory_map(vm->memory, ranges),
-		.initrd = { initrd_at, initrd_size },
+		.initrd = { .start = initrd_at, .size = initrd_size },
 	};
 
 	for (size_t i = 0; i < info.range_count; i++) {
