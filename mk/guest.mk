@@ -26,13 +26,13 @@ $(BUILD)/guest/$(1)/%.o: guest/$(1)/%.c guest/$(1)/cpu.h $(GUEST_HEADERS)
 $(BUILD)/guest/$(1)/resident: $(addprefix $(BUILD)/guest/$(1)/,stubs.o call.o service.o)
 $(BUILD)/guest/$(1)/runtime: \
 	$(addprefix $(BUILD)/guest/$(1)/,steps.o call.o action.o request.o record.o \
-		counter.o event.o probes.o sampler.o kprobe.o watch.o \
+		copy.o walk.o counter.o event.o probes.o sampler.o kprobe.o watch.o \
 		$(notdir $(patsubst %.c,%.o,$(wildcard guest/$(1)/*.c))))
 endef
 $(foreach arch,$(GUEST_ARCHES),$(eval $(call guest_rules,$(arch))))
 
 # The resident code must be small, but every hypercall goes through these.
-$(BUILD)/guest/%/record.o $(BUILD)/guest/%/action.o $(BUILD)/guest/%/event.o: GUEST_CFLAGS += -O2
+$(foreach name,record action event copy walk caller,$(BUILD)/guest/%/$(name).o): GUEST_CFLAGS += -O2
 
 $(GUEST_IMAGES): guest/common/blob.ld
 	$(LLD) -e 0 -T guest/common/blob.ld --oformat=binary $(filter %.o,$^) -o $@

@@ -72,7 +72,9 @@
 #define EXO_CODE_WIDE_WRAP_SAVING 59
 #define EXO_CODE_SET_KPROBE 60 /* as EXO_CODE_SET_PROBE; these return an index, or an error */
 #define EXO_CODE_SET_WATCH 61
-#define EXO_CODE_TOTAL 62
+#define EXO_CODE_TEST_IN_TASK 62 /* of the word at offset `action` in the running task */
+#define EXO_CODE_ONLY_IN_TASK 63
+#define EXO_CODE_TOTAL 64
 
 /* A wide wrap copies at most the runtime's `stack_span` >> this: 2 KiB of a stack of 16. */
 #define EXO_COPY_SHIFT 2
@@ -83,6 +85,7 @@
 #define EXO_RUNTIME_FIELDS 24 /* + 8 * EXO_FIELD_* */
 #define EXO_RUNTIME_STACK_SPAN 80
 #define EXO_RUNTIME_CODE 264
+#define EXO_RUNTIME_SIZE 664
 
 /* Where the running task's context is. A fixup puts one of these into an instruction. */
 #define EXO_FIELD_CURRENT 0
@@ -109,6 +112,7 @@
 #define EXO_STEP_LOW 24
 #define EXO_STEP_MASK 32
 #define EXO_STEP_SPAN 40
+#define EXO_STEP_ACTION 48
 #define EXO_MAX_STEPS 4096
 
 #define EXO_ACTION_RECORD 0 /* of kind `low`. If a CALL is lost, its frame returns to `other`. */
@@ -122,6 +126,35 @@
 #define EXO_ACTION_FORMATTED 8 /* the kernel has filled in a trace event, perhaps for us */
 #define EXO_ACTION_SAMPLE 9 /* runs `next` with a sample's words, and its stack if `low` is set */
 #define EXO_ACTION_STEPPED 10 /* arm64: the kernel has stepped over an access, perhaps for us */
+/*
+ * Stands in for the hypercall `next`, if it can: records the call with copies of what the fetches
+ * from `other` on read, and with its stack if `low` is set.
+ */
+#define EXO_ACTION_COPY 11
+#define EXO_ACTION_TEST 12 /* of what the last of its `fetches` reads */
+#define EXO_ACTION_SPARE_OURS 13 /* to `other` inside a kernel function that we have called */
+
+/* What a fetch adds its offset to, unless it is an argument register. */
+#define EXO_FROM_NOTHING 8
+#define EXO_FROM_TASK 9
+#define EXO_FROM_FETCH 10 /* + the index of an earlier one, which has read a pointer */
+#define EXO_MAX_FETCHES 12
+
+#define EXO_FETCH_BYTES 0
+#define EXO_FETCH_STRING 1
+#define EXO_FETCH_OWN 2 /* bytes that are sure to be there, since they are the running task's */
+
+/*
+ * The payload of EXO_ACTION_COPY, in words: the task and that step, and then for each copy its
+ * address, its size in bytes, and those. One without a size lies behind NULL or an ERR_PTR().
+ */
+#define EXO_COPIES_TASK 0
+#define EXO_COPIES_STEP 1
+#define EXO_COPIES_FIRST 2
+#define EXO_COPIES_WORDS 112
+#define EXO_COPY_HEAD_WORDS 2
+#define EXO_COPY_OF_STACK 1 /* in place of an address: the words are return addresses */
+#define EXO_RAM_RANGES 4
 
 /* What the ops of a site without a literal may have in its place. */
 #define EXO_SITE_SYSCALL 1
@@ -339,7 +372,25 @@ struct exo_orc {
 	/* Offsets from a module's node in that list: */
 	int32_t module_addresses, module_rules, module_count;
 	int32_t module_text[2], module_text_size[2]; /* the second is its init text */
-	uint32_t unused[2];
+	uint32_t from_callers_sp;
+	uint32_t call_kind; /* the upper byte of a rule for a plain call */
+};
+
+struct exo_range {
+	uint64_t start;
+	uint64_t size;
+};
+
+/* For EXO_ACTION_COPY and EXO_ACTION_TEST. */
+struct exo_reader_kit {
+	/* The kernel's functions that fail where others would fault. For bytes, and for a string:
+	 */
+	uint64_t read_kernel[2];
+	uint64_t read_user[2];
+	struct exo_range ram[EXO_RAM_RANGES]; /* kernel addresses at which no device can lie */
+	struct exo_range entry_code; /* a frame there may be an exception's */
+	uint64_t saved_size; /* of the user's registers, at the top of a task's stack */
+	uint64_t task_memory, faults_disabled; /* offsets in task_struct */
 };
 
 struct exo_runtime {
@@ -365,7 +416,10 @@ struct exo_runtime {
 	uint32_t code[EXO_CODE_TOTAL];
 	uint32_t fixups;
 	uint32_t fixups_end;
+
+	struct exo_reader_kit readers;
 };
+_Static_assert(sizeof(struct exo_runtime) == EXO_RUNTIME_SIZE, "");
 EXO_AT(exo_runtime, cpus, EXO_RUNTIME_CPUS);
 EXO_AT(exo_runtime, tree, EXO_RUNTIME_TREE);
 EXO_AT(exo_runtime, hook, EXO_RUNTIME_HOOK);
@@ -382,13 +436,27 @@ struct exo_step {
 	uint64_t mask;
 	uint64_t span;
 	uint64_t action;
-	uint64_t unused;
+	uint64_t fetches;
 };
 EXO_AT(exo_step, next, EXO_STEP_NEXT);
 EXO_AT(exo_step, other, EXO_STEP_OTHER);
 EXO_AT(exo_step, low, EXO_STEP_LOW);
 EXO_AT(exo_step, mask, EXO_STEP_MASK);
 EXO_AT(exo_step, span, EXO_STEP_SPAN);
+EXO_AT(exo_step, action, EXO_STEP_ACTION);
+
+/* One read of memory. It is kept among the steps, and never run as one. */
+struct exo_fetch {
+	uint64_t code;
+	uint64_t next; /* or 0 */
+	uint64_t doubt; /* in the first of a test: the step to take if any cannot be read */
+	uint64_t offset;
+	uint64_t size; /* of a string: at most, with its NUL */
+	uint64_t from;
+	uint64_t kind; /* EXO_FETCH_* */
+	uint64_t may_be_users;
+};
+_Static_assert(sizeof(struct exo_fetch) == sizeof(struct exo_step), "");
 
 /*
  * Where a site has a literal, the kernel takes this for a struct ftrace_ops with a direct call.
@@ -744,6 +812,9 @@ struct exo_shared {
 	struct exo_watch_kit watch_kit;
 	struct exo_watch watches[EXO_MAX_WATCHES];
 	struct exo_kprobe kprobes[EXO_MAX_KPROBES];
+	/* For each CPU, `clock_wanted` as of its last record. So the host need not watch them all.
+	 */
+	uint32_t stirs[EXO_MAX_CPUS];
 };
 
 #define EXO_SHARED_BY_ALL offsetof(struct exo_shared, create_counter)

@@ -4,7 +4,9 @@
  */
 #pragma once
 
-#define EXO_DOORBELL_MAILBOX 0 /* no instruction: the host polls the line's word */
+#define EXO_DOORBELL_MAILBOX                                                \
+	0 /* the line's 32-bit word in a page changes, which the host polls \
+	   */
 #define EXO_DOORBELL_NATIVE 1 /* hvc, ecall or out, as below */
 #define EXO_DOORBELL_STORE 2 /* a 32-bit store of the line to an unplugged page */
 

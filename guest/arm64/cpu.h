@@ -4,6 +4,8 @@
 #define CPU_ARGUMENT_REGISTERS 8
 #define CPU_SECOND_RESULT 1 /* x1, among the argument registers */
 #define CPU_FP_TO_SP 16
+#define CPU_FRAME_END(frame) ((frame)->fp) /* a frame record may lie anywhere in its frame */
+#define CPU_STEP step_by_record
 #define CPU_SPARE(live) ((live)->words[7]) /* steps keep it, and no system call needs it */
 
 static inline uint64_t cpu_task(void)
@@ -35,6 +37,11 @@ static inline uint64_t cpu_mask_interrupts(void)
 static inline void cpu_unmask_interrupts(uint64_t mask)
 {
 	__asm__ volatile("msr daif, %0" : : "r"(mask) : "memory");
+}
+
+static inline void cpu_relax(void)
+{
+	__asm__ volatile("yield" : : : "memory");
 }
 
 static inline void cpu_ring_doorbell(uint32_t line)

@@ -141,6 +141,22 @@ STEP test_tid
 	TASK_FIELD w13, EXO_FIELD_TID
 	TEST	x13
 
+.macro TASK_WORD
+	ldr	x13, [x10, #EXO_STEP_ACTION]
+	mrs	x12, sp_el0
+	ldr	x13, [x12, x13]
+.endm
+
+STEP test_in_task
+	TASK_WORD
+	TEST	x13
+
+STEP only_in_task
+	TASK_WORD
+	COMPARE	x13
+	b.hi	rejected
+	GO_ON	EXO_STEP_NEXT
+
 STEP test_cpu
 	WHO
 	TEST	x13

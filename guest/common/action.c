@@ -42,7 +42,13 @@ const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *
 {
 	if (step->action <= EXO_ACTION_HYPERCALL)
 		return record_action(live, step);
+	if (step->action == EXO_ACTION_COPY)
+		return copy_and_record(live, step);
+	if (step->action == EXO_ACTION_TEST)
+		return test_memory(live, step);
 	switch (step->action) {
+	case EXO_ACTION_SPARE_OURS:
+		return spare_ours(step);
 	case EXO_ACTION_TREE:
 		count_tree(step->low);
 		break;

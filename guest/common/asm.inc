@@ -85,8 +85,11 @@ exo_runtime:
 	CODE_AT EXO_CODE_WIDE_WRAP_SAVING, wide_wrap_saving
 	CODE_AT EXO_CODE_SET_KPROBE, exo_set_kprobe
 	CODE_AT EXO_CODE_SET_WATCH, exo_set_watch
+	CODE_AT EXO_CODE_TEST_IN_TASK, test_in_task
+	CODE_AT EXO_CODE_ONLY_IN_TASK, only_in_task
 	CODE_AT EXO_CODE_TOTAL, exo_fixups
 	.long exo_fixups_end
+	.org EXO_RUNTIME_SIZE
 	.text
 .endm
 

@@ -2,137 +2,10 @@
  * Records and hypercalls in general. The trampolines record the common cases by themselves and come
  * here when the ring needs a look, for the less common cases, and for every hypercall.
  */
-#include "guest/common/runtime.h"
+#include "guest/common/ring.h"
 
-/* The bits of the preempt count that only an interrupt or an NMI changes. */
-#define INTERRUPT_BITS 0x7fff0000
 /* A host that lives but does not answer is given this many times the usual patience. */
 #define ANSWER_PATIENCE 8
-
-#define ALWAYS_INLINE inline __attribute__((always_inline))
-
-static struct exo_frame *frame_at(uint64_t fp)
-{
-	return (struct exo_frame *)(fp + CPU_FP_TO_SP) - 1;
-}
-
-static bool is_return(uint32_t kind)
-{
-	return kind == EXO_KIND_RETURN || kind == EXO_KIND_WIDE_RETURN;
-}
-
-static ALWAYS_INLINE void fill_task(struct exo_record *record)
-{
-	uint64_t task = cpu_task();
-	uint64_t comm = task + field(EXO_FIELD_COMM);
-	typedef uint64_t __attribute__((aligned(1))) loose_word;
-
-	record->preempt_count = cpu_preempt_count();
-	record->tid = *(const int32_t *)(task + field(EXO_FIELD_TID));
-	record->pid = *(const int32_t *)(task + field(EXO_FIELD_PID));
-	/* On riscv64, a word that may be unaligned is loaded byte by byte. */
-	for (size_t i = 0; i < 2; i++)
-		record->comm[i] = comm % sizeof(uint64_t) ? ((const loose_word *)comm)[i] :
-							    READ(((const uint64_t *)comm)[i]);
-}
-
-/* It needs room for the largest record, though only the first exo_record_size() bytes count. */
-static ALWAYS_INLINE void fill_record(struct exo_record *record, const struct exo_live *live,
-				      uint32_t tag)
-{
-	uint32_t kind = exo_tag_kind(tag), words = exo_tag_words(tag);
-	const struct exo_frame *frame = frame_at(live->fp);
-	const uint64_t *registers = kind == EXO_KIND_WHOLE ? frame->words : live->words;
-	uint64_t caller = live->caller;
-
-	record->tag = tag;
-	record->time = cpu_counter();
-	record->sp = kind == EXO_KIND_ENTRY ? live->sp : (uint64_t)(frame + 1);
-	fill_task(record);
-	if (is_return(kind)) {
-		record->value = live->words[0];
-		record->words[0] = live->words[CPU_SECOND_RESULT];
-		return;
-	}
-#pragma unroll
-	for (uint32_t i = 0; i < CPU_ARGUMENT_REGISTERS; i++)
-		record->words[i] = registers[i];
-	for (uint32_t i = CPU_ARGUMENT_REGISTERS; i < words; i++)
-		record->words[i] = ((const uint64_t *)record->sp)[i - CPU_ARGUMENT_REGISTERS];
-	if (kind == EXO_KIND_WHOLE) {
-		record->words[words + EXO_OUTCOME_RESULT] = live->words[0];
-		record->words[words + EXO_OUTCOME_ENTRY_TIME] = frame->time;
-		record->words[words + EXO_OUTCOME_SECOND_RESULT] = live->words[CPU_SECOND_RESULT];
-		caller = exo_runtime.hook;
-	}
-	/* More than one frame means tail calls between wrapped functions. */
-	for (; caller == exo_runtime.hook; frame = frame_at(frame->fp))
-		caller = frame->caller;
-	record->value = caller;
-}
-
-/* Finds room for the largest record, and keeps a word free so that full differs from empty. */
-static bool find_room(struct exo_cpu *cpu)
-{
-	uint64_t tail = ACQUIRE(cpu->tail), head = cpu->head;
-	uint64_t end = head < tail ? tail : cpu->ring_end;
-
-	if (head >= tail && end - head <= EXO_RECORD_MAX && tail - cpu->ring > EXO_RECORD_MAX) {
-		*(uint32_t *)head = EXO_KIND_WRAP;
-		head = cpu->ring;
-		end = tail;
-		RELEASE(cpu->head, head);
-	}
-	cpu->room = (int64_t)(end - head) - 8;
-	return cpu->room >= EXO_RECORD_MAX;
-}
-
-static void commit(struct exo_cpu *cpu, uint32_t size)
-{
-	cpu->room -= size;
-	RELEASE(cpu->head, cpu->head + size);
-}
-
-/* Tells the host how the counter and the guest's clock stand to each other just now. */
-static ALWAYS_INLINE void record_clock(struct exo_cpu *cpu)
-{
-	uint64_t wanted = READ(cpu->clock_wanted);
-
-	if (wanted == cpu->clock_sampled || !find_room(cpu))
-		return;
-
-	struct exo_record *record = (struct exo_record *)cpu->head;
-
-	/* What the clock calls may be traced too; without room, it ends up in record_action(). */
-	cpu->room = 0;
-	cpu->calling_context = cpu_preempt_count();
-	WRITE(cpu->busy, EXO_BUSY_CALLING);
-	read_clock(&record->time, &record->value);
-	WRITE(cpu->busy, EXO_BUSY_WRITING);
-	record->tag = EXO_KIND_CLOCK;
-	cpu->clock_sampled = wanted;
-	commit(cpu, EXO_RECORD_SHORT);
-}
-
-static const struct exo_ops *ops_of(const struct exo_live *live)
-{
-	return (const struct exo_ops *)live->ops;
-}
-
-static struct exo_counters *counters_of(const struct exo_live *live)
-{
-	return (struct exo_counters *)(ops_of(live)->counters +
-				       ((uint64_t)cpu_number() << EXO_COUNTERS_SHIFT));
-}
-
-/* Each end is rounded by itself, so that many short waits add up without a bias. */
-static void count_wait(const struct exo_live *live, uint64_t since)
-{
-	struct exo_counters *counters = counters_of(live);
-
-	WRITE(counters->waited,
-	      counters->waited + (cpu_counter() >> EXO_WAITED_SHIFT) - (since >> EXO_WAITED_SHIFT));
-}
 
 static bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *live)
 {
@@ -142,16 +15,16 @@ static bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *live)
 
 	WRITE(cpu->busy, EXO_BUSY_WAITING);
 	while (!found && READ(shared()->wait_when_full) && host_is_there(&patience))
-		found = find_room(cpu);
+		found = find_room(cpu, EXO_RECORD_MAX);
 	WRITE(cpu->busy, EXO_BUSY_WRITING);
-	count_wait(live, since);
+	count_wait(live, since, cpu_counter());
 	return found;
 }
 
 static ALWAYS_INLINE bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live,
 					 uint32_t tag)
 {
-	if (!find_room(cpu) && !wait_for_room(cpu, live))
+	if (!find_room(cpu, EXO_RECORD_MAX) && !wait_for_room(cpu, live))
 		return false;
 	fill_record((struct exo_record *)cpu->head, live, tag);
 	commit(cpu, exo_record_size(tag));
@@ -164,11 +37,11 @@ static bool record_pieces(struct exo_cpu *cpu, const struct exo_live *live,
 {
 	uint32_t count = (payload->size + 7) / 8, site = exo_tag_site(ops_of(live)->tag);
 
-	count_wait(live, payload->began);
+	count_wait(live, payload->began, cpu_counter());
 	for (uint32_t at = 0; at < count; at += EXO_PIECE_WORDS) {
 		uint32_t words = count - at < EXO_PIECE_WORDS ? count - at : EXO_PIECE_WORDS;
 
-		if (!find_room(cpu) && !wait_for_room(cpu, live))
+		if (!find_room(cpu, EXO_RECORD_MAX) && !wait_for_room(cpu, live))
 			return false;
 
 		struct exo_piece *piece = (struct exo_piece *)cpu->head;
@@ -189,29 +62,13 @@ static void copy_near(struct exo_cpu *cpu, const struct payload *payload)
 		WRITE(cpu->payload[i], payload->words[i]);
 }
 
-/* The record's caller lies beyond all our frames, and so must what a stack is unwound from. */
-static ALWAYS_INLINE void find_callers_frame(struct exo_question *question,
-					     const struct exo_live *live, uint32_t kind)
-{
-	uint64_t fp = live->fp, sp = live->sp;
-
-	for (bool ours = kind != EXO_KIND_ENTRY || live->caller == exo_runtime.hook; ours;) {
-		const struct exo_frame *frame = frame_at(fp);
-
-		ours = frame->caller == exo_runtime.hook;
-		fp = frame->fp;
-		sp = (uint64_t)(frame + 1);
-	}
-	question->fp = fp;
-	question->sp = sp;
-}
-
 static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *live, uint32_t tag,
 				   const struct exo_step *step)
 {
 	struct exo_question *question = &cpu->question;
 	struct patience patience = { 0 };
 	uint32_t request = cpu->request + 1, kind = exo_tag_kind(tag);
+	uint32_t *bells = (uint32_t *)exo_runtime.doorbell_page;
 	bool answered = true;
 
 	if (!host_heartbeat())
@@ -221,7 +78,7 @@ static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *l
 		tag = exo_tag(exo_tag_site(tag), CPU_ARGUMENT_REGISTERS, kind);
 	fill_record(&question->record, live, tag);
 	question->task = cpu_task();
-	find_callers_frame(question, live, kind);
+	find_callers_frame(live, kind, &question->fp, &question->sp);
 	question->cookie = kind == EXO_KIND_WHOLE ? frame_at(live->fp)->cookie : 0;
 	question->can_ask_at_return = step->mask;
 	RELEASE(cpu->request, request);
@@ -229,7 +86,9 @@ static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *l
 	if (exo_runtime.doorbell == EXO_DOORBELL_NATIVE)
 		cpu_ring_doorbell(cpu_number());
 	else if (exo_runtime.doorbell == EXO_DOORBELL_STORE)
-		RELEASE(*(uint32_t *)exo_runtime.doorbell_page, cpu_number());
+		RELEASE(*bells, cpu_number());
+	else
+		RELEASE(bells[cpu_number()], bells[cpu_number()] + 1);
 
 	while (answered && ACQUIRE(cpu->reply) != request) {
 		uint64_t limit = READ(shared()->patience) * ANSWER_PATIENCE;
@@ -240,7 +99,7 @@ static ALWAYS_INLINE bool ask_host(struct exo_cpu *cpu, const struct exo_live *l
 			answered = false;
 		}
 	}
-	count_wait(live, question->record.time);
+	count_wait(live, question->record.time, cpu_counter());
 	return answered;
 }
 
@@ -303,12 +162,10 @@ record(struct exo_live *live, const struct exo_step *step, const struct payload 
 	bool hypercall = step->action == EXO_ACTION_HYPERCALL, done = false, ours = false;
 	uint64_t mask = cpu_mask_interrupts();
 	struct exo_cpu *cpu = cpu_block(cpu_number());
-	uint32_t busy = READ(cpu->busy);
 
-	if (busy) {
-		/* An NMI, or the clock that we are reading: not a call of the guest's own. */
-		ours = busy == EXO_BUSY_CALLING &&
-		       !((cpu_preempt_count() ^ cpu->calling_context) & INTERRUPT_BITS);
+	if (READ(cpu->busy)) {
+		/* An NMI, or something that we have called: not a call of the guest's own. */
+		ours = call_is_ours(cpu);
 	} else {
 		WRITE(cpu->busy, EXO_BUSY_WRITING);
 		__atomic_signal_fence(__ATOMIC_SEQ_CST);

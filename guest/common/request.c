@@ -2,6 +2,8 @@
 #include "guest/common/runtime.h"
 
 #define POLLS_BEFORE_SLEEP 100000
+/* A hypervisor may take the hint for an offer of its CPU, which a quick answer is not worth. */
+#define POLLS_BEFORE_HINT 256
 
 bool host_is_there(struct patience *patience)
 {
@@ -10,13 +12,16 @@ bool host_is_there(struct patience *patience)
 
 	if (!heartbeat)
 		return false;
+	if (++patience->polls > POLLS_BEFORE_HINT)
+		cpu_relax();
 	if (!limit)
 		return true;
 
 	uint64_t now = cpu_counter();
 
 	if (heartbeat != patience->heartbeat) {
-		*patience = (struct patience){ heartbeat, now };
+		patience->heartbeat = heartbeat;
+		patience->since = now;
 	} else if ((int64_t)(now - patience->since) > (int64_t)limit) {
 		/* One stall is enough: nobody waits again until the heartbeat moves. */
 		WRITE(all->requests.abandoned_at, heartbeat);
@@ -26,9 +31,9 @@ bool host_is_there(struct patience *patience)
 }
 
 /* It sleeps in the end, because the host may need this CPU to run the service. */
-static bool wait_sleeping(struct patience *patience, uint32_t *polls)
+static bool wait_sleeping(struct patience *patience)
 {
-	if (++*polls > POLLS_BEFORE_SLEEP)
+	if (patience->polls > POLLS_BEFORE_SLEEP)
 		exo_call(1, 0, 0, 0, exo_runtime.msleep);
 	return host_is_there(patience);
 }
@@ -37,16 +42,15 @@ void announce_module(uint64_t module)
 {
 	struct exo_requests *requests = &shared()->requests;
 	struct patience patience = { 0 };
-	uint32_t polls = 0;
 	uint64_t *slot = NULL;
 
 	while (slot ? ACQUIRE(*slot) == module : true) {
-		uint64_t *next = &requests->modules[polls % EXO_MODULE_SLOTS], empty = 0;
+		uint64_t *next = &requests->modules[patience.polls % EXO_MODULE_SLOTS], empty = 0;
 
 		if (!slot && __atomic_compare_exchange_n(next, &empty, module, false,
 							 __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
 			slot = next;
-		if (!wait_sleeping(&patience, &polls)) {
+		if (!wait_sleeping(&patience)) {
 			if (slot)
 				WRITE(*slot, 0);
 			__atomic_fetch_add(&requests->epoch, 1, __ATOMIC_RELEASE);

@@ -41,6 +41,7 @@ static inline uint64_t host_heartbeat(void)
 struct patience {
 	uint64_t heartbeat;
 	uint64_t since;
+	uint64_t polls;
 };
 
 bool host_is_there(struct patience *patience);
@@ -69,7 +70,27 @@ void announce_leaving(void);
 const struct exo_step *event_format(struct exo_live *live, const struct exo_step *step);
 const struct exo_step *event_formatted(const struct exo_live *live, const struct exo_step *step);
 const struct exo_step *sampler_record(struct exo_live *live, const struct exo_step *step);
+const struct exo_step *copy_and_record(const struct exo_live *live, const struct exo_step *step);
+const struct exo_step *test_memory(const struct exo_live *live, const struct exo_step *step);
+const struct exo_step *spare_ours(const struct exo_step *step);
 void watch_stepped(uint64_t registers);
+
+/* One frame of a task's stack, and the registers that its code will find. */
+struct frame {
+	uint64_t pc;
+	uint64_t sp;
+	uint64_t fp;
+};
+
+/*
+ * Lists the return addresses from this frame to the top of the running task's stack. Returns their
+ * number, or 0 if there are more than `most` or anything but plain calls lies on the way.
+ */
+uint32_t walk_stack(struct frame frame, uint64_t *addresses, uint32_t most);
+
+/* These move to the caller's frame, which must end below `top`. The second is for x86-64. */
+bool step_by_record(struct frame *frame, uint64_t top);
+bool step_by_rule(struct frame *frame, uint64_t top);
 
 /* Sends the hit of a kprobe or a watchpoint through its site's steps. */
 void trap_report(uint64_t ops, uint64_t registers, uint64_t value);

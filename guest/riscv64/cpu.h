@@ -4,6 +4,8 @@
 #define CPU_ARGUMENT_REGISTERS 8
 #define CPU_SECOND_RESULT 1 /* a1, among the argument registers */
 #define CPU_FP_TO_SP 0
+#define CPU_FRAME_END(frame) ((frame)->sp)
+#define CPU_STEP step_by_record
 #define CPU_SPARE(live) ((live)->words[7]) /* steps keep it, and no system call needs it */
 
 static inline uint64_t cpu_task(void)
@@ -37,6 +39,12 @@ static inline uint64_t cpu_mask_interrupts(void)
 static inline void cpu_unmask_interrupts(uint64_t mask)
 {
 	__asm__ volatile("csrs sstatus, %0" : : "r"(mask) : "memory");
+}
+
+/* `pause`, which is a fence without effect on a CPU that lacks it. */
+static inline void cpu_relax(void)
+{
+	__asm__ volatile(".word 0x0100000f" : : : "memory");
 }
 
 static inline void cpu_ring_doorbell(uint32_t line)

@@ -135,6 +135,22 @@ test_tid:
 	TASK_FIELD lwu, EXO_FIELD_TID
 	TEST	t3
 
+.macro TASK_WORD
+	ld	t3, EXO_STEP_ACTION(t2)
+	add	t3, t3, tp
+	ld	t3, 0(t3)
+.endm
+
+test_in_task:
+	TASK_WORD
+	TEST	t3
+
+only_in_task:
+	TASK_WORD
+	MEASURE	t3
+	bgtu	t3, t4, count_resume
+	GO_ON	EXO_STEP_NEXT
+
 test_cpu:
 	CPU_NUMBER t3
 	TEST	t3

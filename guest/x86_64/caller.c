@@ -1,6 +1,6 @@
 /*
- * The size of a caller's frame, for a wide wrap. x86-64 kernels mostly keep no frame pointer, so it
- * comes from their ORC tables, which are read here as vmm/linux/unwind_orc.c reads them.
+ * Where a caller's frame ends, for a wide wrap and for a stack trace. x86-64 kernels mostly keep no
+ * frame pointer, so that comes from their ORC tables, read as vmm/linux/unwind_orc.c reads them.
  */
 #include "guest/common/runtime.h"
 
@@ -33,26 +33,19 @@ static uint64_t start_of(const struct table *table, uint32_t index)
 	return (uint64_t)&table->addresses[index] + table->addresses[index];
 }
 
-static uint64_t end_by_table(const struct table *table, const struct arrival *arrival)
+static const struct rule *rule_in(const struct table *table, uint64_t return_address)
 {
-	uint32_t low = 0;
+	const int32_t *first = table->addresses;
 
-	for (uint32_t high = table->count; low < high;) {
-		uint32_t middle = low + (high - low) / 2;
+	if (!table->count || start_of(table, 0) >= return_address)
+		return NULL;
+	for (uint64_t count = table->count; count > 1; count -= count / 2) {
+		const int32_t *middle = first + count / 2;
 
-		if (start_of(table, middle) < arrival->caller)
-			low = middle + 1;
-		else
-			high = middle;
+		if ((uint64_t)middle + *middle < return_address)
+			first = middle;
 	}
-	if (!low)
-		return UNKNOWN;
-
-	const struct rule *rule = &table->rules[low - 1];
-
-	if ((rule->bits & BASE_BITS) == exo_runtime.orc.from_sp)
-		return (uint64_t)arrival->arguments + rule->offset;
-	return (rule->bits & BASE_BITS) == exo_runtime.orc.from_fp ? arrival->fp : UNKNOWN;
+	return &table->rules[first - table->addresses];
 }
 
 static uint32_t number_at(uint64_t address)
@@ -76,33 +69,86 @@ static uint64_t find_module(uint64_t address)
 	return found;
 }
 
+/* False if the address is neither the core kernel's nor a module's. */
+static bool find_table(uint64_t return_address, struct table *out)
+{
+	const struct exo_orc *orc = &exo_runtime.orc;
+
+	*out = (struct table){ (const int32_t *)orc->addresses, (const struct rule *)orc->rules,
+			       orc->count };
+	if (return_address > start_of(out, 0) && return_address <= start_of(out, out->count - 1))
+		return true;
+
+	uint64_t module = orc->modules ? find_module(return_address - 1) : 0;
+
+	if (module)
+		*out = (struct table){ (const int32_t *)word_at(module + orc->module_addresses),
+				       (const struct rule *)word_at(module + orc->module_rules),
+				       number_at(module + orc->module_count) };
+	return module;
+}
+
+static bool is_stand_in(uint64_t address)
+{
+	return address == exo_runtime.orc.stand_ins[0] || address == exo_runtime.orc.stand_ins[1];
+}
+
 /* An address above the caller's outgoing arguments. Code that is made at run time keeps %rbp. */
 static uint64_t end_of_frame(const struct arrival *arrival, uint64_t distrust)
 {
 	const struct exo_orc *orc = &exo_runtime.orc;
-	struct table table = { (const int32_t *)orc->addresses, (const struct rule *)orc->rules,
-			       orc->count };
 	uint64_t caller = arrival->caller;
+	struct table table;
 
 	if (caller == exo_runtime.hook)
 		return arrival->fp;
-	if (!table.count)
+	if (!orc->count)
 		return arrival->fp | distrust;
-	if (caller == orc->stand_ins[0] || caller == orc->stand_ins[1])
+	if (is_stand_in(caller))
 		return UNKNOWN;
-	if (caller > start_of(&table, 0) && caller <= start_of(&table, table.count - 1))
-		return end_by_table(&table, arrival);
-	if (!orc->modules)
-		return UNKNOWN;
+	if (!find_table(caller, &table))
+		return orc->modules ? arrival->fp : UNKNOWN;
 
-	uint64_t module = find_module(caller - 1);
+	const struct rule *rule = rule_in(&table, caller);
 
-	if (!module)
-		return arrival->fp;
-	table = (struct table){ (const int32_t *)word_at(module + orc->module_addresses),
-				(const struct rule *)word_at(module + orc->module_rules),
-				number_at(module + orc->module_count) };
-	return end_by_table(&table, arrival);
+	if (rule && (rule->bits & BASE_BITS) == orc->from_sp)
+		return (uint64_t)arrival->arguments + rule->offset;
+	return rule && (rule->bits & BASE_BITS) == orc->from_fp ? arrival->fp : UNKNOWN;
+}
+
+static bool lies_between(uint64_t word, uint64_t start, uint64_t end)
+{
+	return word % 8 == 0 && word >= start && word < end;
+}
+
+bool step_by_rule(struct frame *frame, uint64_t top)
+{
+	const struct exo_orc *orc = &exo_runtime.orc;
+	struct table table;
+
+	if (!orc->count || frame->pc == exo_runtime.hook)
+		return step_by_record(frame, top);
+
+	const struct rule *rule = !is_stand_in(frame->pc) && find_table(frame->pc, &table) ?
+					  rule_in(&table, frame->pc) :
+					  NULL;
+
+	if (!rule || rule->bits >> 8 != orc->call_kind)
+		return false;
+
+	uint32_t base = rule->bits & BASE_BITS, fp_base = rule->bits >> 4 & BASE_BITS;
+	uint64_t end = (base == orc->from_sp ? frame->sp : frame->fp) + rule->offset;
+
+	if ((base != orc->from_sp && base != orc->from_fp) ||
+	    !lies_between(end - 8, frame->sp, top))
+		return false;
+	if (fp_base == orc->from_callers_sp && lies_between(end + rule->fp_offset, frame->sp, top))
+		frame->fp = word_at(end + rule->fp_offset);
+	else if (fp_base)
+		return false;
+	frame->pc = word_at(end - 8);
+	frame->sp = end;
+	return true;
 }
 
 /* In words, or -1 if a copy would be too large. The top of the stack ends every frame. */

@@ -4,6 +4,8 @@
 #define CPU_ARGUMENT_REGISTERS 6
 #define CPU_SECOND_RESULT 2 /* %rdx, among the argument registers */
 #define CPU_FP_TO_SP 16
+#define CPU_FRAME_END(frame) ((frame)->sp)
+#define CPU_STEP step_by_rule
 #define CPU_SPARE(live) ((live)->extra) /* steps keep it, and no system call needs it */
 
 #define PER_CPU(type, which) (*(const volatile __seg_gs type *)exo_runtime.fields[which])
@@ -62,6 +64,11 @@ static inline uint64_t cpu_mask_interrupts(void)
 static inline void cpu_unmask_interrupts(uint64_t flags)
 {
 	__asm__ volatile("pushq %0; popfq" : : "r"(flags) : "memory", "cc");
+}
+
+static inline void cpu_relax(void)
+{
+	__asm__ volatile("pause" : : : "memory");
 }
 
 static inline void cpu_ring_doorbell(uint32_t line)

@@ -149,6 +149,23 @@ STEP only_\name
 	TEST_TASK pid, EXO_FIELD_PID
 	TEST_TASK tid, EXO_FIELD_TID
 
+.macro TASK_WORD
+	push	%rax
+	PER_CPU	EXO_FIELD_CURRENT, %rax
+	add	EXO_STEP_ACTION(%r10), %rax
+	mov	(%rax), %rax
+.endm
+
+STEP test_in_task
+	TASK_WORD
+	TEST	%rax
+
+STEP only_in_task
+	TASK_WORD
+	COMPARE	%rax
+	ja	rejected
+	GO_ON	EXO_STEP_NEXT
+
 STEP test_cpu
 	push	%rax
 	PER_CPU	EXO_FIELD_CPU, %eax

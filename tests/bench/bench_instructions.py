@@ -14,13 +14,14 @@ EVENT = "raw_syscalls:sys_enter"
 class Counter:
     """Made before any tracer has touched the guest."""
 
-    def __init__(self, guest):
+    def __init__(self, guest, call="readahead"):
         self.guest = guest
+        self.call = call
         settle(guest)
-        self.untraced = call_cost(guest)
+        self.untraced = call_cost(guest, call=call)
 
     def added(self):
-        return round(call_cost(self.guest) - self.untraced)
+        return round(call_cost(self.guest, call=self.call) - self.untraced)
 
     def added_by(self, tracer):
         with tracer:
@@ -45,9 +46,9 @@ def rows(arch):
         event = counter.added_by(ftrace.events(EVENT, at_least=ALL))
         with attached(guest) as tracing:
             yield Row("Entry with arguments", counter.delivering(tracing), UNIT,
-                      "`function`", function, share="1/10")
+                      "`function`", function, share="1/12")
             yield Row("Entry and return", counter.delivering(tracing, ret=True), UNIT,
-                      "`function_graph`", graph, share="1/10")
+                      "`function_graph`", graph, share="1/15")
             yield Row("`--count`", counter.delivering(tracing, count=True), UNIT, at_most=25)
             for condition in ("fd == 3", "pid == 1"):
                 yield Row(f"Rejected by `--if '{condition}'`",

@@ -50,6 +50,18 @@ class Ftrace:
     def events(self, *names, at_least):
         return self._recording(f"echo {' '.join(names)} >set_event", "echo >set_event", at_least)
 
+    def stacks(self, function, at_least):
+        """It writes two records for a call."""
+        return self._recording(
+            f"{self.only(function)} && echo function >current_tracer && "
+            "echo 1 >options/func_stack_trace",
+            "echo 0 >options/func_stack_trace && echo nop >current_tracer", 2 * at_least)
+
+    def kprobe(self, definition, at_least):
+        return self._recording(
+            f"echo 'p:peer {definition}' >kprobe_events && echo 1 >events/kprobes/enable",
+            "echo 0 >events/kprobes/enable && echo >kprobe_events", at_least)
+
     def all_events(self):
         """What `trace-cmd start -e all` does."""
         return self._recording("echo 1 >events/enable", "echo 0 >events/enable", 1)

@@ -83,9 +83,10 @@ def launched(arch, cpus, qemu=()):
         guest.assert_clean_log()
 
 
-def call_cost(guest, calls=CALLS, rounds=ROUNDS):
+def call_cost(guest, calls=CALLS, rounds=ROUNDS, call="readahead"):
     """Nanoseconds, or under ICOUNT instructions, in the round that was disturbed least."""
-    return guest.workload(f"bench --count {calls} --rounds {rounds}")[0]["ns_per_call"]
+    return guest.workload(
+        f"bench --call {call} --count {calls} --rounds {rounds}")[0]["ns_per_call"]
 
 
 def least_with(measure, *tracers, turns=3):

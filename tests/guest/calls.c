@@ -3,6 +3,7 @@
 
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
@@ -160,12 +161,34 @@ void workload_calls(const struct options *options)
 		worker_report(&team->workers[i]);
 }
 
+/* Two more calls give a tracer something to read: a name, and a file. */
+static long prepare_bench(const char *name, long cpu, long *arguments)
+{
+	static char file_name[] = "var/lib/service/state.db";
+
+	arguments[0] = FIRST_BAD_FD - cpu;
+	arguments[2] = gettid();
+	if (name && !strcmp(name, "open")) {
+		arguments[1] = (long)file_name;
+		arguments[2] = O_RDONLY;
+		*(volatile char *)file_name = 'v'; /* so that its page is there */
+		return SYS_openat;
+	}
+	if (name && !strcmp(name, "pread")) {
+		arguments[0] = must(open("/dev/zero", O_RDONLY), "/dev/zero");
+		arguments[1] = (long)file_name;
+		arguments[2] = 0;
+		return SYS_pread64;
+	}
+	return call_number(name);
+}
+
 void workload_bench(const struct options *options)
 {
 	struct sched_param priority = { .sched_priority = 50 };
 	long count = given_or(options->count, 10000);
-	long number = call_number(options->call);
-	long cpu = given_or(options->cpu, 0);
+	long cpu = given_or(options->cpu, 0), arguments[3] = { 0 };
+	long number = prepare_bench(options->call, cpu, arguments);
 	long tid = gettid();
 	uint64_t elapsed = UINT64_MAX;
 
@@ -177,7 +200,7 @@ void workload_bench(const struct options *options)
 		uint64_t start = monotonic_ns();
 
 		for (long i = 0; i < count; i++)
-			syscall(number, FIRST_BAD_FD - cpu, i, tid);
+			syscall(number, arguments[0], arguments[1] ?: i, arguments[2], 0L);
 
 		uint64_t took = monotonic_ns() - start;
 

@@ -89,7 +89,7 @@ def test_a_site_takes_the_cheapest_path_that_serves_its_tracers(shared_guest, vm
         assert paths(first) == {"ksys_readahead": "count"}
         with traced(vmm, "ksys_readahead") as second:
             assert paths(first) == {"ksys_readahead": "ring"}
-            with traced(vmm, "ksys_readahead", show=["current->tgid"]) as third:
+            with traced(vmm, "ksys_readahead", show=["cgroup"]) as third:
                 assert first.client.call("callsites.list")[0]["tracers"] == [
                     first.id, second.id, third.id]
                 assert paths(first) == {"ksys_readahead": "hypercall"}

@@ -5,7 +5,6 @@
 #include "vmm/base/error.h"
 
 #define LINES 4
-#define LINE_STRIDE 128
 #define PATIENCE (60 * NS_PER_SECOND)
 
 static gpa_t words[LINES];
@@ -26,12 +25,14 @@ static void ring(void *context, unsigned int line)
 static int open_doorbell(struct driver *driver)
 {
 	gpa_t base = GPA(driver_number(driver));
-	struct machine_doorbell doorbell = {
-		.words = words, .lines = LINES, .ring = ring, .context = driver->machine
-	};
+	struct machine_doorbell doorbell = { .lines = LINES,
+					     .spare_page = base,
+					     .spare_size = sizeof(requests),
+					     .ring = ring,
+					     .context = driver->machine };
 
 	for (int line = 0; line < LINES; line++)
-		words[line] = gpa_add(base, line * LINE_STRIDE);
+		words[line] = gpa_add(base, line * sizeof(uint32_t));
 
 	int way = machine_doorbell_open(driver->machine, &doorbell);
 

@@ -131,7 +131,10 @@ static void sample_clock(struct toy_guest *guest, struct exo_cpu *cpu)
 					   .time = toy_counter(guest),
 					   .value = guest->ns };
 
-	if (cpu->clock_sampled == cpu->clock_wanted || !find_room(guest, cpu))
+	if (cpu->clock_sampled == cpu->clock_wanted)
+		return;
+	toy_shared(guest)->stirs[guest->cpu] = cpu->clock_wanted;
+	if (!find_room(guest, cpu))
 		return;
 	cpu->clock_sampled = cpu->clock_wanted;
 	append(guest, &record, EXO_RECORD_SHORT);

@@ -66,6 +66,12 @@ static bool passes(const struct toy_walk *walk, unsigned int code, const struct 
 	case EXO_CODE_TEST_TID:
 		value = (uint32_t)task->pid;
 		break;
+	case EXO_CODE_TEST_IN_TASK:
+	case EXO_CODE_ONLY_IN_TASK:
+		toy_require(step->action + sizeof(value) <= sizeof(*task),
+			    "a test leaves its task");
+		memcpy(&value, (const char *)task + step->action, sizeof(value));
+		break;
 	case EXO_CODE_TEST_CPU:
 		value = walk->guest->cpu;
 		break;
@@ -89,7 +95,7 @@ static enum toy_exit test(struct toy_walk *walk, unsigned int code, const struct
 {
 	if (passes(walk, code, step))
 		return TOY_GO_ON;
-	if (code >= EXO_CODE_ONLY_PID) {
+	if (code >= EXO_CODE_ONLY_PID && code != EXO_CODE_TEST_IN_TASK) {
 		count(walk, 0);
 		return TOY_EXIT_RESUME;
 	}
@@ -237,7 +243,7 @@ static void check_entry_steps(struct toy_guest *guest, enum toy_name function, g
 	if (code == EXO_CODE_CHAIN)
 		toy_check_route(guest, function, toy_follow_chain(guest, function, ops));
 	if (code == EXO_CODE_RESUME || code == EXO_CODE_COUNT_RESUME ||
-	    (code >= EXO_CODE_ENTRY_RESUME && !is_wide_wrap(code)))
+	    (code >= EXO_CODE_ENTRY_RESUME && !is_wide_wrap(code) && code != EXO_CODE_TEST_IN_TASK))
 		toy_check_route(guest, function, (struct toy_route){ 0 });
 	if (code > EXO_CODE_COUNT_RESUME)
 		check_entry_steps(guest, function, ops, step->next, length + 1);

@@ -132,6 +132,33 @@ static bool uses_memory(const struct node *node)
 	       uses_memory(node->operands[2]);
 }
 
+static bool uses_call(const struct node *node)
+{
+	if (!node)
+		return false;
+	if (node->operation == OP_FIELD)
+		return node->field || node->number != offsetof(struct call, cpu);
+	if (node->operation == OP_STRING_FIELD || node->operation == OP_CALLER ||
+	    node->operation == OP_STACK || node->operation == OP_SYMBOL)
+		return true;
+	return uses_call(node->operands[0]) || uses_call(node->operands[1]) ||
+	       uses_call(node->operands[2]);
+}
+
+static uint32_t pointer_words(const struct prototype *prototype)
+{
+	uint32_t words = 0;
+
+	for (size_t i = 0; i < prototype->count; i++) {
+		const struct parameter *parameter = &prototype->parameters[i];
+
+		if (parameter->place == PLACE_WORDS && parameter->words &&
+		    (parameter->kind == SCALAR_POINTER || parameter->text))
+			words |= 1U << parameter->word;
+	}
+	return words;
+}
+
 /* The form in which a whole expression is shown. */
 static struct node *as_result(struct binder *binder, const struct token *at, struct node *node)
 {
@@ -171,7 +198,9 @@ static int bind_root(struct binder *binder, const struct syntax *root, bool cond
 	if (!program->value)
 		return -1;
 	if (uses_memory(program->value))
-		program->traits |= EXPR_USES_MEMORY;
+		program->traits |= EXPR_USES_MEMORY | EXPR_USES_CALL;
+	if (uses_call(program->value))
+		program->traits |= EXPR_USES_CALL;
 	if (ctype_is_scalar(program->value->type) && !node_is_wide(program->value))
 		program->traits |= EXPR_IS_NUMBER;
 	if (program->value->operation == OP_STACK)
@@ -189,6 +218,7 @@ static struct expr_program *bind_program(const struct expr *expr, const struct k
 	if (!program)
 		return NULL;
 	program->kernel = kernel;
+	program->pointer_words = function ? pointer_words(function->prototype) : 0;
 	if ((expr->tree.ambiguous && syntax_parse(expr, bind_is_type, &binder, &tree)) ||
 	    bind_root(&binder, tree.root, condition)) {
 		expr_program_free(program);

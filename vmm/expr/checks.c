@@ -1,14 +1,19 @@
 /*
- * Turns the simple parts of a condition into range checks on raw registers.
+ * Turns the simple parts of a condition into range checks on raw registers and words of memory.
  *
  * No rule of C's conversions is repeated here. The shape of an operand says what kind of function
  * of its register it is, and the evaluator, run on chosen values, says exactly which one.
  */
 #include "vmm/expr/evaluate.h"
+#include "vmm/expr/fetches.h"
+#include "vmm/expr/memo.h"
+#include "vmm/expr/string_checks.h"
 
 #define WORD_BITS 64
 
 struct compiler {
+	const struct expr_program *program;
+	struct buffer *memo;
 	bool at_return;
 	struct check *checks; /* in reverse: a check is made after those that it leads to */
 	size_t count;
@@ -23,6 +28,9 @@ struct comparison {
 	bool is_signed;
 	size_t offset; /* of the source in struct call */
 	size_t size;
+	/* Or the source is the word that holds this, `offset` bytes in. */
+	const struct node *load;
+	struct buffer *memo;
 };
 
 enum verdict {
@@ -46,11 +54,26 @@ static enum verdict opposite(enum verdict verdict)
 	return opposites[verdict];
 }
 
+static uint64_t operand_for_word(const struct comparison *comparison, uint64_t word)
+{
+	const struct node *load = comparison->load;
+	uint64_t number = value_extend(word >> (8 * comparison->offset + load->bit_offset),
+				       load->width, load->is_signed);
+
+	comparison->memo->size = 0;
+	memo_add(comparison->memo, load, &(struct evaluation){ 0 }, number,
+		 (struct string){ .bytes = "" });
+	return evaluate_number(&(struct evaluation){ .memo = comparison->memo },
+			       comparison->operand);
+}
+
 static uint64_t operand_for(const struct comparison *comparison, uint64_t raw)
 {
 	struct call call;
 	struct evaluation eval = { .call = &call };
 
+	if (comparison->load)
+		return operand_for_word(comparison, raw);
 	/* A field is read as a whole word, so the word after the source must be defined too. */
 	memset((char *)&call + comparison->offset, 0,
 	       MIN(2 * sizeof(raw), sizeof(call) - comparison->offset));
@@ -95,9 +118,31 @@ static bool find_source(const struct compiler *compiler, const struct node *fiel
 		comparison->offset = sources[i].offset + check->word * size;
 		comparison->size = size;
 		return into % size * 8 + field->bit_offset + field->width <= size * 8 &&
+		       check->word < kernel_arch(compiler->program->kernel)->argument_registers &&
 		       compiler->at_return == (check->source >= CHECK_RET);
 	}
 	return false;
+}
+
+/* A condition on the outcome reads its memory and `comm` at the return. */
+static bool may_read(const struct compiler *compiler)
+{
+	return !compiler->at_return && !(compiler->program->traits & EXPR_USES_OUTCOME);
+}
+
+static bool find_load(const struct compiler *compiler, const struct node *load,
+		      struct comparison *comparison, struct check *check)
+{
+	size_t size = (load->bit_offset + load->width + 7) / 8;
+
+	if (load->operation != OP_LOAD || size > sizeof(uint64_t) || !may_read(compiler) ||
+	    !buffer_room(compiler->memo, MEMO_ROOM) ||
+	    !fetches_for_check(compiler->program, load->operands[0], 0, size, check))
+		return false;
+	comparison->load = load;
+	comparison->memo = compiler->memo;
+	comparison->offset = fetches_within_task(check);
+	return true;
 }
 
 /* Steps past operations in which each bit of the result is 0 or a copy of one bit of the input. */
@@ -256,7 +301,8 @@ static enum verdict classify(const struct compiler *compiler, struct comparison 
 		return find_source(compiler, inner->operands[0], comparison, check) ?
 			       check_errno(comparison, inner->operands[0], check) :
 			       VERDICT_UNKNOWN;
-	if (find_source(compiler, past_bit_copies(inner), comparison, check))
+	if (find_source(compiler, past_bit_copies(inner), comparison, check) ||
+	    find_load(compiler, past_bit_copies(inner), comparison, check))
 		return check_bits(comparison, check);
 	return VERDICT_UNKNOWN;
 }
@@ -277,13 +323,11 @@ static struct comparison as_comparison(const struct node *node)
 	const struct node *left = node->operands[0], *right = node->operands[1];
 
 	if (is_comparison(node) && right->operation == OP_CONSTANT)
-		return (struct comparison){
-			left, node->operation, right->number, node->is_signed, 0, 0
-		};
+		return (struct comparison){ left, node->operation, right->number,
+					    .is_signed = node->is_signed };
 	if (is_comparison(node) && left->operation == OP_CONSTANT)
-		return (struct comparison){
-			right, mirrored[node->operation], left->number, node->is_signed, 0, 0
-		};
+		return (struct comparison){ right, mirrored[node->operation], left->number,
+					    .is_signed = node->is_signed };
 	return (struct comparison){ .operand = node, .operation = OP_NOT_EQUAL };
 }
 
@@ -297,6 +341,34 @@ struct exits {
 
 static int compile(struct compiler *compiler, const struct node *node, struct exits exits);
 
+static int compile_strings(struct compiler *compiler, const struct node *node, struct exits exits)
+{
+	int doubt = exits.doubt ? exits.yes : exits.no;
+	struct check checks[FILTER_MOST_CHECKS];
+	bool are_all = false;
+	size_t count =
+		may_read(compiler) ?
+			string_checks(compiler->program, node, checks,
+				      MIN(compiler->most - compiler->count, ARRAY_SIZE(checks)),
+				      &are_all) :
+			0;
+	int next = count && are_all ? exits.yes : doubt;
+
+	while (count-- && next != exits.no) {
+		checks[count].pass = next;
+		checks[count].fail = exits.no;
+		checks[count].doubt = doubt;
+		next = (int)compiler->count++;
+		compiler->checks[next] = checks[count];
+	}
+	return next;
+}
+
+static bool compares_strings(const struct node *node)
+{
+	return node->operation == OP_STRING_EQUAL || node->operation == OP_STRING_MATCH;
+}
+
 static int compile_comparison(struct compiler *compiler, const struct node *node,
 			      struct exits exits)
 {
@@ -305,7 +377,8 @@ static int compile_comparison(struct compiler *compiler, const struct node *node
 	struct check check = { 0 };
 
 	/* As in `!(a < b)` and `(a && b) == 1`, the operand may be a truth itself. */
-	if (inner != node && inner->operation >= OP_EQUAL && inner->operation <= OP_OR) {
+	if (inner != node && ((inner->operation >= OP_EQUAL && inner->operation <= OP_OR) ||
+			      compares_strings(inner))) {
 		bool one = holds(&comparison, 1), zero = holds(&comparison, 0);
 
 		if (one != zero)
@@ -323,8 +396,9 @@ static int compile_comparison(struct compiler *compiler, const struct node *node
 		return exits.doubt ? exits.yes : exits.no;
 	check.pass = verdict == VERDICT_IN_RANGE ? exits.yes : exits.no;
 	check.fail = verdict == VERDICT_IN_RANGE ? exits.no : exits.yes;
+	check.doubt = exits.doubt ? exits.yes : exits.no;
 	if (is_raw_errno(comparison.operand))
-		check.pass = exits.doubt ? exits.yes : exits.no;
+		check.pass = check.doubt;
 	compiler->checks[compiler->count] = check;
 	return (int)compiler->count++;
 }
@@ -339,6 +413,8 @@ static int compile(struct compiler *compiler, const struct node *node, struct ex
 		return exits.yes;
 	if (node->operation == OP_CONSTANT)
 		return node->number ? exits.yes : exits.no;
+	if (compares_strings(node))
+		return compile_strings(compiler, node, exits);
 	if (node->operation != OP_AND && node->operation != OP_OR)
 		return compile_comparison(compiler, node, exits);
 	*(node->operation == OP_AND ? &first.yes : &first.no) =
@@ -365,6 +441,8 @@ static void reverse(struct check *checks, int count)
 			checks[i].pass = count - 1 - checks[i].pass;
 		if (checks[i].fail >= 0)
 			checks[i].fail = count - 1 - checks[i].fail;
+		if (checks[i].doubt >= 0)
+			checks[i].doubt = count - 1 - checks[i].doubt;
 	}
 }
 
@@ -379,7 +457,8 @@ static bool has_wide_part(const struct expr_program *program)
 size_t expr_checks(const struct expr_program *program, bool at_return, struct check *checks,
 		   size_t most)
 {
-	struct compiler compiler = { .at_return = at_return, .checks = checks, .most = most };
+	AUTO_BUFFER memo = { 0 };
+	struct compiler compiler = { program, &memo, at_return, checks, .most = most };
 
 	if (!program->truth || !most || has_wide_part(program))
 		return 0;
@@ -387,7 +466,8 @@ size_t expr_checks(const struct expr_program *program, bool at_return, struct ch
 		    (struct exits){ CHECK_ACCEPT, CHECK_REJECT, true }) == CHECK_REJECT) {
 		checks[0] = (struct check){ .source = at_return ? CHECK_RET : CHECK_CPU,
 					    .pass = CHECK_REJECT,
-					    .fail = CHECK_REJECT };
+					    .fail = CHECK_REJECT,
+					    .doubt = CHECK_REJECT };
 		return 1;
 	}
 	reverse(checks, (int)compiler.count);

@@ -4,6 +4,7 @@
 
 #include "arch/paging.h"
 #include "vmm/base/error.h"
+#include "vmm/probe/copies.h"
 
 uint64_t evaluation_fail(struct evaluation *eval, const char *why)
 {
@@ -38,6 +39,32 @@ uint64_t evaluation_fail_at(struct evaluation *eval, gva_t address)
 	eval->has_address = address;
 	evaluation_blame(eval, address);
 	return 0;
+}
+
+static struct copies *copies_of(const struct evaluation *eval)
+{
+	return eval->call ? eval->call->copies : NULL;
+}
+
+bool evaluation_read(struct evaluation *eval, gva_t address, void *to, size_t size)
+{
+	struct copies *copies = copies_of(eval);
+
+	if (!eval->failure &&
+	    (copies ? copies_read(copies, address, to, size) :
+		      kernel_read_as(eval->kernel, evaluation_task(eval), address, to, size)))
+		evaluation_fail_at(eval, address);
+	return !eval->failure;
+}
+
+size_t evaluation_read_string(struct evaluation *eval, gva_t address, char *to, size_t size)
+{
+	struct copies *copies = copies_of(eval);
+	int length =
+		copies ? copies_read_string(copies, address, to, size) :
+			 kernel_read_string(eval->kernel, evaluation_task(eval), address, to, size);
+
+	return length < 0 ? evaluation_fail_at(eval, address) : (size_t)length;
 }
 
 void evaluation_take_failure(struct evaluation *eval, const struct evaluation *from)

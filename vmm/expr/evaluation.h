@@ -50,10 +50,6 @@ static inline gva_t evaluation_task(const struct evaluation *eval)
 	return eval->call ? eval->call->task : 0;
 }
 
-static inline bool evaluation_read(struct evaluation *eval, gva_t address, void *to, size_t size)
-{
-	if (!eval->failure &&
-	    kernel_read_as(eval->kernel, evaluation_task(eval), address, to, size))
-		evaluation_fail_at(eval, address);
-	return !eval->failure;
-}
+/* From the guest, or from the call's copies. The second is as kernel_read_string(), or gives 0. */
+bool evaluation_read(struct evaluation *eval, gva_t address, void *to, size_t size);
+size_t evaluation_read_string(struct evaluation *eval, gva_t address, char *to, size_t size);

@@ -47,6 +47,7 @@ enum {
 	EXPR_USES_MEMORY = 2, /* guest memory or `current`: evaluate it while the vCPU waits */
 	EXPR_IS_STACK = 4, /* it is just the word `stack`, whose value the caller supplies */
 	EXPR_IS_NUMBER = 8, /* its value is a scalar of at most 64 bits */
+	EXPR_USES_CALL = 16, /* more of it than its function and its CPU */
 };
 
 unsigned int expr_traits(const struct expr_program *program);
@@ -108,3 +109,6 @@ void expr_resume(const struct expr_program *program, const struct call *call,
  */
 size_t expr_checks(const struct expr_program *program, bool at_return, struct check *checks,
 		   size_t most);
+
+/* Adds all that a program or NULL may read of memory. False if the guest cannot read some of it. */
+bool expr_fetches(const struct expr_program *program, struct fetches *fetches);

@@ -9,6 +9,8 @@ struct remembered {
 	bool truncated;
 };
 
+_Static_assert(sizeof(struct remembered) <= MEMO_ROOM, "");
+
 void memo_add(struct buffer *memo, const struct node *node, const struct evaluation *outcome,
 	      uint64_t number, struct string string)
 {

@@ -4,6 +4,8 @@
 #include "vmm/expr/evaluation.h"
 #include "vmm/expr/program.h"
 
+#define MEMO_ROOM 128 /* that is enough for a number */
+
 /* An __int128 goes in as the bytes of a string. Without memory, nothing is kept. */
 void memo_add(struct buffer *memo, const struct node *node, const struct evaluation *outcome,
 	      uint64_t number, struct string string);

@@ -91,6 +91,7 @@ struct expr_program {
 	const struct node *truth; /* NULL if the value has none */
 	struct ctype type; /* as written, before a `char *` became a string */
 	unsigned int traits;
+	uint32_t pointer_words; /* a bit for each argument word that is declared a pointer */
 	struct node *nodes;
 };
 

@@ -40,14 +40,11 @@ static struct string read_string(struct evaluation *eval, const struct node *nod
 	if (eval->failure || !most)
 		return string_of("", 0);
 
-	int length = kernel_read_string(eval->kernel, evaluation_task(eval), address, room,
-					MIN(most, STRING_ROOM - 1) + 1);
+	size_t length = evaluation_read_string(eval, address, room, MIN(most, STRING_ROOM - 1) + 1);
 
-	if (length < 0) {
-		evaluation_fail_at(eval, address);
+	if (eval->failure)
 		evaluation_blame_pointer(eval, node->operands[0]);
-	}
-	return string_of(room, MAX(length, 0));
+	return string_of(room, length);
 }
 
 /* The name of the symbol that holds `address`, which may be a return address; or else its digits.

@@ -55,13 +55,7 @@ struct string vector_join(struct evaluation *eval, const struct vector_layout *l
 			break;
 		if (i)
 			room[used++] = ' ';
-
-		int length = kernel_read_string(eval->kernel, evaluation_task(eval), string,
-						room + used, STRING_ROOM - used);
-
-		if (length < 0)
-			evaluation_fail_at(eval, string);
-		used += MAX(length, 0);
+		used += evaluation_read_string(eval, string, room + used, STRING_ROOM - used);
 	}
 	return (struct string){ room, MIN(used, VALUE_MAX_STRING), used > VALUE_MAX_STRING };
 }

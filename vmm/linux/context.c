@@ -132,6 +132,14 @@ int cpus_possible(const struct kernel *kernel)
 	return (int)count;
 }
 
+void cpus_online(const struct kernel *kernel, uint8_t *bits, size_t count)
+{
+	gva_t mask = core_symbol(kernel, "__cpu_online_mask");
+
+	if (!mask || kernel_read(kernel, mask, bits, (count + 7) / 8))
+		memset(bits, UINT8_MAX, (count + 7) / 8);
+}
+
 bool cpu_is_offline(const struct kernel *kernel, uint64_t cpu)
 {
 	gva_t mask = core_symbol(kernel, "__cpu_online_mask");

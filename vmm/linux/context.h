@@ -23,6 +23,9 @@ int task_layout_read(const struct kernel *kernel, struct task_layout *out);
 /* nr_cpu_ids, or -1. */
 int cpus_possible(const struct kernel *kernel);
 
+/* Sets a bit for each of so many CPUs that is online, or for all if there is no telling. */
+void cpus_online(const struct kernel *kernel, uint8_t *bits, size_t count);
+
 /* False if there is no telling. */
 bool cpu_is_offline(const struct kernel *kernel, uint64_t cpu);
 

@@ -82,6 +82,18 @@ size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp
 	return unwind_from(kernel, frame, frames);
 }
 
+size_t unwind_listed(const struct kernel *kernel, const gva_t *addresses, size_t count,
+		     struct stack_frame *frames)
+{
+	size_t depth = 0;
+
+	for (size_t i = 0; i < count && depth < UNWIND_MAX_FRAMES; i++)
+		depth += frame_describe(
+			kernel, &(struct frame){ .pc = kernel_strip_pointer(kernel, addresses[i]) },
+			&frames[depth]);
+	return depth;
+}
+
 /* A function without a frame record has its caller in the link register, which the guest ignores.
  */
 static bool link_is_passed_over(const struct kernel *kernel, gva_t pc, gva_t link, gva_t next)

@@ -31,6 +31,9 @@ size_t unwind_call(const struct kernel *kernel, gva_t caller, gva_t sp, gva_t fp
 		   struct stack_frame *frames);
 size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers,
 		   struct stack_frame *frames);
+/* From the return addresses that our code in the guest has listed. */
+size_t unwind_listed(const struct kernel *kernel, const gva_t *addresses, size_t count,
+		     struct stack_frame *frames);
 /* From what the guest's own unwinder has found behind an interrupt at `pc`. */
 size_t unwind_sampled(const struct kernel *kernel, gva_t pc, gva_t link, const gva_t *addresses,
 		      size_t count, struct stack_frame *frames);

@@ -227,6 +227,8 @@ void unwind_describe_orc(const struct kernel *kernel, struct exo_orc *out)
 		.count = orc->core.count,
 		.from_sp = base_number(orc, BASE_SP),
 		.from_fp = base_number(orc, BASE_BP),
+		.from_callers_sp = base_number(orc, BASE_CALLER_SP),
+		.call_kind = orc->call_number,
 	};
 	describe_modules(kernel, out);
 }

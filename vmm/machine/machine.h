@@ -132,10 +132,8 @@ struct machine_text {
 };
 
 struct machine_doorbell {
-	/* Per line, a 32-bit word that the guest changes before it rings. */
-	const gpa_t *words;
 	unsigned int lines;
-	/* One whole guest page that nothing else uses, for EXO_DOORBELL_STORE. */
+	/* One whole guest page that nothing else uses, for EXO_DOORBELL_STORE and _MAILBOX. */
 	gpa_t spare_page;
 	uint64_t spare_size;
 	/*

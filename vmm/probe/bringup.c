@@ -27,6 +27,7 @@ static int start(struct probes *probes)
 
 	if (result)
 		return result;
+	readers_find(runtime->kernel, &runtime->readers);
 
 	int doorbell = hypercalls_open(&probes->hypercalls);
 

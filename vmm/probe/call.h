@@ -84,11 +84,12 @@ struct call {
 	_Alignas(uint64_t) char comm[TASK_COMM_SIZE]; /* raw guest bytes, perhaps without a NUL */
 	gva_t caller; /* the return address */
 	gva_t sp;
-	gva_t task; /* `current`; 0 unless the vCPU is waiting for us */
+	gva_t task; /* `current`; 0 unless the vCPU is waiting for us, or with `copies` */
 	uint64_t ret;
 	uint64_t ret_high; /* the second result register, if the result takes two */
 	uint64_t duration;
 	const struct payload *payload; /* or NULL. Whoever keeps the call has to copy it. */
+	struct copies *copies; /* if not NULL, these stand for all guest memory */
 	uint64_t words[PROTOTYPE_MAX_WORDS];
 };
 

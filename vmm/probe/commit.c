@@ -3,6 +3,7 @@
 #include "vmm/probe/bringup.h"
 #include "vmm/probe/hooks.h"
 #include "vmm/probe/patcher.h"
+#include "vmm/probe/plan.h"
 #include "vmm/probe/runtime/table_memory.h"
 
 /* Of work in one go: a guest that waits for us gives up after 0.5 s without a heartbeat. */
@@ -151,6 +152,7 @@ int commit_patch(struct commit *commit, bool watched)
 
 	commit->probes->may_lack_modules |= watched && !hooks_are_on(setup);
 	hooks_set(setup, watched);
+	plan_follow_readers(setup);
 	pulse_beat(&commit->probes->pulse);
 	pulse_nudge(&commit->probes->pulse);
 

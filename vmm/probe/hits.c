@@ -60,6 +60,7 @@ static inline void decode(const struct hits *hits, const struct site *site, unsi
 					  before_interrupt(hits, site, record->preempt_count) :
 					  record->preempt_count);
 	out->payload = NULL;
+	out->copies = NULL;
 	out->preempt_depth = record->preempt_count;
 	out->caller = record->value;
 	out->sp = record->sp;
@@ -163,6 +164,10 @@ bool hits_next(struct hits *hits, struct hit *out)
 		if (!out->site)
 			continue;
 		take_call(hits, cpu, out);
+		out->has_copies =
+			!site_has_payload(out->site) && !out->attachment &&
+			payloads_await(&hits->payloads, cpu) &&
+			payloads_give_copies(&hits->payloads, cpu, out->site, &hits->copies);
 		if (!site_has_payload(out->site) || take_payload(hits, out))
 			return true;
 	}

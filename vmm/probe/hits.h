@@ -20,6 +20,7 @@ struct hit {
 	gva_t stack; /* the same for all calls on one kernel stack; odd for an interrupt stack */
 	uint64_t entered; /* the CPU's counter at the entry; not for a return */
 	bool wrapped; /* an entry whose return will come */
+	bool has_copies; /* an entry that has made them in place of a hypercall */
 	struct call call;
 };
 
@@ -30,6 +31,7 @@ struct hits {
 	struct context_masks masks;
 	struct rings rings;
 	struct payloads payloads;
+	struct copies copies; /* of the last hit */
 	uint64_t latest_counter;
 };
 

@@ -176,25 +176,21 @@ int hypercalls_open(struct hypercalls *hypercalls)
 	const struct region *blocks = &runtime_of(hypercalls)->cpu_blocks;
 	unsigned int cpus = runtime_of(hypercalls)->cpus;
 	uint64_t page = kernel_page_size(runtime_of(hypercalls)->kernel);
-	AUTO_FREE gpa_t *words = allocate(cpus, sizeof(*words));
 
 	if (hypercalls->lines)
 		return hypercalls->doorbell;
-	if (!words || rings_open(&hypercalls->hits->rings, hypercalls->hits->setup))
+	if (rings_open(&hypercalls->hits->rings, hypercalls->hits->setup))
 		return -1;
 	hypercalls->lines = aligned_alloc(_Alignof(struct line), cpus * sizeof(struct line));
 	if (!hypercalls->lines)
 		return error_set("out of memory");
-	for (unsigned int cpu = 0; cpu < cpus; cpu++) {
+	for (unsigned int cpu = 0; cpu < cpus; cpu++)
 		hypercalls->lines[cpu] =
 			(struct line){ .mapped = region_map(blocks, cpu_block(cpu),
 							    sizeof(struct exo_cpu)) };
-		words[cpu] =
-			region_physical(blocks, cpu_block(cpu) + offsetof(struct exo_cpu, request));
-	}
 
 	const struct machine_doorbell doorbell = {
-		words, cpus, region_physical(blocks, blocks->size - page), page, ring, hypercalls,
+		cpus, region_physical(blocks, blocks->size - page), page, ring, hypercalls,
 	};
 
 	hypercalls->doorbell = machine_doorbell_open(runtime_of(hypercalls)->machine, &doorbell);

@@ -2,8 +2,27 @@
 
 #include <string.h>
 
-_Static_assert(sizeof(struct check) == 2 * sizeof(int) + 3 * sizeof(uint64_t) + 2 * sizeof(int),
-	       "checks are compared by their bytes");
+_Static_assert(sizeof(struct fetch) == 2 * sizeof(uint64_t) &&
+		       sizeof(struct check) == 6 * sizeof(int) + 3 * sizeof(uint64_t) +
+						       CHECK_LONGEST_CHAIN * sizeof(struct fetch),
+	       "these are compared by their bytes");
+
+int fetches_add(struct fetches *fetches, struct fetch fetch)
+{
+	for (int i = 0; i < fetches->count; i++)
+		if (!memcmp(&fetches->items[i], &fetch, sizeof(fetch)))
+			return EXO_FROM_FETCH + i;
+
+	struct fetch *all = fetches->count < EXO_MAX_FETCHES ?
+				    reallocarray(fetches->items, fetches->count + 1, sizeof(*all)) :
+				    NULL;
+
+	if (!all)
+		return -1;
+	all[fetches->count] = fetch;
+	fetches->items = all;
+	return EXO_FROM_FETCH + fetches->count++;
+}
 
 void filter_add(struct filter *filter, const struct check *checks, size_t count)
 {
@@ -28,8 +47,18 @@ void filter_add(struct filter *filter, const struct check *checks, size_t count)
 	filter->sizes[filter->count++] = count;
 }
 
+bool filter_has(const struct filter *filter, enum check_source source)
+{
+	for (size_t i = 0, at = 0; !filter->passes_all && i < filter->count; i++)
+		for (size_t end = at + filter->sizes[i]; at < end; at++)
+			if (filter->checks[at].source == source)
+				return true;
+	return false;
+}
+
 void needs_free(struct needs *needs)
 {
+	free(needs->fetches.items);
 	free(needs->entry.checks);
 	free(needs->exit.checks);
 	*needs = (struct needs){ 0 };

@@ -10,10 +10,11 @@ void payloads_add(struct payloads *payloads, unsigned int cpu, const struct exo_
 
 	struct buffer *pieces = &payloads->by_cpu.items[cpu];
 
-	/* Those of an entry that was lost stay behind. */
+	/* Those of an entry that was lost stay behind. Until the entry, the slot stands as size. */
 	if (!piece->offset) {
 		pieces->size = 0;
-		buffer_append(pieces, &(struct payload){ 0 }, sizeof(struct payload));
+		buffer_append(pieces, &(struct payload){ exo_tag_site(piece->tag) },
+			      sizeof(struct payload));
 	}
 	if (pieces->size == sizeof(struct payload) + piece->offset &&
 	    piece->offset < EXO_MAX_PAYLOAD)
@@ -88,6 +89,24 @@ bool payloads_give(struct payloads *payloads, const struct kernel *kernel, struc
 				  size / sizeof(gva_t));
 	payload->size = size;
 	call->payload = payload;
+	return true;
+}
+
+bool payloads_give_copies(struct payloads *payloads, unsigned int cpu, const struct site *site,
+			  struct copies *out)
+{
+	struct buffer *pieces = &payloads->by_cpu.items[cpu];
+	const struct payload *payload = (const struct payload *)pieces->data;
+	const uint64_t *words = (const uint64_t *)payload->bytes;
+	size_t count = (pieces->size - sizeof(*payload)) / sizeof(*words);
+
+	pieces->size = 0;
+	if (payload->size != site->slot || count < EXO_COPIES_FIRST)
+		return false;
+	*out = (struct copies){ .task = words[EXO_COPIES_TASK],
+				.words = words + EXO_COPIES_FIRST,
+				.count = count - EXO_COPIES_FIRST,
+				.are_outdated = words[EXO_COPIES_STEP] != site->copy_step };
 	return true;
 }
 

@@ -1,7 +1,8 @@
-/* What comes with the entry of an event or of a sample, besides its argument words. */
+/* What comes with an entry besides its argument words: an event, a sample, or copies. */
 #pragma once
 
 #include "vmm/linux/context.h"
+#include "vmm/probe/copies.h"
 #include "vmm/probe/table.h"
 
 struct runtime;
@@ -22,7 +23,17 @@ void payloads_add(struct payloads *payloads, unsigned int cpu, const struct exo_
 /* Completes a decoded entry, for as long as no more is added. False if the pieces do not fit it. */
 bool payloads_give(struct payloads *payloads, const struct kernel *kernel, struct call *call);
 
-/* The same while the vCPU waits, from guest memory into `room`. A sample gets no stack. */
+static inline bool payloads_await(const struct payloads *payloads, unsigned int cpu)
+{
+	return cpu < payloads->by_cpu.capacity && payloads->by_cpu.items[cpu].size;
+}
+
+/* If pieces await this entry of a site without a payload. False if they are not its own. */
+bool payloads_give_copies(struct payloads *payloads, unsigned int cpu, const struct site *site,
+			  struct copies *out);
+
+/* As payloads_give(), while the vCPU waits, from guest memory into `room`. A sample gets no stack.
+ */
 bool payload_read(const struct runtime *runtime, struct buffer *room, struct call *call);
 
 void payloads_free(struct payloads *payloads);

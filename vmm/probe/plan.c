@@ -2,24 +2,8 @@
 
 #include <string.h>
 
-#define LONGEST_DURATION (1ULL << 62)
-
-struct planner {
-	struct setup *setup;
-	const struct site *site;
-	struct needs needs;
-	unsigned int words;
-	gva_t resume;
-	gva_t count_resume;
-	gva_t finish;
-};
-
-static gva_t step(struct planner *planner, unsigned int code, gva_t next, gva_t other, uint64_t low)
-{
-	return steps_get(
-		&planner->setup->steps,
-		(struct exo_step){ .code = code, .next = next, .other = other, .low = low });
-}
+#include "vmm/probe/payloads.h"
+#include "vmm/probe/plan_tests.h"
 
 static gva_t action(struct planner *planner, unsigned int what, uint64_t low, gva_t next,
 		    gva_t other)
@@ -41,111 +25,6 @@ static gva_t action(struct planner *planner, unsigned int what, uint64_t low, gv
 			 (struct exo_step){ code, next, other, low, .action = what });
 }
 
-/* The quicker form of a test whose failure ends the call's way through the steps. */
-static unsigned int final_form(unsigned int code, const struct check *check)
-{
-	bool is_one_id =
-		!check->span && check->low <= INT32_MAX && (uint32_t)check->mask == UINT32_MAX;
-
-	if (code >= EXO_CODE_TEST_WORD)
-		return code - EXO_CODE_TEST_WORD + EXO_CODE_ONLY_WORD;
-	if (is_one_id && code == EXO_CODE_TEST_PID)
-		return EXO_CODE_ONLY_PID;
-	return is_one_id && code == EXO_CODE_TEST_TID ? EXO_CODE_ONLY_TID : code;
-}
-
-static gva_t test(struct planner *planner, unsigned int code, const struct check *check, gva_t pass,
-		  gva_t fail)
-{
-	if (fail == planner->count_resume)
-		code = final_form(code, check);
-	return steps_get(
-		&planner->setup->steps,
-		(struct exo_step){ code, pass, fail, check->low, check->mask, check->span, 0, 0 });
-}
-
-/* The counter's rate is only known roughly, so a duration near a bound is left to the host. */
-static gva_t test_duration(struct planner *planner, struct check check, gva_t pass, gva_t fail,
-			   gva_t unsure)
-{
-	const struct guest_clock *clock = &planner->setup->clock;
-	unsigned int code = EXO_CODE_TEST_WORD + EXO_WORD_ELAPSED;
-
-	if (check.low + check.span < check.low) {
-		gva_t swapped = pass;
-
-		if (check.span == UINT64_MAX)
-			return pass;
-		check.low += check.span + 1;
-		check.span = ~check.span - 1;
-		pass = fail;
-		fail = swapped;
-	}
-	if (check.low >= LONGEST_DURATION)
-		return fail;
-
-	uint64_t first = clock_ticks(clock, check.low);
-	uint64_t last = MIN(clock_ticks(clock, MIN(check.low + check.span, LONGEST_DURATION)),
-			    LONGEST_DURATION);
-	uint64_t inner = check.low ? first + first / 4 + 2 : 0, inner_end = last - last / 4;
-	uint64_t outer = first - first / 4;
-
-	/* The guest may have been stopped for any part of the time, so only a short one is sure. */
-	if (planner->setup->runtime.machine->counts_in_stops) {
-		uint64_t sure = check.low ? outer : inner_end;
-		gva_t verdict = check.low ? fail : pass;
-
-		check.low = 0;
-		check.span = sure - 1;
-		return sure ? test(planner, code, &check, verdict, unsure) : unsure;
-	}
-	check.low = outer;
-	check.span = last + last / 4 + 2 - outer;
-	fail = test(planner, code, &check, unsure, fail);
-	if (inner >= inner_end)
-		return fail;
-	check.low = inner;
-	check.span = inner_end - inner - 1;
-	return test(planner, code, &check, pass, fail);
-}
-
-static gva_t compile_condition(struct planner *planner, const struct check *checks, size_t count,
-			       gva_t accept, gva_t reject)
-{
-	static const unsigned int codes[] = {
-		[CHECK_WORD] = EXO_CODE_TEST_WORD, [CHECK_PID] = EXO_CODE_TEST_PID,
-		[CHECK_TID] = EXO_CODE_TEST_TID,   [CHECK_CPU] = EXO_CODE_TEST_CPU,
-		[CHECK_RET] = EXO_CODE_TEST_WORD,
-	};
-	gva_t places[FILTER_MOST_CHECKS + 2] = { reject, accept };
-	gva_t *steps = places - CHECK_REJECT;
-	bool timed = false;
-
-	for (size_t i = count; i--;) {
-		const struct check *check = &checks[i];
-		gva_t pass = steps[check->pass], fail = steps[check->fail];
-
-		timed |= check->source == CHECK_DURATION;
-		if (check->source == CHECK_DURATION)
-			steps[i] = test_duration(planner, *check, pass, fail, accept);
-		else
-			steps[i] = test(planner,
-					codes[check->source] +
-						(check->source == CHECK_WORD ? check->word : 0),
-					check, pass, fail);
-	}
-	return timed ? step(planner, EXO_CODE_ELAPSED, steps[0], 0, 0) : steps[0];
-}
-
-static gva_t compile_filter(struct planner *planner, const struct filter *filter, gva_t accept,
-			    gva_t reject)
-{
-	for (size_t i = 0, at = 0; i < filter->count; at += filter->sizes[i++])
-		reject = compile_condition(planner, filter->checks + at, filter->sizes[i], accept,
-					   reject);
-	return reject;
-}
-
 static gva_t wrap(struct planner *planner, bool saving, gva_t next, gva_t unwrapped, gva_t returned)
 {
 	struct exo_step wrap = { saving ? EXO_CODE_WRAP_SAVING : EXO_CODE_WRAP, next, unwrapped,
@@ -165,11 +44,11 @@ static gva_t compile_outcome_tests(struct planner *planner, gva_t leave, gva_t u
 		steps_get(&planner->setup->steps,
 			  (struct exo_step){ EXO_CODE_ACTION, planner->finish,
 					     .low = EXO_KIND_WHOLE, .action = EXO_ACTION_RECORD });
-	gva_t reject = step(planner, EXO_CODE_COUNT, planner->finish, 0,
-			    offsetof(struct exo_counters, skipped_returns));
+	gva_t reject = plan_count(planner, offsetof(struct exo_counters, skipped_returns),
+				  planner->finish);
 
 	return wrap(planner, true, leave, unwrapped,
-		    compile_filter(planner, &planner->needs.exit, accept, reject));
+		    plan_filter(planner, &planner->needs.exit, accept, reject));
 }
 
 /* Puts before a step that records the one that gathers its payload. */
@@ -191,6 +70,18 @@ static gva_t record_entry(struct planner *planner, unsigned int kind, gva_t leav
 	return steps_get(&planner->setup->steps,
 			 (struct exo_step){ EXO_CODE_ACTION, leave, silent, kind, retry,
 					    .action = EXO_ACTION_HYPERCALL });
+}
+
+/* Puts before a hypercall the step that tries to do without it. */
+static gva_t copy(struct planner *planner, gva_t hypercall)
+{
+	const struct fetches *fetches = &planner->needs.fetches;
+
+	if (planner->site->path != PATH_COPIES)
+		return hypercall;
+	planner->copy_step = action(planner, EXO_ACTION_COPY, planner->needs.stack, hypercall,
+				    plan_fetches(planner, fetches->items, fetches->count, 0));
+	return planner->copy_step;
 }
 
 static gva_t leave_tree(struct planner *planner, gva_t next)
@@ -228,6 +119,9 @@ static gva_t compile_wrap(struct planner *planner, gva_t leave, gva_t unwrapped)
 	gva_t entry = record_entry(planner, EXO_KIND_CALL, leave,
 				   leave_tree(planner, planner->finish), retry);
 
+	/* Otherwise a call gets here only to ask again. */
+	if (planner->site->wraps)
+		entry = copy(planner, entry);
 	if (needs->tree_root)
 		entry = action(planner, EXO_ACTION_TREE, 1, entry, 0);
 	return wrap(planner, needs->hypercall, entry, unwrapped, recorded);
@@ -240,10 +134,10 @@ static gva_t compile_record(struct planner *planner, gva_t leave)
 
 	/* A wrap shows in the guest's own backtraces, so only the calls that need one get it. */
 	if (!planner->site->wraps && needs->retries)
-		return record_entry(planner, EXO_KIND_ENTRY, leave, 0,
-				    compile_wrap(planner, leave, unwrapped));
+		return copy(planner, record_entry(planner, EXO_KIND_ENTRY, leave, 0,
+						  compile_wrap(planner, leave, unwrapped)));
 	if (!planner->site->wraps)
-		return gather(planner, unwrapped);
+		return gather(planner, copy(planner, unwrapped));
 	if (!needs->hypercall && !needs->exit.passes_all)
 		return compile_outcome_tests(planner, leave, unwrapped);
 	return compile_wrap(planner, leave, unwrapped);
@@ -295,11 +189,8 @@ static gva_t compile(struct planner *planner)
 	if (needs->all_returns)
 		leave = ask_at_return(planner, leave);
 
-	gva_t skip = leave;
+	gva_t skip = needs->counts ? plan_count(planner, 0, leave) : leave;
 
-	if (needs->counts)
-		skip = leave == planner->resume ? planner->count_resume :
-						  step(planner, EXO_CODE_COUNT, leave, 0, 0);
 	if (!needs->records)
 		return skip;
 
@@ -309,15 +200,35 @@ static gva_t compile(struct planner *planner)
 		return record;
 	if (needs->tree_member)
 		skip = step(planner, EXO_CODE_TEST_TREE, record, skip, 0);
-	return compile_filter(planner, &needs->entry, record, skip);
+	return plan_filter(planner, &needs->entry, record, skip);
 }
 
-enum site_path plan_path(const struct needs *needs)
+static bool fetches_need_reader(const struct fetches *fetches, const struct readers *readers)
+{
+	for (size_t i = 0; i < fetches->count; i++)
+		if (!fetch_is_own(&fetches->items[i], readers))
+			return true;
+	return false;
+}
+
+static bool can_copy(const struct setup *setup, const struct site *site, const struct needs *needs)
+{
+	return !needs->takes_no_copies && !site_has_payload(site) &&
+	       !steps_are_scarce(&setup->steps) &&
+	       (setup->calls_readers ||
+		!fetches_need_reader(&needs->fetches, &setup->runtime.readers)) &&
+	       (!needs->stack || setup->runtime.readers.walk_stacks);
+}
+
+enum site_path plan_path(const struct setup *setup, const struct site *site,
+			 const struct needs *needs)
 {
 	if (needs->all_returns)
 		return PATH_HYPERCALL;
+	if (needs->records && needs->hypercall)
+		return can_copy(setup, site, needs) ? PATH_COPIES : PATH_HYPERCALL;
 	if (needs->records)
-		return needs->hypercall ? PATH_HYPERCALL : PATH_RING;
+		return PATH_RING;
 	if (needs->counts)
 		return PATH_COUNT;
 	return needs->redirect ? PATH_REDIRECT : PATH_NONE;
@@ -328,11 +239,11 @@ static struct needs needs_now(const struct site *site)
 	return site->present && !site->fresh && !site->muted ? site->needs : (struct needs){ 0 };
 }
 
-static bool rides(const struct site *rider)
+static bool rides(const struct setup *setup, const struct site *rider)
 {
 	struct needs needs = needs_now(rider);
 
-	return rider->registered && plan_path(&needs) != PATH_NONE;
+	return rider->registered && plan_path(setup, rider, &needs) != PATH_NONE;
 }
 
 bool plan_can_wrap(const struct site *site)
@@ -340,15 +251,41 @@ bool plan_can_wrap(const struct site *site)
 	return !site->function.is_instant;
 }
 
+static bool needs_reader(const struct needs *needs, const struct readers *readers)
+{
+	return (!needs->takes_no_copies && fetches_need_reader(&needs->fetches, readers)) ||
+	       filter_has(&needs->entry, CHECK_MEMORY);
+}
+
+void plan_follow_readers(struct setup *setup)
+{
+	struct table *table = &setup->table;
+	/* A site that begins to is marked. */
+	const struct site_list *sites = setup->calls_readers ? &table->by_slot : &table->dirty;
+	bool any = false;
+
+	for_each_site(site, sites)
+		any = any || needs_reader(&site->needs, &setup->runtime.readers);
+	any &= setup->runtime.readers.read_memory;
+	if (any == setup->calls_readers)
+		return;
+	setup->calls_readers = any;
+	for_each_site(site, &table->by_slot)
+		if (site->present && site->needs.counts &&
+		    (!site->needs.records || !site->needs.entry.passes_all ||
+		     !site->needs.exit.passes_all))
+			table_mark(table, site);
+}
+
 /* A sample's words are filled in only behind its tests. */
 static bool tests_too_early(const struct site *site, const struct filter *filter)
 {
-	for (size_t i = 0, at = 0; site->function.source == SOURCE_SAMPLER && i < filter->count;
-	     i++)
-		for (size_t end = at + filter->sizes[i]; at < end; at++)
-			if (filter->checks[at].source == CHECK_WORD)
-				return true;
-	return false;
+	return site->function.source == SOURCE_SAMPLER && filter_has(filter, CHECK_WORD);
+}
+
+static bool may_ask(const struct site *site)
+{
+	return site->path == PATH_COPIES || site->path == PATH_HYPERCALL;
 }
 
 void plan_constants(struct site *site)
@@ -373,13 +310,13 @@ gva_t plan_site(struct setup *setup, struct site *site)
 	bool scarce = steps_are_scarce(&setup->steps);
 
 	*needs = needs_now(site);
-	site->ridden = site->rider && rides(site->rider);
+	site->ridden = site->rider && rides(setup, site->rider);
 	needs->entry.passes_all |=
 		(scarce && needs->entry.count) || tests_too_early(site, &needs->entry);
 	needs->exit.passes_all |= scarce;
-	setup->hypercall_sites -= site->path == PATH_HYPERCALL;
-	site->path = plan_path(needs);
-	setup->hypercall_sites += site->path == PATH_HYPERCALL;
+	setup->hypercall_sites -= may_ask(site);
+	site->path = plan_path(setup, site, needs);
+	setup->hypercall_sites += may_ask(site);
 	site->wraps = needs->returns && plan_can_wrap(site);
 	planner.words = prototype ? prototype->words : 0;
 	planner.resume = step(&planner, EXO_CODE_RESUME, 0, 0, 0);
@@ -392,6 +329,7 @@ gva_t plan_site(struct setup *setup, struct site *site)
 	if (site->hook == HOOK_FORMATTED)
 		first = action(&planner, EXO_ACTION_FORMATTED, 0, first, 0);
 	site->ops.step = setup->steps.failed ? planner.resume : first;
+	site->copy_step = planner.copy_step;
 	site->ops.redirect = needs->redirect;
 	plan_constants(site);
 	if (site->path != PATH_REDIRECT || site->hook || site->shared || site->ridden)

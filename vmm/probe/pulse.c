@@ -8,7 +8,6 @@ int pulse_start(struct pulse *pulse, struct setup *setup)
 		.setup = setup,
 		.interrupt_stacks = allocate(setup->runtime.cpus, sizeof(gva_t)),
 		.heartbeat = setup->runtime.cookie >> 1,
-		.clock_wanted = 1,
 	};
 	return pulse->interrupt_stacks ? 0 : -1;
 }
@@ -25,27 +24,48 @@ void pulse_beat(struct pulse *pulse)
 		     ++pulse->heartbeat);
 }
 
-/* Without room, the next record on each CPU takes the slow path, which samples the clock. */
-void pulse_nudge(struct pulse *pulse)
+/* A CPU may get its stack only when it first comes online. */
+static void tell_interrupt_stacks(struct pulse *pulse)
 {
 	const struct runtime *runtime = &pulse->setup->runtime;
 	const struct task_layout *layout = &runtime->layout;
+	uint8_t online[EXO_MAX_CPUS / 8];
+	bool knows_online = false;
 
-	pulse->nudged_at = now_ns();
-	pulse->clock_wanted++;
 	for (unsigned int cpu = 0; cpu < runtime->cpus; cpu++) {
-		size_t block = cpu_block(cpu);
 		gva_t *stack = &pulse->interrupt_stacks[cpu];
 
-		region_store(&runtime->cpu_blocks, block + MEMBER(exo_cpu, clock_wanted),
-			     pulse->clock_wanted);
-		region_store(&runtime->cpu_blocks, block + MEMBER(exo_cpu, room), 0);
-		if (*stack || layout->interrupt_stack_size < layout->stack_size ||
+		if (*stack || layout->interrupt_stack_size < layout->stack_size)
+			continue;
+		if (!knows_online)
+			cpus_online(runtime->kernel, online, runtime->cpus);
+		knows_online = true;
+		if ((pulse->has_told && !(online[cpu / 8] >> cpu % 8 & 1)) ||
 		    !(*stack = cpu_interrupt_stack(runtime->kernel, cpu)))
 			continue;
-		region_store(&runtime->cpu_blocks, block + MEMBER(exo_cpu, interrupt_stack),
+		region_store(&runtime->cpu_blocks,
+			     cpu_block(cpu) + MEMBER(exo_cpu, interrupt_stack),
 			     *stack + layout->interrupt_stack_size - layout->stack_size);
 	}
+	pulse->has_told = true;
+}
+
+/*
+ * Without room, the next record on each CPU takes the slow path, which samples the clock. What a
+ * CPU notes as its stir must differ from what it has noted for an earlier vmm.
+ */
+void pulse_nudge(struct pulse *pulse)
+{
+	const struct runtime *runtime = &pulse->setup->runtime;
+	uint64_t wanted = ++pulse->setup->nudges + (runtime->cookie >> 1);
+
+	pulse->nudged_at = now_ns();
+	for (unsigned int cpu = 0; cpu < runtime->cpus; cpu++) {
+		region_store(&runtime->cpu_blocks, cpu_block(cpu) + MEMBER(exo_cpu, clock_wanted),
+			     wanted);
+		region_store(&runtime->cpu_blocks, cpu_block(cpu) + MEMBER(exo_cpu, room), 0);
+	}
+	tell_interrupt_stacks(pulse);
 }
 
 /* A sample that is asked for during a stop comes before the first record after it. */

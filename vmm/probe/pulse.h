@@ -13,10 +13,10 @@ struct pulse {
 	struct setup *setup;
 	gva_t *interrupt_stacks; /* per CPU */
 	uint64_t heartbeat;
-	uint64_t clock_wanted;
 	uint64_t nudged_at;
 	uint64_t stops; /* the machine's count, as last seen */
 	enum rest rest;
+	bool has_told; /* of the stacks that there were at the start */
 };
 
 int pulse_start(struct pulse *pulse, struct setup *setup);
@@ -25,7 +25,7 @@ void pulse_free(struct pulse *pulse);
 /* A guest that waits for us gives up when these cease. */
 void pulse_beat(struct pulse *pulse);
 
-/* Has each CPU sample its clock at its next record, and tells it of its interrupt stack. */
+/* Has each CPU stir and sample its clock at its next record, and tells it its interrupt stack. */
 void pulse_nudge(struct pulse *pulse);
 
 /* While the guest stands, in one of our pauses. */

@@ -9,6 +9,9 @@
 #define QUEUE_LIMIT (4 << 20)
 #define DRAIN_BUDGET 16384
 #define LONGEST_HOLD_NS (250 * NS_PER_MS)
+/* After the second, even a CPU that was in the middle of a record at the first has lost its room.
+ */
+#define NUDGES_TO_SLEEP 2
 
 struct queued {
 	uint32_t size; /* with the attachment that follows */
@@ -28,6 +31,9 @@ struct ring {
 	bool writing;
 	uint64_t writing_since;
 	uint64_t lost;
+	bool is_awake; /* else it would stir before its next record */
+	uint32_t stir;
+	uint64_t moved_at; /* the number of nudges then */
 
 	uint8_t *window; /* a copy of the ring from `at` on */
 	size_t window_at;
@@ -345,6 +351,38 @@ static unsigned int count_of(const struct rings *rings)
 	return rings->all ? rings->setup->runtime.cpus : 0;
 }
 
+/* One read tells which CPUs need any more. */
+static void wake(struct rings *rings, bool all)
+{
+	uint32_t stirs[EXO_MAX_CPUS];
+	unsigned int count = count_of(rings);
+
+	if (!count || region_read(&rings->setup->runtime.shared, offsetof(struct exo_shared, stirs),
+				  stirs, count * sizeof(*stirs)))
+		return;
+	__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	for (unsigned int cpu = 0; cpu < count; cpu++) {
+		struct ring *ring = &rings->all[cpu];
+
+		if (!all && stirs[cpu] == ring->stir &&
+		    !__atomic_load_n(&ring->backlog, __ATOMIC_RELAXED))
+			continue;
+		ring->is_awake = true;
+		ring->stir = stirs[cpu];
+		ring->moved_at = rings->setup->nudges;
+	}
+}
+
+/* Returns whether the CPU has anything for us. */
+static bool look_first(struct rings *rings, struct ring *ring)
+{
+	look(rings, ring, true);
+	if (ring->owes || ring->taken_due)
+		ring->moved_at = rings->setup->nudges;
+	ring->is_awake = rings->setup->nudges - ring->moved_at < NUDGES_TO_SLEEP;
+	return ring->owes || ring->taken_due;
+}
+
 /*
  * Looks twice. Whatever came before a record of the first look, on any CPU, is there at the second,
  * or else its CPU is seen to be writing.
@@ -355,18 +393,20 @@ void rings_begin(struct rings *rings, enum rings_share share)
 
 	rings->active_count = 0;
 	rings->state = RINGS_EMPTY;
-	for (unsigned int cpu = 0; cpu < count_of(rings); cpu++) {
-		look(rings, &rings->all[cpu], true);
-		any |= rings->all[cpu].owes || rings->all[cpu].taken_due;
-	}
+	wake(rings, share == RINGS_ALL);
+	for (unsigned int cpu = 0; cpu < count_of(rings); cpu++)
+		any |= rings->all[cpu].is_awake && look_first(rings, &rings->all[cpu]);
 	if (!any)
 		return;
+	wake(rings, false);
 	rings->patient = share == RINGS_SOME;
 	rings->budget = share == RINGS_SOME ? DRAIN_BUDGET : SIZE_MAX;
 	rings->slots = slots_count(&rings->setup->slots);
 	for (unsigned int cpu = 0; cpu < count_of(rings); cpu++) {
 		struct ring *ring = &rings->all[cpu];
 
+		if (!ring->is_awake)
+			continue;
 		look(rings, ring, false);
 		peek(rings, ring);
 		rings->patient &= !is_crowded(rings, ring);

@@ -26,7 +26,9 @@ struct setup {
 	struct notices notices;
 
 	size_t free_slot; /* no slot before this one is free */
+	uint64_t nudges; /* so far: see pulse_nudge() */
 	size_t hypercall_sites;
+	bool calls_readers; /* some site may */
 	enum boot boot;
 	/* Where sites have literals: */
 	gva_t ftrace_caller;

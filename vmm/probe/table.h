@@ -29,6 +29,7 @@ enum site_path {
 	PATH_NONE,
 	PATH_COUNT,
 	PATH_RING,
+	PATH_COPIES, /* to the ring, or else as a hypercall */
 	PATH_HYPERCALL,
 	PATH_DIRECT,
 	PATH_REDIRECT,
@@ -61,6 +62,7 @@ struct site {
 	uint64_t subject; /* for its source: an event's call, a system call's index, a period */
 	struct site *rider, *carrier; /* see struct exo_ops */
 	uint32_t slot; /* 0: none yet */
+	gva_t copy_step; /* its EXO_ACTION_COPY, or 0 */
 	uint32_t hazard_waits;
 	enum site_hook hook;
 	enum site_state state;

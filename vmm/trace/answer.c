@@ -50,9 +50,17 @@ static void read_stack(const struct answering *answering, struct draft *draft)
 
 	if (draft->head.stack_at)
 		return;
-	draft->head.stack_depth =
-		unwind_call(answering->kernel, call->caller, answering->question->sp,
-			    answering->question->fp, frames);
+	if (call->copies) {
+		size_t count;
+		const gva_t *addresses = copies_stack(call->copies, &count);
+
+		draft->head.stack_depth =
+			unwind_listed(answering->kernel, addresses, count, frames);
+	} else {
+		draft->head.stack_depth =
+			unwind_call(answering->kernel, call->caller, answering->question->sp,
+				    answering->question->fp, frames);
+	}
 	draft->head.stack_at =
 		append(draft, frames, draft->head.stack_depth * sizeof(struct stack_frame));
 }
@@ -386,4 +394,30 @@ uint64_t *answer_hypercall(const struct kernel *kernel, const struct bindings *b
 	    !hypercall_comes_again(hypercall))
 		show_observers(kernel, list, hypercall);
 	return finished;
+}
+
+void answer_from_copies(const struct kernel *kernel, const struct binding_list *list,
+			const struct call *entry, struct copies *copies,
+			struct expr_scratch scratch, struct buffer *out)
+{
+	struct call call = *entry;
+	struct exo_answer unused = { 0 };
+	struct answering answering = {
+		.kernel = kernel, .call = &call, .answer = &unused, .out = out, .scratch = scratch
+	};
+
+	call.task = copies->task;
+	call.copies = copies;
+	out->size = 0;
+	out->failed = false;
+	for_each_binding(binding, list) {
+		size_t start = out->size;
+
+		copies->have_missed = false;
+		if (binding->waits_at_entry && binding->only_reads)
+			decide(&answering, binding, NULL);
+		/* The call had begun before this tracer came. */
+		if (copies->have_missed && copies->are_outdated)
+			out->size = start;
+	}
 }

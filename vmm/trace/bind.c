@@ -204,13 +204,18 @@ static int bind_root(struct binder *binder, struct site *site, struct binding *b
 				  (binding->takes_stack && !function_has_stack(&site->function));
 	wait_for_references(site->function.prototype, binding);
 	binding->may_retry = may_retry(site, binding);
+	binding->only_reads = !tracer->acts && !binding->waits_at_return &&
+			      !(tracer->lists && site->function.prototype->copies_arguments);
 
 	bool every_call =
 		!tracer->condition && !spec->limit && !tracer->handler && !binding->waits_at_entry;
 
 	binding->plain = every_call && tracer->lists && !tracer->asked && !binding->takes_stack &&
 			 !tracer_grows_trees(tracer);
-	binding->counted = every_call && tracer->keyed_by_function && !spec->via;
+	/* What a trap misses is not known by CPU. */
+	binding->counted = every_call && tracer->aggregate && !spec->hist && !spec->via &&
+			   !(read & EXPR_USES_CALL) &&
+			   (tracer->keyed_by_function || !function_is_trap(&site->function));
 	binding->only_handled = tracer->handler && tracer->acts && !tracer->condition &&
 				!spec->limit && !tracer->lists && !tracer->aggregate &&
 				!binding->returns && !spec->override && !spec->redirect;

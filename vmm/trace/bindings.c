@@ -61,9 +61,18 @@ static void add_observer(struct needs *needs, const struct observer *observer)
 	needs->all_returns |= observer->of_returns;
 	if (observer->of_returns)
 		return;
-	needs->records = needs->hypercall = true;
+	needs->records = needs->hypercall = needs->takes_no_copies = true;
 	needs->entry.passes_all = true;
 	needs->stack |= observer->takes_stack;
+}
+
+static bool add_fetches(struct fetches *fetches, const struct binding *binding)
+{
+	bool fits = binding->only_reads && expr_fetches(binding->condition, fetches);
+
+	for (size_t i = 0; fits && i < binding->tracer->values.count; i++)
+		fits = expr_fetches(binding->values[i], fetches);
+	return fits;
 }
 
 static void add_needs(struct needs *needs, const struct binding *binding)
@@ -88,6 +97,8 @@ static void add_needs(struct needs *needs, const struct binding *binding)
 	needs->records = true;
 	needs->stack |= binding->takes_stack;
 	needs->hypercall |= forced || binding->waits_at_entry;
+	needs->takes_no_copies |=
+		forced || (binding->waits_at_entry && !add_fetches(&needs->fetches, binding));
 	needs->returns |= binding->returns;
 	needs->return_hypercall |= binding->returns && (forced || binding->waits_at_return);
 	needs->retries |= binding->may_retry;

@@ -25,6 +25,7 @@ struct binding {
 	bool takes_stack;
 	bool waits_at_entry; /* it has work to do while the vCPU waits */
 	bool waits_at_return;
+	bool only_reads; /* that work is to evaluate its expressions at the entry */
 	bool may_retry; /* at the return, to read user memory that was not there at the entry */
 	bool renounced; /* it no longer counts towards the site's needs */
 };

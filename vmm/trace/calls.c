@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "vmm/linux/symbols.h"
+#include "vmm/trace/answer.h"
 #include "vmm/trace/tree.h"
 
 #define NEARBY 4096
@@ -429,6 +430,28 @@ static void take_return(struct calls *calls, struct hits *hits, const struct hit
 	}
 }
 
+/* From here on, the call is like one that has asked. */
+static void take_copies(struct calls *calls, struct hits *hits, struct hit *hit,
+			const struct binding_list *list)
+{
+	struct delivery *delivery = calls->delivery;
+	struct buffer *verdicts = &calls->verdicts;
+
+	answer_from_copies(delivery->kernel, list, &hit->call, &hits->copies,
+			   (struct expr_scratch){ delivery->scratch, DELIVER_SCRATCH_SIZE, 0 },
+			   verdicts);
+
+	const struct attachment attachment = { verdicts->data, verdicts->size, false };
+
+	hit->attachment = verdicts->failed ? NULL : &attachment;
+	take_entry(calls, hit, list);
+	hit->attachment = NULL;
+	for_each_binding(binding, list)
+		if (verdicts->failed && binding->waits_at_entry)
+			deliver_loss(delivery, binding->tracer,
+				     (struct lost_calls){ CAUSE_NOT_RECORDED, hit->call.cpu, 1 });
+}
+
 static void take_whole(struct calls *calls, const struct hit *hit, const struct binding_list *list)
 {
 	struct call entry = hit->call;
@@ -461,6 +484,8 @@ void calls_take_all(struct calls *calls, struct hits *hits)
 
 		if (hit.kind == HIT_WHOLE)
 			take_whole(calls, &hit, list);
+		else if (hit.has_copies)
+			take_copies(calls, hits, &hit, list);
 		else if (list->count)
 			take_entry(calls, &hit, list);
 	}

@@ -8,6 +8,7 @@
 struct calls {
 	struct delivery *delivery;
 	struct frames frames;
+	struct buffer verdicts; /* on the last call that came with copies */
 	struct event plain_event; /* used again and again, so that it need not be cleared */
 };
 

@@ -49,7 +49,7 @@ int catalog_functions(struct table *table, const struct spec_list *patterns,
 
 static const char *path_name(const struct setup *setup, const struct site *site)
 {
-	static const char *const names[PATH_TOTAL] = { "muted",	    "count",  "ring",
+	static const char *const names[PATH_TOTAL] = { "muted",	    "count",  "ring",	 "ring",
 						       "hypercall", "direct", "redirect" };
 
 	if (site->state == SITE_YIELDED || site->state == SITE_ASIDE)
@@ -57,7 +57,8 @@ static const char *path_name(const struct setup *setup, const struct site *site)
 	if (site->state == SITE_ON)
 		return names[site->path];
 	/* At the gate it is off only because nothing runs. */
-	return names[runtime_at_gate(&setup->runtime) ? plan_path(&site->needs) : PATH_NONE];
+	return names[runtime_at_gate(&setup->runtime) ? plan_path(setup, site, &site->needs) :
+							PATH_NONE];
 }
 
 void catalog_callsites(const struct setup *setup, const struct bindings *bindings,

@@ -117,13 +117,19 @@ static void gather(struct delivery *delivery, const struct sighting *sighting, s
 	}
 }
 
-void deliver_counted(struct tracer *tracer, const struct function *function, uint64_t calls)
+void deliver_counted(struct delivery *delivery, const struct sighting *sighting, uint64_t calls)
 {
-	const char *name = function->name;
-	const struct value key = { .kind = VALUE_STRING, .bytes = name, .size = strlen(name) };
+	struct tracer *tracer = sighting->tracer;
+	const char *name = sighting->entry->function->name;
+	struct gathered keys;
 
+	if (tracer->keyed_by_function)
+		keys.values[0] =
+			(struct value){ VALUE_STRING, .bytes = name, .size = strlen(name) };
+	else
+		gather(delivery, sighting, &keys);
 	if (calls)
-		aggregate_add(tracer->aggregate, NULL, &key, NULL, calls);
+		aggregate_add(tracer->aggregate, delivery->kernel, keys.values, NULL, calls);
 	count_delivered(tracer, calls);
 }
 
@@ -136,17 +142,17 @@ static const char *cause_of(const struct value *error)
 static void add_sample(struct delivery *delivery, const struct sighting *sighting)
 {
 	struct tracer *tracer = sighting->tracer;
-	const struct value *sample = NULL;
 	struct gathered gathered;
 
-	if (tracer->keyed_by_function) {
-		deliver_counted(tracer, sighting->entry->function, 1);
+	if (!tracer->info.spec.hist) {
+		deliver_counted(delivery, sighting, 1);
 		return;
 	}
 	gather(delivery, sighting, &gathered);
-	if (tracer->info.spec.hist)
-		sample = &gathered.values[tracer->asked - 1];
-	if (sample && sample->kind == VALUE_ERROR) {
+
+	const struct value *sample = &gathered.values[tracer->asked - 1];
+
+	if (sample->kind == VALUE_ERROR) {
 		deliver_rejection(delivery, tracer, sighting->entry->cpu,
 				  (struct expr_result){ false, sample->bits, cause_of(sample) });
 		return;

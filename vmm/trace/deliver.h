@@ -48,7 +48,7 @@ void deliver_entry(struct delivery *delivery, const struct sighting *sighting);
 void deliver_return(struct delivery *delivery, const struct sighting *sighting);
 void deliver_notes(struct delivery *delivery, struct tracer *tracer, const struct call *call,
 		   const struct verdict *verdict);
-void deliver_counted(struct tracer *tracer, const struct function *function, uint64_t calls);
+void deliver_counted(struct delivery *delivery, const struct sighting *sighting, uint64_t calls);
 
 /* Counts calls that the guest could not record, and sends the losses that were put off. */
 void deliver_lost(struct delivery *delivery, struct tracer *tracer, unsigned int cpu,

@@ -14,6 +14,7 @@ void intake_init(struct intake *intake, struct probes *probes, struct roster *ro
 void intake_free(struct intake *intake)
 {
 	frames_free(&intake->calls.frames);
+	buffer_free(&intake->calls.verdicts);
 	buffer_free(&intake->delivery.notes);
 	buffer_free(&intake->delivery.strings);
 }
@@ -82,7 +83,7 @@ enum rings_state intake_drain(struct intake *intake)
 	return take_hits(intake);
 }
 
-static void credit(const struct binding *binding, const struct tally *tally)
+static void credit(struct intake *intake, const struct binding *binding, const struct tally *tally)
 {
 	const struct exo_counters *gained = &tally->gained;
 	struct tracer *tracer = binding->tracer;
@@ -100,7 +101,12 @@ static void credit(const struct binding *binding, const struct tally *tally)
 	if (tracer->full_at || binding->silent)
 		return;
 	if (binding->counted) {
-		deliver_counted(tracer, &tally->site->function, gained->skipped + gained->lost);
+		const struct call call = { &tally->site->function, .cpu = tally->cpu };
+
+		deliver_counted(
+			&intake->delivery,
+			&(struct sighting){ .tracer = tracer, .binding = binding, .entry = &call },
+			gained->skipped + gained->lost);
 		return;
 	}
 	if (binding->condition)
@@ -132,7 +138,7 @@ static void take_tallies(struct intake *intake)
 			report_losses(intake, cpu);
 		cpu = tally->cpu;
 		for_each_binding(binding, list)
-			credit(binding, tally);
+			credit(intake, binding, tally);
 	}
 	counters->tallies.count = 0;
 	report_losses(intake, cpu);

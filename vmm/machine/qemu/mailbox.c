@@ -23,8 +23,6 @@
 #define CACHE_LINE 64
 
 struct line {
-	gpa_t address;
-	const uint32_t *mapped;
 	_Atomic uint32_t seen;
 	atomic_bool taken;
 	char padding[CACHE_LINE];
@@ -32,13 +30,16 @@ struct line {
 
 /*
  * `wanted` pollers watch all lines, and each serves what it finds. When all of them are stuck in
- * `ring`, the overseer adds one, which goes on standby once it is no longer needed.
+ * `ring`, the overseer adds one, which goes on standby once it is no longer needed. One is enough
+ * while nothing rings.
  */
 struct mailbox {
 	const struct guest_ram *ram;
 	struct machine_doorbell doorbell;
 	struct line *lines;
-	unsigned int wanted;
+	const uint32_t *mapped; /* their words, or NULL */
+	unsigned int most_wanted;
+	atomic_uint wanted;
 
 	atomic_bool closing;
 	atomic_bool expected;
@@ -75,22 +76,19 @@ static void nap(struct mailbox *mailbox, uint64_t duration, bool busy, uint64_t 
 		futex_wait(&mailbox->changes, changes, mailbox->expected || busy ? duration : rest);
 }
 
-static uint32_t read_line(struct mailbox *mailbox, struct line *line)
-{
-	uint32_t word;
-
-	if (line->mapped)
-		return __atomic_load_n(line->mapped, __ATOMIC_ACQUIRE);
-	return ram_glance(mailbox->ram, line->address, &word, sizeof(word)) ? line->seen : word;
-}
-
 static bool serve_lines(struct mailbox *mailbox)
 {
+	const struct machine_doorbell *doorbell = &mailbox->doorbell;
+	uint32_t copy[EXO_MAX_CPUS];
+	const uint32_t *words = mailbox->mapped ?: copy;
 	bool served = false;
 
-	for (unsigned int i = 0; i < mailbox->doorbell.lines; i++) {
+	if (!mailbox->mapped &&
+	    ram_glance(mailbox->ram, doorbell->spare_page, copy, doorbell->lines * sizeof(*copy)))
+		return false;
+	for (unsigned int i = 0; i < doorbell->lines; i++) {
 		struct line *line = &mailbox->lines[i];
-		uint32_t word = read_line(mailbox, line);
+		uint32_t word = __atomic_load_n(&words[i], __ATOMIC_ACQUIRE);
 
 		if (word == line->seen || line->taken || atomic_exchange(&line->taken, true))
 			continue;
@@ -181,11 +179,16 @@ static void *oversee(void *argument)
 {
 	struct mailbox *mailbox = argument;
 	unsigned int rings = 0;
+	uint64_t last_progress = 0;
 
 	while (!mailbox->closing) {
 		bool progressed = rings != mailbox->rings;
 
-		if (!progressed && !mailbox->watching)
+		if (progressed)
+			last_progress = now_ns();
+		mailbox->wanted = now_ns() - last_progress < RESTING_NAP ? mailbox->most_wanted : 1;
+		if (progressed ? mailbox->poller_count - mailbox->standing_by < mailbox->wanted :
+				 !mailbox->watching)
 			add_poller(mailbox);
 		rings = mailbox->rings;
 		nap(mailbox, progressed || !mailbox->watching ? STUCK_AFTER : 4 * STUCK_AFTER,
@@ -207,23 +210,19 @@ static unsigned int pollers_wanted(unsigned int vcpus, unsigned int lines)
 
 static int mailbox_start(struct mailbox *mailbox)
 {
-	for (unsigned int i = 0; i < mailbox->doorbell.lines; i++) {
-		struct line *line = &mailbox->lines[i];
-		uint32_t word;
+	const struct machine_doorbell *doorbell = &mailbox->doorbell;
+	uint32_t words[EXO_MAX_CPUS];
+	size_t size = doorbell->lines * sizeof(*words);
 
-		line->address = mailbox->doorbell.words[i];
-		if (line->address.value % sizeof(word))
-			return error_set("the word of doorbell line %u is not aligned", i);
-		if (ram_read(mailbox->ram, line->address, &word, sizeof(word)))
-			return -1;
-		line->mapped = ram_map(mailbox->ram, line->address, sizeof(word));
-		line->seen = word;
-	}
-	for (unsigned int i = 0; i < mailbox->wanted; i++) {
-		if (add_poller(mailbox))
-			return -1;
-	}
-	return child_thread(&mailbox->overseer, "mailbox-watch", oversee, mailbox);
+	if (doorbell->lines > EXO_MAX_CPUS || size > doorbell->spare_size)
+		return error_set("a page has no room for %u doorbell lines", doorbell->lines);
+	if (ram_read(mailbox->ram, doorbell->spare_page, words, size))
+		return -1;
+	mailbox->mapped = ram_map(mailbox->ram, doorbell->spare_page, size);
+	for (unsigned int i = 0; i < doorbell->lines; i++)
+		mailbox->lines[i].seen = words[i];
+	return add_poller(mailbox) ?:
+		       child_thread(&mailbox->overseer, "mailbox-watch", oversee, mailbox);
 }
 
 struct mailbox *mailbox_open(const struct guest_ram *ram, unsigned int vcpus,
@@ -235,7 +234,8 @@ struct mailbox *mailbox_open(const struct guest_ram *ram, unsigned int vcpus,
 		return NULL;
 	mailbox->ram = ram;
 	mailbox->doorbell = *doorbell;
-	mailbox->wanted = pollers_wanted(vcpus, doorbell->lines);
+	mailbox->wanted = 1;
+	mailbox->most_wanted = pollers_wanted(vcpus, doorbell->lines);
 	mailbox->lines = allocate(doorbell->lines, sizeof(*mailbox->lines));
 	mailbox->pollers = allocate(doorbell->lines, sizeof(*mailbox->pollers));
 	if (!mailbox->lines || !mailbox->pollers || mailbox_start(mailbox)) {

@@ -107,6 +107,7 @@ int install_code(struct runtime *runtime, int doorbell)
 	header->doorbell_page =
 		header->cpus + blocks_size(runtime) - kernel_page_size(runtime->kernel);
 	header->ops_stride = runtime->ops_stride;
+	header->readers = runtime->readers.kit;
 	return pause_begin(runtime, pause) ?:
 		       pause_end(runtime, pause, put_code(runtime, &pause->text, header));
 }

@@ -10,6 +10,7 @@
 #include "vmm/probe/runtime/code.h"
 #include "vmm/probe/runtime/detour.h"
 #include "vmm/probe/runtime/pause.h"
+#include "vmm/probe/runtime/readers.h"
 #include "vmm/probe/runtime/region.h"
 #include "vmm/probe/runtime/service.h"
 
@@ -46,6 +47,7 @@ struct runtime {
 	uint32_t direct_call; /* its offset in struct ftrace_ops */
 	uint32_t ops_stride;
 	struct branch_guards guards;
+	struct readers readers;
 	uint64_t gfp_flags;
 	uint64_t ram; /* in bytes; 0 until it is needed */
 	uint64_t taken; /* bytes of the guest's memory, by this vmm */
