@@ -203,10 +203,16 @@ class TestOneGuestWithRamAbove4Gib(OneGuest):
         guest.host(f"vmmctl --socket {guest.vmm.socket} bpf /usr/bin/stdbuf -oL {opensnoop()} "
                    "-n opener >/tmp/opens 2>&1 & echo $! >/tmp/tool; "
                    "until grep -qs . /tmp/opens; do sleep 0.2; done")
-        opener, = guest.workload("open /missing --comm opener")
-        said = guest.host("until [ $(wc -l </tmp/opens) -gt 1 ]; do sleep 0.2; done; "
-                          "kill $(cat /tmp/tool); head -2 /tmp/opens")
-        assert said.split()[5:] == [str(opener["pid"]), "opener", "-1", "2", "/missing"]
+        openers = []
+
+        def an_open_is_shown():
+            """opensnoop prints its heading before it opens the buffer for its events."""
+            openers.append(guest.workload("open /missing --comm opener")[0]["pid"])
+            return int(guest.host("wc -l </tmp/opens")) > 1
+
+        rig.wait_until(an_open_is_shown, "opensnoop to show an open")
+        pid, *rest = guest.host("kill $(cat /tmp/tool); sed -n 2p /tmp/opens").split()
+        assert int(pid) in openers and rest == ["opener", "-1", "2", "/missing"]
         rig.wait_until(lambda: len(guest.vmmctl("callsites")) == 1, "its probes to go")
 
     def test_it_reboots_and_powers_off(self, guest):

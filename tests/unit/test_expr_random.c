@@ -179,6 +179,27 @@ static const char *const anything[] = { "a",
 					"(comm == \"x\")",
 					NULL };
 
+static const char *const in_memory[] = {
+	"s->tiny",	 "s->unsigned_half",	"s->wide",	"s->three",
+	"s->seven",	 "s->thirty",		"s->forty",	"s->top",
+	"s->next->word", "s->next->next->byte", "current->pid", NULL
+};
+
+static const char *const names[] = {
+	"", "w", "work", "worker", "workers", "worker/0", "worker/0:1H"
+};
+
+static void write_string_comparison(struct buffer *out)
+{
+	static const char *const strings[] = { "comm", "current->comm", "s->label", "s->next->text",
+					       "str(s->text, 6)" };
+	static const char *const relations[] = { "==", "!=", "~" };
+	static const char *const ends[] = { "", "", "*", "?", "*H" };
+
+	buffer_printf(out, "%s %s \"%s%s\"", RANDOM_ITEM(strings), RANDOM_ITEM(relations),
+		      RANDOM_ITEM(names), RANDOM_ITEM(ends));
+}
+
 static void write_comparison(struct buffer *out, const char *const *operands)
 {
 	size_t count = 1;
@@ -222,34 +243,99 @@ static void write_condition(struct buffer *out, const char *const *operands, uns
 		write_condition(out, operands, depth - 1);
 		buffer_puts(out, random_next() % 2 ? " && " : " || ");
 		write_condition(out, operands, random_next() % depth);
+	} else if (operands == in_memory && random_next() % 2) {
+		write_string_comparison(out);
 	} else {
 		write_comparison(out, operands);
 	}
 	buffer_putc(out, ')');
 }
 
-/* The checks as expr.h defines them. */
+/* False behind a NULL. Bytes that were not asked for are junk. */
+static bool follow_chain(const struct check *check, const struct call *call, uint64_t *word)
+{
+	uint64_t found[CHECK_LONGEST_CHAIN];
+
+	for (size_t i = 0; i < check->length; i++) {
+		const struct fetch *fetch = &check->chain[i];
+		uint64_t base = fetch->from >= EXO_FROM_FETCH ?
+					found[fetch->from - EXO_FROM_FETCH] :
+				fetch->from == EXO_FROM_TASK ? (uintptr_t)model_task() :
+							       call->words[fetch->from];
+
+		if (!base)
+			return false;
+		*word = random_word();
+		memcpy(word, (const char *)base + fetch->offset, fetch->size);
+		found[i] = *word;
+	}
+	return true;
+}
+
+static bool read_source(const struct check *check, const struct call *call, uint64_t *word)
+{
+	const uint64_t in_call[] = {
+		[CHECK_PID] = (uint32_t)call->pid, [CHECK_TID] = (uint32_t)call->tid,
+		[CHECK_CPU] = call->cpu,	   [CHECK_RET] = call->ret,
+		[CHECK_DURATION] = call->duration,
+	};
+
+	if (check->source == CHECK_MEMORY)
+		return follow_chain(check, call, word);
+	if (check->source == CHECK_COMM)
+		memcpy(word, call->comm + check->word * sizeof(*word), sizeof(*word));
+	else if (check->source == CHECK_TASK)
+		memcpy(word, (const char *)model_task() + check->word, sizeof(*word));
+	else
+		*word = check->source == CHECK_WORD ? call->words[check->word] :
+						      in_call[check->source];
+	return true;
+}
+
+/* The checks as needs.h defines them. */
 static bool checks_accept(const struct check *checks, size_t count, const struct call *call)
 {
 	int at = count ? 0 : CHECK_ACCEPT;
 
 	while (at >= 0) {
 		const struct check *check = &checks[at];
-		const uint64_t sources[] = {
-			[CHECK_WORD] = call->words[check->word],
-			[CHECK_PID] = (uint32_t)call->pid,
-			[CHECK_TID] = (uint32_t)call->tid,
-			[CHECK_CPU] = call->cpu,
-			[CHECK_RET] = call->ret,
-			[CHECK_DURATION] = call->duration,
-		};
-		bool passes = ((sources[check->source] - check->low) & check->mask) <= check->span;
-		int next = passes ? check->pass : check->fail;
+		uint64_t word = 0;
+		int next = check->doubt;
 
+		if (read_source(check, call, &word))
+			next = ((word - check->low) & check->mask) <= check->span ? check->pass :
+										    check->fail;
 		assert_true(next < 0 || (next > at && next < (int)count));
 		at = next;
 	}
 	return at == CHECK_ACCEPT;
+}
+
+/* What follows a string's end is junk. */
+static void randomise_name(char *name, size_t size)
+{
+	const char *chosen = RANDOM_ITEM(names);
+
+	memset(name, 'k', size);
+	memcpy(name, chosen, MIN(strlen(chosen) + 1, size));
+}
+
+/* A ring of two, which a NULL may break. */
+static struct sample *random_samples(void)
+{
+	static struct sample *samples;
+	static char(*texts)[16];
+
+	samples = samples ?: model_allocate(2 * sizeof(*samples));
+	texts = texts ?: model_allocate(2 * sizeof(*texts));
+	for (int i = 0; i < 2; i++) {
+		randomise(&samples[i]);
+		randomise_name(samples[i].label, sizeof(samples[i].label));
+		randomise_name(texts[i], sizeof(texts[i]));
+		samples[i].text = random_next() % 8 ? texts[i] : NULL;
+		samples[i].next = random_next() % 8 ? &samples[!i] : NULL;
+	}
+	return samples;
 }
 
 static void randomise_call(struct call *call)
@@ -262,10 +348,18 @@ static void randomise_call(struct call *call)
 	call->ret = random_word();
 	call->duration = random_word();
 	call->returned = true;
+	randomise_name(call->comm, sizeof(call->comm));
+	if (call->function == model_function("model_inspect")) {
+		call->words[0] = (uintptr_t)random_samples();
+		model_task()->pid = random_word();
+		randomise_name(model_task()->comm, sizeof(model_task()->comm));
+	}
 }
 
-static void check_condition(const char *text, struct call *call, size_t most, bool exact)
+/* Returns how many of the inputs the checks rejected. */
+static size_t check_condition(const char *text, struct call *call, size_t most, bool exact)
 {
+	size_t rejected = 0;
 	struct expr_program *program = must_bind(text, call, true);
 	struct check checks[2][MAX_CHECKS];
 	size_t counts[] = { expr_checks(program, false, checks[0], most),
@@ -282,8 +376,10 @@ static void check_condition(const char *text, struct call *call, size_t most, bo
 
 		if (accepted ? exact && !truth : truth != 0)
 			fail_msg("%s is %d, but its checks give %d", text, truth, accepted);
+		rejected += !accepted;
 	}
 	expr_program_free(program);
+	return rejected;
 }
 
 static void check_conditions(const char *function, const char *const *operands, bool exact)
@@ -309,6 +405,17 @@ static void test_simple_conditions_are_checked_exactly(void **state)
 static void test_checks_reject_only_what_the_condition_rejects(void **state)
 {
 	check_conditions("model_numbers", anything, false);
+}
+
+static void test_checks_of_memory_reject_only_what_the_condition_rejects(void **state)
+{
+	static const char *const rare[] = { "comm == \"worker/0\"", "s->next->text ~ \"workers*\"",
+					    "current->pid == 4321", "s->next->next->byte == 99" };
+	struct call call = model_call("model_inspect");
+
+	check_conditions("model_inspect", in_memory, false);
+	for (size_t i = 0; i < ARRAY_SIZE(rare); i++)
+		assert_true(check_condition(rare[i], &call, MAX_CHECKS, false) > INPUTS / 3);
 }
 
 static void test_a_raw_result_has_an_error_in_either_width(void **state)
@@ -354,6 +461,7 @@ int main(void)
 		cmocka_unit_test(test_values_and_types_are_those_of_c),
 		cmocka_unit_test(test_simple_conditions_are_checked_exactly),
 		cmocka_unit_test(test_checks_reject_only_what_the_condition_rejects),
+		cmocka_unit_test(test_checks_of_memory_reject_only_what_the_condition_rejects),
 		cmocka_unit_test(test_a_raw_result_has_an_error_in_either_width),
 	};
 

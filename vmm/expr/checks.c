@@ -390,8 +390,10 @@ static int compile_comparison(struct compiler *compiler, const struct node *node
 
 	enum verdict verdict = classify(compiler, &comparison, &check);
 
+	/* Where the value does not matter, a read may still fail, which only the host can tell. */
 	if (verdict == VERDICT_ALWAYS || verdict == VERDICT_NEVER)
-		return verdict == VERDICT_ALWAYS ? exits.yes : exits.no;
+		return (comparison.load ? exits.doubt : verdict == VERDICT_ALWAYS) ? exits.yes :
+										     exits.no;
 	if (verdict == VERDICT_UNKNOWN || compiler->count == compiler->most)
 		return exits.doubt ? exits.yes : exits.no;
 	check.pass = verdict == VERDICT_IN_RANGE ? exits.yes : exits.no;
