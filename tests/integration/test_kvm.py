@@ -200,19 +200,19 @@ class TestOneGuestWithRamAbove4Gib(OneGuest):
     FLAGS = "--memory", "3200M", "--on-reboot", "continue"
 
     def test_a_bpf_tool_is_served_from_the_sandbox(self, guest):
-        guest.host(f"vmmctl --socket {guest.vmm.socket} bpf /usr/bin/stdbuf -oL {opensnoop()} "
-                   "-n opener >/tmp/opens 2>&1 & echo $! >/tmp/tool; "
-                   "until grep -qs . /tmp/opens; do sleep 0.2; done")
-        openers = []
+        guest.host(f"vmmctl --socket {guest.vmm.socket} bpf {opensnoop()} -n opener "
+                   ">/tmp/opens 2>&1 & echo $! >/tmp/tool")
+        openers = set()
 
-        def an_open_is_shown():
-            """opensnoop prints its heading before it opens the buffer for its events."""
-            openers.append(guest.workload("open /missing --comm opener")[0]["pid"])
-            return int(guest.host("wc -l </tmp/opens")) > 1
+        def opens_are_shown():
+            """It writes to a file only once a few KiB have gathered."""
+            opened = guest.workload("open $(yes /missing | head -50) --comm opener")
+            openers.add(opened[0]["pid"])
+            return guest.host("cat /tmp/opens")
 
-        rig.wait_until(an_open_is_shown, "opensnoop to show an open")
-        pid, *rest = guest.host("kill $(cat /tmp/tool); sed -n 2p /tmp/opens").split()
-        assert int(pid) in openers and rest == ["opener", "-1", "2", "/missing"]
+        rig.wait_until(opens_are_shown, "opensnoop to print")
+        said = guest.host("kill $(cat /tmp/tool); head -2 /tmp/opens").split()
+        assert said[6:] == ["opener", "-1", "2", "/missing"] and int(said[5]) in openers
         rig.wait_until(lambda: len(guest.vmmctl("callsites")) == 1, "its probes to go")
 
     def test_it_reboots_and_powers_off(self, guest):
