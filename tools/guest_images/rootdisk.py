@@ -9,7 +9,7 @@ PACKAGES = ["systemd-sysv", "udev", "kmod", "procps", "linux-image-amd64", "init
             "e2fsprogs"]
 # What each disk has besides. The last is a host of guests, which AppArmor confines.
 VARIANTS = {
-    "debian": ["bpftrace", "trace-cmd", "rt-tests", "bpftool"],
+    "debian": ["bpftrace", "trace-cmd", "rt-tests", "bpftool", "strace"],
     "debian-perf": ["linux-perf"],
     "debian-libvirt": ["apparmor", "dbus", "libvirt-daemon", "libvirt-daemon-driver-qemu",
                        "libvirt-daemon-log", "libvirt-clients", "qemu-system-x86", "libbpf1",
