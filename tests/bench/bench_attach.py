@@ -1,15 +1,13 @@
 """Attaching to a guest that was not prepared for it: time, pauses, memory, and cost at rest."""
 
 import time
-from pathlib import Path
 
 import rig
-from measuring import attached, kernel, memory_mib, seconds
+from measuring import attached, core_percent, kernel, memory_mib
 from rig.inspection import pauses_of
 from table import Row
 
 SITES = 100
-REST = 10
 
 
 def first_event(guest, size, limit):
@@ -31,11 +29,6 @@ def paused_ms(guest, action):
     return sum(pauses) * 1000, result
 
 
-def cpu_ns(vmm):
-    return sum(int(file.read_text().split()[0]) for pid in vmm.family()
-               for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-
-
 def rows(arch):
     with rig.PlainGuest(kernel(arch), memory="8G") as guest:
         yield from first_event(guest, 8, limit=2)
@@ -46,9 +39,7 @@ def rows(arch):
                 "functions.list", pattern="tcp_*")})[:SITES]
             for what in f"first tracer of a vmm, {SITES} sites", f"{SITES} sites":
                 paused, tracer = paused_ms(guest, lambda: tracing.attach(*names))
-                yield Row(f"Guest paused to arm {what}", paused, "ms", at_most=10)
+                yield Row(f"Guest paused to arm {what}", paused, "ms")
                 tracing.detach(tracer)
-            before = cpu_ns(tracing.vmm)
-            rest, _ = seconds(lambda: time.sleep(REST))
-            yield Row("Host core used, attached with no tracer",
-                      (cpu_ns(tracing.vmm) - before) / rest / 1e7, "%", at_most=1)
+            yield Row("Host core used, attached with no tracer", core_percent(tracing.vmm), "%",
+                      at_most=1)

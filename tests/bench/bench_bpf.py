@@ -1,13 +1,13 @@
 """BPF tools on the host, attached to a QEMU with private RAM, beside the same tool in the guest."""
 
 import contextlib
-import statistics
 
+import questions
 import rig
-from measuring import (FUNCTION, ROUNDS, Failure, attached, call_cost, kernel, least_with, seconds,
-                       settle)
+from measuring import (FUNCTION, ROUNDS, Failure, added_in_turns, attached, call_cost, kernel,
+                       seconds, settle)
 from rig import bpf_tool
-from table import Row
+from table import Median, Row
 
 CALLS = 1000
 ENTRY = f"fentry:{FUNCTION} {{ @ = count() }}"
@@ -30,17 +30,14 @@ def outside(tracing, script):
 
 @contextlib.contextmanager
 def inside(guest, script):
-    guest.out("rm -f /tmp/out\n"
-              f"bpftrace -B none -f json -e '{bpf_tool.READY}{script}' >/tmp/out &\n"
-              "until grep -qs ready /tmp/out || ! kill -0 $!; do sleep 0.2; done")
-    yield
-    check_count(bpf_tool.maps_in(guest.out("kill $!; wait $!; cat /tmp/out")))
+    with questions.bpftrace(guest, script) as said:
+        yield
+    check_count(bpf_tool.maps_in(said[0]))
 
 
 def added(guest, *tracers):
     """Microseconds for a call."""
-    plain, *others = least_with(lambda: call_cost(guest, CALLS), *tracers)
-    return [(other - plain) / 1000 for other in others]
+    return added_in_turns(lambda: call_cost(guest, CALLS) / 1000, *tracers, turns=3)
 
 
 def first_event_outside(guest):
@@ -60,7 +57,7 @@ def beside_the_guests_own():
         yield Row("A bpftrace count, Debian system", ours, "µs", "inside", theirs)
         starts = [(first_event_outside(guest),
                    seconds(lambda: guest.out(f"bpftrace -e '{FIRST_EVENT}'"))[0]) for _ in range(3)]
-    ours, theirs = map(statistics.median, zip(*starts))
+    ours, theirs = map(Median, zip(*starts))
     yield Row("bpftrace's first event", ours, "s", "inside", theirs, at_most=round(theirs + 2, 1))
 
 

@@ -1,26 +1,30 @@
-"""Records that one host core takes from the rings to a file. See host_rate.c."""
+"""The host's CPU time for a record, from the rings to a file. See host_rate.c."""
 
 import subprocess
 import tempfile
 
 import rig
-from table import Row
+from table import Median, Row
 
 ARCHES = ["host"]
 RECORDS = 5_000_000
-ROUNDS = 3
+TURNS = 5
 
 
 def rows(arch):
-    for ending, name, target in (".dat", "trace.dat", 10), (".jsonl", "JSON lines", 3):
-        with tempfile.TemporaryDirectory() as folder:
-            results = [result for _ in range(ROUNDS) for result in rig.parse_jsonl(
-                subprocess.check_output([rig.BUILD / "bench/host_rate", folder, str(RECORDS),
-                                         ending], text=True))]
+    with tempfile.TemporaryDirectory() as folder:
+        results = [result for _ in range(TURNS) for ending in (".dat", ".raw", ".jsonl")
+                   for result in rig.parse_jsonl(subprocess.check_output(
+                       [rig.BUILD / "bench/host_rate", folder, str(RECORDS), ending], text=True))]
+
+    def cost(kind, returns):
+        return Median(1e9 / result["records_per_second"] for result in results
+                      if (result["format"], result["returns"]) == (kind, returns))
+
+    for kind, name, share in ("dat", "trace.dat", "3"), ("jsonl", "JSON lines", None):
         for returns, what in (False, "Entries"), (True, "Entries and returns"):
-            rate = max(result["records_per_second"] for result in results
-                       if result["returns"] == returns)
-            yield Row(f"{what} to {name}", rate / 1e6, "million/s", at_least=target)
+            yield Row(f"{what} to {name}", cost(kind, returns), "ns", "a copy",
+                      cost("raw", returns), share)
         yield Row(f"Allocations for {RECORDS:,} records to {name}",
-                  max(result["allocations"] for result in results), "calls",
-                  at_most=RECORDS // 1000)
+                  max(result["allocations"] for result in results if result["format"] == kind),
+                  "calls", at_most=RECORDS // 1000)

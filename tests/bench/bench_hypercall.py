@@ -1,16 +1,21 @@
-"""Wall time of a hit that waits for the host under QEMU, beside gdb's dprintf on QEMU's stub."""
+"""Wall time of a hit that waits for the host under QEMU, with shared and with private RAM."""
+
+import os
 
 import rig
-from measuring import FUNCTION, ROUNDS, Failure, call_cost, kernel, launched, least_with, seconds
-from table import Row
+from measuring import (FUNCTION, ROUNDS, Failure, added_in_turns, attached, call_cost, kernel,
+                       launched, seconds, settle)
+from questions import STRING
+from table import Median, Row
 
-CALLS = 10_000
+CALLS = 1000
+TURNS = 5
 GDB_CALLS = 200
 FIRST_ARGUMENT = {"arm64": "$x0", "riscv64": "$a0", "x86_64": "$rdi"}
 
 
 def gdb_cost(arch):
-    """By the host's clock, since the guest's stands still while gdb has it."""
+    """Of a dprintf, by the host's clock: the guest's stands still while gdb has it."""
     with rig.PlainGuest(kernel(arch), cpus=1) as guest:
         address = guest.out(f"grep -m 1 ' {FUNCTION}$' /proc/kallsyms").split()[0]
         stub = guest.folder / "gdb"
@@ -29,10 +34,34 @@ def gdb_cost(arch):
     return (many - few) / GDB_CALLS * 1e6
 
 
+def hit(guest, tracing, calls, call, function, **spec):
+    """Microseconds."""
+    return added_in_turns(lambda: call_cost(guest, calls, call=call) / 1000,
+                          lambda: tracing.of(function, via="hypercall", **spec), turns=1)[0]
+
+
+def in_both(sides, *how, **spec):
+    return map(Median, zip(*([hit(*side, *how, **spec) for side in sides] for _ in range(TURNS))))
+
+
+def compare(sides, calls, where):
+    private, shared = in_both(sides, calls, "readahead", FUNCTION,
+                              expect={"delivered": ROUNDS * calls})
+    yield Row(f"A hypercall, private RAM{where}", private, "µs", "shared RAM", shared)
+    private, shared = in_both(sides, calls, STRING.call, STRING.function, **STRING.spec)
+    yield Row(f"One that reads a string, private RAM{where}", private, "µs", "shared RAM", shared,
+              share="3")
+
+
 def rows(arch):
-    with launched(arch, cpus=1) as (guest, tracing):
-        untraced, traced = least_with(lambda: call_cost(guest, CALLS), lambda: tracing.of(
-            FUNCTION, via="hypercall", expect={"delivered": ROUNDS * CALLS}))
-    ours = (traced - untraced) / 1000
-    yield Row("Hypercall hit under QEMU", ours, "µs", "gdb `dprintf`", gdb_cost(arch),
+    with (launched(arch, cpus=1) as (shared, sharing),
+          rig.PlainGuest(kernel(arch), cpus=1) as plain, attached(plain) as tracing):
+        settle(plain)
+        sides = (plain, tracing), (shared, sharing)
+        plain_hit, *others = compare(sides, CALLS, "")
+        yield from (plain_hit, *others)
+        for process in plain.process, tracing.vmm, sharing.vmm:
+            process.confine({min(os.sched_getaffinity(0))})
+        yield from compare(sides, CALLS // 10, ", one core")
+    yield Row("A hypercall, shared RAM", plain_hit.theirs, "µs", "gdb `dprintf`", gdb_cost(arch),
               share="1/1000")

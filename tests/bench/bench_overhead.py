@@ -32,7 +32,8 @@ def rows(arch):
     with rig.PlainGuest(kernel(arch), cpus=8) as guest:
         guest.process.confine(core)
         untraced, _ = calls_per_second(guest)
-        with guest.attach("--trace", FUNCTION, "--by", "current->comm", socket=True) as vmm:
+        with guest.attach("--trace", FUNCTION, "--via", "hypercall", "--by", "comm",
+                          socket=True) as vmm:
             vmm.confine(core)
             traced, delay = calls_per_second(guest, lambda: seconds_until_muted(vmm))
             vmm.stop()

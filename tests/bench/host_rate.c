@@ -1,7 +1,8 @@
 /*
  * How many records one core takes from two rings, through the engine, to a file of each format.
  * It goes by CPU time, which includes the host kernel's share, the closing of the file, and the
- * little that it takes to fill the rings. Prints one JSON line for each case.
+ * little that it takes to fill the rings. Prints one JSON line for each case. The ending .raw
+ * gives the peer, which only copies the rings' bytes to a file.
  * usage: host_rate [FOLDER [RECORDS [ENDING]]]
  */
 #include <stdio.h>
@@ -15,7 +16,9 @@
 #define FILLS_PER_FLUSH 200
 #define TICKS_PER_CALL 300
 
-static const char *const endings[] = { ".dat", ".jsonl", ".txt", ".perfetto.json", ".folded" };
+static const char *const endings[] = {
+	".dat", ".jsonl", ".txt", ".perfetto.json", ".folded", ".raw"
+};
 
 /* The C library lets a program replace its allocator. This one only counts. */
 static size_t allocations;
@@ -62,6 +65,12 @@ static char *put_record(char *at, unsigned int cpu, uint64_t number, unsigned in
 	return at + exo_record_size(record->tag);
 }
 
+static char *put_call(char *at, unsigned int cpu, uint64_t number, bool returns)
+{
+	at = put_record(at, cpu, number, returns ? EXO_KIND_CALL : EXO_KIND_ENTRY);
+	return returns ? put_record(at, cpu, number, EXO_KIND_RETURN) : at;
+}
+
 /* Writes on from the ring's head, as a guest would. */
 static void fill_ring(unsigned int cpu, uint64_t first, bool returns)
 {
@@ -74,9 +83,7 @@ static void fill_ring(unsigned int cpu, uint64_t first, bool returns)
 			((struct exo_record *)at)->tag = EXO_KIND_WRAP;
 			at = start;
 		}
-		at = put_record(at, cpu, number, returns ? EXO_KIND_CALL : EXO_KIND_ENTRY);
-		if (returns)
-			at = put_record(at, cpu, number, EXO_KIND_RETURN);
+		at = put_call(at, cpu, number, returns);
 	}
 	model_cpu(cpu)->head = address + (at - start);
 }
@@ -104,6 +111,35 @@ static int64_t run_records(struct outputs *outputs, bool returns, uint64_t wante
 		       error_set("the engine did not deliver every record");
 }
 
+static int64_t write_format(const char *path, bool returns, uint64_t wanted)
+{
+	struct outputs *outputs = outputs_create(&(struct output_options){ 0 });
+	bool opened = outputs && !outputs_add(outputs, path, NULL);
+	int64_t records = opened ? run_records(outputs, returns, wanted) : -1;
+
+	return outputs_close(outputs) ? -1 : records;
+}
+
+static int64_t copy_rings(const char *path, bool returns, uint64_t wanted)
+{
+	static char ring[(2 * CALLS_PER_FILL + 1) * EXO_RECORD_MAX];
+	FILE *file = fopen(path, "w");
+	int64_t records = 0;
+
+	if (!file)
+		return error_set("cannot create %s", path);
+	/* It makes the sites that the records name. */
+	model_engine_close(model_engine_open(NULL));
+	for (uint64_t number = 0; records < (int64_t)wanted;) {
+		char *at = ring;
+
+		for (int i = 0; i < CALLS_PER_FILL; i++, records += 1 + returns)
+			at = put_call(at, 0, number++, returns);
+		fwrite(ring, 1, at - ring, file);
+	}
+	return ferror(file) | fclose(file) ? error_set("cannot write %s", path) : records;
+}
+
 static double seconds_between(struct timeval from, struct timeval to)
 {
 	return (double)(to.tv_sec - from.tv_sec) + (double)(to.tv_usec - from.tv_usec) / 1e6;
@@ -111,7 +147,6 @@ static double seconds_between(struct timeval from, struct timeval to)
 
 static int measure(const char *folder, const char *ending, bool returns, uint64_t wanted)
 {
-	struct outputs *outputs = outputs_create(&(struct output_options){ 0 });
 	struct rusage before, after;
 	AUTO_BUFFER path = { 0 };
 
@@ -119,13 +154,12 @@ static int measure(const char *folder, const char *ending, bool returns, uint64_
 	allocations = 0;
 	getrusage(RUSAGE_SELF, &before);
 
-	bool opened = outputs && !outputs_add(outputs, buffer_text(&path), NULL);
-	double records = opened ? (double)run_records(outputs, returns, wanted) : -1;
-	bool failed = outputs_close(outputs) || records < 0;
+	double records = (double)(strcmp(ending, ".raw") ? write_format : copy_rings)(
+		buffer_text(&path), returns, wanted);
 
 	getrusage(RUSAGE_SELF, &after);
 	unlink(buffer_text(&path));
-	if (failed)
+	if (records < 0)
 		return -1;
 
 	double user = seconds_between(before.ru_utime, after.ru_utime);

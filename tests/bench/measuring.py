@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import rig
+from table import Median
 
 FUNCTION = "ksys_readahead"
 OTHER_FUNCTION = "ksys_write"
@@ -89,17 +90,26 @@ def call_cost(guest, calls=CALLS, rounds=ROUNDS, call="readahead"):
         f"bench --call {call} --count {calls} --rounds {rounds}")[0]["ns_per_call"]
 
 
-def least_with(measure, *tracers, turns=3):
-    """The least result with no tracer, and with each. `tracers` make context managers.
+def in_turns(measure, *tracers, turns=5):
+    """For each tracer, a result without it and one with it from each turn.
 
-    They take turns, because a shared host's speed drifts by more than some of the differences.
+    `tracers` make context managers. A shared host's speed drifts by more than some of the
+    differences, so each result is taken between two without a tracer, of which the better counts.
     """
-    results = [[] for _ in range(1 + len(tracers))]
+    results, before = [[] for _ in tracers], measure()
     for _ in range(turns):
-        for own, tracer in zip(results, [contextlib.nullcontext, *tracers]):
+        for own, tracer in zip(results, tracers):
             with tracer():
-                own.append(measure())
-    return [min(own) for own in results]
+                traced = measure()
+            after = measure()
+            own.append((min(before, after), traced))
+            before = after
+    return results
+
+
+def added_in_turns(measure, *tracers, turns=5):
+    return [Median(traced - untraced for untraced, traced in own)
+            for own in in_turns(measure, *tracers, turns=turns)]
 
 
 def seconds(action):
@@ -107,6 +117,17 @@ def seconds(action):
     start = time.monotonic()
     result = action()
     return time.monotonic() - start, result
+
+
+def core_percent(vmm, duration=10):
+    """What vmm and its helpers take of one host core, over so many seconds."""
+    def used():
+        return sum(int(file.read_text().split()[0]) for pid in vmm.family()
+                   for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+
+    before = used()
+    took, _ = seconds(lambda: time.sleep(duration))
+    return (used() - before) / took / 1e7
 
 
 def memory_mib(pid, field):

@@ -4,9 +4,25 @@ import contextlib
 from dataclasses import dataclass
 
 from measuring import Failure
+from rig.bpf_tool import READY
 
 # Debian 13's riscv64 kernel takes no kprobe on a function's callsite.
 WITH_KPROBES = "arm64", "x86_64"
+
+
+@contextlib.contextmanager
+def bpftrace(guest, script):
+    """In the Debian system. Its buffer holds a whole measurement. Yields a list for its output."""
+    said = []
+    guest.out("rm -f /tmp/out\n"
+              f"BPFTRACE_PERF_RB_PAGES=2048 bpftrace -B none -f json -e '{READY}{script}' "
+              ">/tmp/out 2>&1 &\n"
+              """until grep -qs '"ready' /tmp/out || ! kill -0 $!; do sleep 0.2; done""")
+    yield said
+    output, status = guest.sh("kill $! && wait $!; ended=$?; tail -n 20 /tmp/out; (exit $ended)")
+    if status:
+        raise Failure(f"bpftrace has failed:\n{output}")
+    said.append(output)
 
 
 @dataclass
@@ -27,6 +43,9 @@ class Question:
             yield
         if tracer[self.outcome] < calls:
             raise Failure(f"{self.what}: not {calls} calls {self.outcome}, but {tracer}")
+
+    def of_bpftrace(self, guest):
+        return bpftrace(guest, self.bpftrace.format(self.function))
 
     def kprobe(self, tracing):
         def offset(struct, member):

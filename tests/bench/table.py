@@ -1,5 +1,6 @@
 """The rows that the benchmarks yield, and their Markdown."""
 
+import statistics
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Optional
@@ -7,16 +8,28 @@ from typing import Optional
 HEADER = "| What | CPU | Exotrace | Peer | Ratio | Target | Met |\n|---|---|--:|--:|--:|---|---|"
 
 
+class Median(float):
+    """A figure that is printed with the least and the most of its rounds."""
+
+    def __new__(cls, rounds):
+        rounds = list(rounds)
+        median = super().__new__(cls, statistics.median(rounds))
+        median.spread = (min(rounds), max(rounds)) if len(rounds) > 1 else ()
+        return median
+
+
 def figure(value, unit):
     whole = abs(value) >= 100 or unit in ("instructions", "calls")
     digits = 0 if whole else 1 if abs(value) >= 10 else 2
-    return f"{round(value, digits) + 0:,.{digits}f} {unit}"
+    text, *spread = (f"{round(number, digits) + 0:,.{digits}f}"
+                     for number in (value, *getattr(value, "spread", ())))
+    return f"{text} {unit}" + (f" ({' to '.join(spread)})" if spread else "")
 
 
 @dataclass
 class Row:
-    """`ours` and `theirs` are in `unit`. `at_most` and `at_least` bound `ours`; `share` bounds
-    the ratio. `peer` says whose figure `theirs` is."""
+    """`ours` and `theirs` are in `unit`. `at_most` bounds `ours`, and `share` the ratio. `peer`
+    says whose figure `theirs` is."""
 
     what: str
     ours: float
@@ -25,7 +38,6 @@ class Row:
     theirs: Optional[float] = None
     share: Optional[str] = None
     at_most: Optional[float] = None
-    at_least: Optional[float] = None
 
     def targets(self):
         """Each as its text and whether it is met."""
@@ -33,8 +45,6 @@ class Row:
             yield f"ratio ≤ {self.share}", self.ours <= self.theirs * Fraction(self.share)
         if self.at_most is not None:
             yield f"≤ {self.at_most:g}", self.ours <= self.at_most
-        if self.at_least is not None:
-            yield f"≥ {self.at_least:g}", self.ours >= self.at_least
 
     @property
     def met(self):

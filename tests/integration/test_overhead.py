@@ -25,7 +25,7 @@ def test_a_rare_call_that_waits_long_is_muted(shared_guest):
 
 def test_a_site_comes_back_after_a_burst_on_a_host_with_no_spare_core(shared_guest):
     guest, cores = shared_guest, os.sched_getaffinity(0)
-    with guest.attach("--trace", PROBE, "--by", "current->comm") as vmm:
+    with guest.attach("--trace", PROBE, "--via", "hypercall", "--by", "current->comm") as vmm:
         for process in guest.process, vmm:
             process.confine({min(cores)})
         try:

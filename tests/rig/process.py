@@ -128,10 +128,11 @@ class Process:
         self.popen.send_signal(number)
 
     def confine(self, cores):
-        """Lets its threads run on these host cores only."""
-        for thread in os.listdir(f"/proc/{self.pid}/task"):
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread), cores)
+        """Lets its threads, and its children's, run on these host cores only."""
+        for pid in self.family():
+            for thread in Path(f"/proc/{pid}/task").glob("*"):
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), cores)
 
     def wait(self, timeout=DEADLINE):
         """Returns the exit status once the process, its children and its output have ended."""

@@ -333,12 +333,15 @@ static void assert_traits(const char *text, unsigned int traits)
 
 static void test_traits(void **state)
 {
-	assert_traits("pair.low + cpu", EXPR_IS_NUMBER);
-	assert_traits("&s->word", EXPR_IS_NUMBER);
-	assert_traits("comm", 0);
-	assert_traits("s->text", EXPR_USES_MEMORY);
-	assert_traits("err", EXPR_USES_OUTCOME | EXPR_IS_NUMBER);
-	assert_traits("stack", EXPR_IS_STACK);
+	assert_traits("cpu + 1", EXPR_IS_NUMBER);
+	assert_traits("fn", 0);
+	assert_traits("pair.low + cpu", EXPR_USES_CALL | EXPR_IS_NUMBER);
+	assert_traits("&s->word", EXPR_USES_CALL | EXPR_IS_NUMBER);
+	assert_traits("comm", EXPR_USES_CALL);
+	assert_traits("caller", EXPR_USES_CALL);
+	assert_traits("s->text", EXPR_USES_CALL | EXPR_USES_MEMORY);
+	assert_traits("err", EXPR_USES_CALL | EXPR_USES_OUTCOME | EXPR_IS_NUMBER);
+	assert_traits("stack", EXPR_USES_CALL | EXPR_IS_STACK);
 }
 
 int main(void)
