@@ -85,7 +85,9 @@ def test_it_has_our_descriptors_and_gives_its_status(shared_guest, tmp_path):
     vmm.write("typed\n")
     vmm.popen.stdin.close()
     assert (vmm.wait(), vmm.stderr) == (7, "aside\n")
-    assert vmm.stdout.split() == ["0", "typed", "0027", "0" * 16, "0" * 16]
+    *said, blocked, ignored = vmm.stdout.split()
+    # Signals 32 and 33 are the C library's own, and whatever `make` starts has one of them ignored.
+    assert (said, int(blocked, 16), int(ignored, 16) & ~(3 << 31)) == (["0", "typed", "0027"], 0, 0)
     assert (tmp_path / "private/file").stat().st_uid == os.getuid()
 
 

@@ -48,6 +48,10 @@ ANSWERS = {
     ("tracepoint:task:task_rename", 'args->newcomm == "cat"'): {"*": 1},
     ("profile:hz:99", None): {"*": SOME},
 }
+# These fit only one build, CPU or module. test_traps.py and test_developer.py have their answers.
+PARTICULAR = {("vfs_read+0x24", None), ("line:fs/open.c:1402", None),
+              ("watch:panic_timeout:4", None), ("watch:my_module:table+0x18", "value == 0"),
+              ("planted:*", None), ("vfs_write", "err")}
 EVENT = "/sys/kernel/tracing/events/kmem/kmem_cache_free"
 
 stock_kernels = rig.on_kernels("arm64-trixie", long=rig.ALL)
@@ -78,7 +82,7 @@ def run_the_program(guest):
 
 
 def test_each_example_has_its_answer():
-    assert {question_of(tracer) for tracer in printed_tracers()} == set(ANSWERS)
+    assert {question_of(tracer) for tracer in printed_tracers()} == {*ANSWERS, *PARTICULAR}
 
 
 @stock_kernels
@@ -105,7 +109,7 @@ def test_every_name_in_an_example_exists(shared_guest, client):
     """Those of --graph and in expressions too. A reader has ext4 loaded if the example needs it."""
     shared_guest.out("modprobe ext4")
     for tracer in printed_tracers():
-        if set(tracer) > {"functions"}:
+        if set(tracer) > {"functions"} and question_of(tracer) not in PARTICULAR:
             never = f"pid == {PID} && ({tracer['if']})" if "if" in tracer else f"pid == {PID}"
             graph = [pattern for pattern in tracer.get("graph", []) if pattern != "*"]
             attached = client.call("tracer.attach", {**tracer, "if": never, "graph": graph})

@@ -206,7 +206,7 @@ class TestOneGuestWithRamAbove4Gib(OneGuest):
 
         def opens_are_shown():
             """It writes to a file only once a few KiB have gathered."""
-            opened = guest.workload("open $(yes /missing | head -50) --comm opener")
+            opened = guest.workload("open " + "/missing " * 50 + "--comm opener")
             openers.add(opened[0]["pid"])
             return guest.host("cat /tmp/opens")
 

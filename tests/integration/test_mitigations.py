@@ -13,7 +13,7 @@ PROBE = "ksys_readahead"
 VULNERABILITIES = "/sys/devices/system/cpu/vulnerabilities"
 # For each image, where its header has the offset of the code's end, and where its code starts.
 RESIDENT_FIXUPS, RESIDENT_CODE = 84, 128
-RUNTIME_FIXUPS, RUNTIME_CODE = 400, 408
+RUNTIME_FIXUPS, RUNTIME_CODE = 520, 664
 
 
 def instructions(guest, monitor, address, fixups, code):

@@ -59,7 +59,8 @@ def test_clients_handlers_and_module_loads_mix(shared_guest, build):
         for client in clients:
             client.result()
         events = vmm.events()
-    assert len(rig.of_type(events, "custom", message="lo_ioctl")) == calls > 0
+    assert len(rig.of_type(events, "custom", message="lo_ioctl")) == calls > 0, [
+        event for event in events if event["type"] in ("notice", "lost", "summary")]
     disks = rig.of_type(events, "entry", fn="device_add_disk")
     assert len(disks) == LOADS and all("do_init_module" in disk["stack"] for disk in disks)
     shared_guest.assert_clean_log()
