@@ -27,8 +27,13 @@ def pytest_configure(config):
     config.add_cleanup(stack.close)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Files go to the workers in this order."""
+    for item in items:
+        usual = item.get_closest_marker("usually_on")
+        if usual and not item.callspec.params["kernel"].startswith(usual.args):
+            item.add_marker(pytest.mark.long)
     rank = {f"test_{name}": number for number, name in enumerate(FIRST_FILES)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 

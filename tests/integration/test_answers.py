@@ -75,6 +75,7 @@ def interrupted(calls, ticks):
             and not any("schedule" in name for _, name in call.tree)]
 
 
+@pytest.mark.usually_on("arm64")
 def test_a_call_tree_equals_function_graphs_with_or_without_an_interrupt(guest, kernel):
     root, command = "do_sys_openat2", "open" + " /no/such" * 100 + " --comm opener"
     when, rounds = 'comm == "opener"', 0
@@ -115,6 +116,7 @@ def test_a_tree_shows_where_an_error_was_born(guest):
     assert [event["type"] for event in tracer.events][:6] == ["entry"] * 3 + ["return"] * 3
 
 
+@pytest.mark.usually_on("x86_64")
 def test_sleeping_and_migrating_tasks_are_accounted_for(guest):
     with traced(guest.vmm, "hrtimer_nanosleep", ret=True, when='comm == "sleeper"') as tracer:
         sleepers = guest.start_workload("sleepers --count 500 --ms 1000 --comm sleeper")

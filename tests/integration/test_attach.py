@@ -116,6 +116,7 @@ def test_waiting_for_a_safe_moment_to_begin_is_not_muted_time(guest):
 
 
 @any_kernel
+@pytest.mark.usually_on("arm64")
 def test_the_hottest_site_is_muted_and_named(guest):
     """The cool site goes by ring: on a busy host, one hypercall alone can cost more than 1%."""
     with guest.attach("--max-overhead", "1", "--trace", PROBE, "--count", "--by", "current->pid",
@@ -164,6 +165,7 @@ def test_a_stopped_vmm_owns_up_and_goes_on(guest):
 @rig.each_cpu
 @pytest.mark.parametrize("rounds", [3, pytest.param(100, marks=pytest.mark.long)])
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
+@pytest.mark.usually_on("x86_64")
 def test_the_guest_outlives_a_blow_at_any_moment(guest, blow, rounds):
     """The moments are spread over a whole run: attaching, tracing and detaching."""
     chance = random.Random(blow)
@@ -190,6 +192,7 @@ def test_the_guest_outlives_a_blow_at_any_moment(guest, blow, rounds):
 
 @rig.each_cpu
 @pytest.mark.parametrize("rounds", [2, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.usually_on("arm64")
 def test_attaching_again_takes_no_more_guest_memory(guest, rounds):
     def attach(number):
         with guest.attach("--trace", PROBE, "--if", f"offset == {number}", "--trace",

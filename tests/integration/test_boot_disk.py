@@ -63,7 +63,7 @@ def long(*values):
 
 @pytest.mark.parametrize("name, layout, flags, platform, boots, new_qemu", [
     ("x86_64-trixie", "hybrid", [], "pc", 2, False),
-    ("x86_64-trixie", "uefi", ["--arch", "amd64"], "efi", 1, False),
+    long("x86_64-trixie", "uefi", ["--arch", "amd64"], "efi", 1, False),
     ("arm64-trixie", "uefi", ["--arch", "arm64"], "efi", 1, False),
     long("x86_64-trixie", "bios", ["--arch", "x86_64"], "pc", 2, True),
     long("x86_64-bookworm", "hybrid", ["--firmware", "uefi", "--arch", "x86_64"], "efi", 2, True),

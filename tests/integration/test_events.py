@@ -10,7 +10,7 @@ from rig import formats
 from rig.programs import put_program
 from rig.tracing import EXACT, addresses_of, traced
 
-pytestmark = rig.on_kernels(*rig.kernels.ONE_PER_CPU, long=[*rig.ALL, "x86_64-bullseye", "arm64-bullseye"])
+pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "x86_64-bullseye", "arm64-bullseye"])
 
 TRACEFS = "/sys/kernel/tracing"
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
@@ -51,6 +51,7 @@ def perf_holds_events(guest):
     return any(guest.monitor.read(addresses_of(guest, ("perf_trace_buf",))[0], 8))
 
 
+@pytest.mark.usually_on("arm64")
 def test_every_event_has_the_guests_fields(guest):
     guest.out(LOAD_EXT4)
     listed = rig.run("--qmp", guest.qmp, "--list", "tracepoint:*", "--json").stdout
@@ -68,6 +69,7 @@ def test_every_event_has_the_guests_fields(guest):
     assert "ext4:ext4_unlink_enter" in theirs and ours == theirs
 
 
+@pytest.mark.usually_on("arm64", "x86_64")
 def test_records_are_the_guests_own_in_json_trace_dat_and_perfetto(guest, tmp_path):
     guest.out(LOAD_EXT4)
     names = ["sched:sched_switch", "sched:sched_process_exec", "signal:signal_generate",
@@ -162,6 +164,7 @@ def test_a_cpu_is_heard_from_its_first_event_to_its_last(guest):
     assert rig.of_type(events, "summary")[0]["complete"]
 
 
+@pytest.mark.usually_on("x86_64")
 def test_a_module_comes_and_goes_as_ever_also_after_a_kill(guest):
     has_types = "CONFIG_DEBUG_INFO_BTF_MODULES" in guest.kernel.config
     name = f"{'dentry' if has_types else '((struct dentry *)arg1)'}->d_name.name"

@@ -22,7 +22,8 @@ def guest(kernel):
         guest.assert_clean_log()
 
 
-@pytest.mark.parametrize("returns", [False, True], ids=["entries", "returns"])
+@pytest.mark.parametrize("returns", [pytest.param(False, marks=pytest.mark.usually_on("x86_64")),
+                                     True], ids=["entries", "returns"])
 def test_hackbench_and_hotplug_with_every_function_traced(guest, returns):
     client = guest.vmm.client()
     everything = client.call("tracer.attach", functions=["*"], via="ring", ret=returns)

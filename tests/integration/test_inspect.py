@@ -133,6 +133,7 @@ def test_stacks_agree_with_proc(shared_guest):
     shared_guest.out(f"kill {sleeper}")
 
 
+@pytest.mark.usually_on("arm64")
 def test_listings_are_right_while_tasks_come_and_go(shared_guest):
     put_program(shared_guest, "crowd")
     crowd = inspection.start_crowd(shared_guest, 100, restless=True)

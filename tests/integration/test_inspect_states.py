@@ -36,6 +36,7 @@ def panic(guest, cpu=0):
 
 
 @rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "arm64-trixie+16k", "arm64-trixie+clang"])
+@pytest.mark.usually_on("x86_64")
 def test_an_isolated_and_then_panicked_guest_is_read(kernel):
     """The widest CPU brings pointer authentication, 52-bit addresses and five-level paging."""
     with rig.RestoredGuest(kernel, cpu=WIDEST_CPU[kernel.arch], kpti=True,
@@ -130,6 +131,7 @@ def test_a_stack_is_whole_at_each_instruction_of_a_thunk_and_of_interrupt_entry(
 
 
 @rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
+@pytest.mark.usually_on("arm64")
 def test_a_task_that_has_never_run_is_at_the_start_of_its_first_function(kernel):
     with rig.RestoredGuest(kernel, cpus=1) as guest:
         wake, switch = addresses_of(guest, ("wake_up_new_task", "__switch_to"))

@@ -180,7 +180,7 @@ class OneGuest:
         guest.assert_clean_log()
 
 
-@on_hosts(("arm64-trixie", 2), ("riscv64-trixie-backports", 1),
+@on_hosts(("arm64-trixie", 1), ("riscv64-trixie-backports", 1),
           long=[*rig.ALL, "x86_64-bookworm+cloud"])
 class TestOneGuest(OneGuest):
     def test_a_panic_is_reported_and_synced_data_stays(self, guest, folder):
@@ -225,7 +225,7 @@ class TestOneGuestWithRamAbove4Gib(OneGuest):
         assert len(rig.of_type(guest.finish(), "entry", tracer=tracer)) == 40
 
 
-@on_hosts(("arm64-bookworm", 1), long=["arm64-bookworm"])
+@on_hosts(long=["arm64-bookworm"])
 def test_an_old_arm64_host_with_a_gicv2_and_much_ram(kernel, host_cpus):
     """Linux 6.1 has no SMCCC filter, so the doorbell is a store."""
     host = ["--kernel", kernel.name, "--gic", "2", "--cpu", "cortex-a72", "--cpus", host_cpus]

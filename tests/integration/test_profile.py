@@ -33,6 +33,7 @@ def timers(guest):
             guest.sh("grep -q exotrace /sys/devices/system/cpu/hotplug/states").status == 0)
 
 
+@pytest.mark.usually_on("arm64", "x86_64")
 def test_samples_fall_three_to_one_and_start_at_the_interrupted_code(guest, tmp_path):
     with guest.attach("--trace", "profile:hz:499", "--by", "comm,stack",
                       "-o", tmp_path / "cpu.folded") as vmm:

@@ -107,6 +107,7 @@ def check_patched_pages_leave_stage_2(guest):
 
 @rig.on_kernels("arm64-trixie", "x86_64-trixie", long=EACH_HOST)
 @pytest.mark.parametrize("host_cpus", [1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.usually_on("x86_64")
 def test_attaching_to_a_guest_with_default_ram(kernel, host_cpus):
     """On a busy machine, an emulated host's CPUs spend half of their time awaiting each other."""
     with KvmPlainGuest(kernel, append=APPEND, host_options=["--cpus", host_cpus]) as guest:

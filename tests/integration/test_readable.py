@@ -12,7 +12,7 @@ from rig.process import CHECKOUT
 from rig.programs import put_program
 from rig.tracing import EXACT, syscall, traced
 
-pytestmark = rig.on_kernels("arm64-trixie", "x86_64-trixie", "riscv64-trixie", long=rig.ALL)
+pytestmark = rig.on_kernels("arm64-trixie", "x86_64-trixie", long=rig.ALL)
 
 PROBE = "ksys_readahead"
 SECOND_ARGUMENT = {"arm64": "regs[1]", "riscv64": "a1", "x86_64": "si"}

@@ -137,6 +137,7 @@ def test_both_sides_count_exactly_in_either_order(guest, kernel, name):
 
 
 @on_guests(EACH_CPU)
+@pytest.mark.usually_on("arm64")
 def test_they_do_so_while_the_guest_traces_all_functions(guest):
     assert_both_count_in_either_order(guest, ALL_FUNCTIONS)
 

@@ -1,5 +1,6 @@
 """Socket clients, handlers and module loads all at once, with vmm under a sanitizer."""
 
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,33 +35,46 @@ def attach_and_detach(vmm, done):
             return
 
 
-@pytest.mark.parametrize("build", ["threads", "sanitized"])
-def test_clients_handlers_and_module_loads_mix(shared_guest, build):
-    shared_guest.out("modprobe loop")
+@contextlib.contextmanager
+def attached(kernel, *flags, **options):
+    with rig.RestoredGuest(kernel) as guest, guest.attach(*flags, **options) as vmm:
+        yield guest, vmm
+        guest.assert_clean_log()
+        assert vmm.stop() == 0, vmm.stderr
+
+
+@contextlib.contextmanager
+def launched(kernel, *flags, **options):
+    with rig.LaunchedGuest(kernel, "--backend", "qemu", *flags, **options) as guest:
+        yield guest, guest.vmm
+        guest.finish()
+
+
+@pytest.mark.parametrize("build, start", [("threads", launched), ("sanitized", attached)],
+                         ids=["threads", "sanitized"])
+def test_clients_handlers_and_module_loads_mix(kernel, build, start):
+    """ThreadSanitizer makes vmm slower than an attached guest waits for. A launched one waits."""
     # With --allow-writes, a handler runs on the thread that serves the hypercall.
-    with shared_guest.attach(
-            *EXACT, "--allow-writes",
-            "--trace", "ksys_readahead", "--handler", rig.BUILD / "rig/handlers/lookups.so",
-            "--trace", "device_add_disk", "--stack", "--ret", "--show", "disk->disk_name",
-            "--trace", "brd:*", "--count",
-            socket=True, program=[rig.BUILD / build / "vmm"], env=SANITIZERS) as vmm:
+    with start(kernel, *EXACT, "--allow-writes",
+               "--trace", "ksys_readahead", "--handler", rig.BUILD / "rig/handlers/lookups.so",
+               "--trace", "device_add_disk", "--if", 'disk->disk_name ~ "ram*"', "--stack", "--ret",
+               "--show", "disk->disk_name", "--trace", "brd:*", "--count", socket=True,
+               program=[rig.BUILD / build / "vmm"], env=SANITIZERS) as (guest, vmm):
+        guest.out("modprobe loop")
         done = threading.Event()
         with ThreadPoolExecutor() as pool:
             clients = [pool.submit(job, vmm, done)
                        for job in (ask_about_the_guest, attach_and_detach)]
             try:
-                load = shared_guest.start_workload("calls --endless")
-                shared_guest.out(f"for i in $(seq {LOADS}); do modprobe brd rd_nr=1 && rmmod brd;"
-                                 " done")
+                load = guest.start_workload("calls --endless")
+                guest.out(f"for i in $(seq {LOADS}); do modprobe brd rd_nr=1 && rmmod brd; done")
                 calls = sum(task["calls"] for task in load.stop())
             finally:
                 done.set()
-        assert vmm.stop() == 0 and "Sanitizer" not in vmm.stderr, vmm.stderr
-        for client in clients:
-            client.result()
-        events = vmm.events()
-    assert len(rig.of_type(events, "custom", message="lo_ioctl")) == calls > 0, [
-        event for event in events if event["type"] in ("notice", "lost", "summary")]
+    assert "Sanitizer" not in vmm.stderr, vmm.stderr
+    for client in clients:
+        client.result()
+    events = vmm.events()
+    assert len(rig.of_type(events, "custom", message="lo_ioctl")) == calls > 0
     disks = rig.of_type(events, "entry", fn="device_add_disk")
     assert len(disks) == LOADS and all("do_init_module" in disk["stack"] for disk in disks)
-    shared_guest.assert_clean_log()

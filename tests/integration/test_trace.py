@@ -14,8 +14,8 @@ from rig.tracing import syscall
 CALLS_PER_CPU = 50_000
 RING, HYPERCALL, COUNT, INITCALLS = 1, 2, 3, 4
 
-each_layout = rig.on_kernels("arm64-bookworm", "arm64-trixie", "riscv64-trixie",
-                             "riscv64-trixie-backports", "x86_64-trixie-backports", long=rig.ALL)
+each_layout = rig.on_kernels("arm64-bookworm", "riscv64-trixie", "x86_64-trixie-backports",
+                             long=rig.ALL)
 
 
 def summary_of(events, tracer=1):
@@ -128,6 +128,7 @@ def test_sites_equal_the_guests_own_list(boot):
 
 
 @rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
+@pytest.mark.usually_on("arm64")
 def test_counting_every_function_survives_a_whole_boot(kernel):
     with rig.LaunchedGuest(kernel, "--trace", "*", "--count") as guest:
         workers = guest.workload("calls --count 1000")

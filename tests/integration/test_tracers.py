@@ -51,6 +51,7 @@ def outcomes(workers):
 
 
 @pytest.mark.parametrize("visits", [50, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.usually_on("x86_64")
 def test_tracers_that_stay_lose_nothing_while_another_comes_and_goes(shared_guest, vmm, visits):
     outer = syscall(shared_guest.kernel, "readahead")
     visitors = itertools.cycle([

@@ -13,7 +13,7 @@ from rig import inspection, schema
 from rig.inspection import files_said, frames_of_top, lines_of, text_of
 from rig.programs import put_program
 
-pytestmark = rig.on_kernels("arm64-bookworm", "riscv64-trixie", "x86_64-trixie-backports",
+pytestmark = rig.on_kernels("arm64-bookworm", "x86_64-trixie-backports",
                             long=[*rig.ALL, "x86_64-bullseye", "arm64-trixie+16k",
                                   "x86_64-trixie+rt"])
 

@@ -166,6 +166,7 @@ static void test_a_long_string_is_marked(void **state)
 	assert_false(must_evaluate("str(s->opaque + 1)", &call).truncated);
 	assert_int_equal(must_evaluate("str(s->opaque)", &call).size, VALUE_MAX_STRING);
 	assert_number("str(s->opaque) ~ \"aa*\"", true);
+	assert_number("str(s->opaque) ~ \"ab*c\"", false);
 	assert_text("str(s->opaque) ~ \"*b\"", "<error: string too long to compare>");
 }
 

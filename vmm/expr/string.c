@@ -186,8 +186,10 @@ static bool match(struct evaluation *eval, const char *subject, bool truncated, 
 	bool open_ended = length && pattern[length - 1] == '*' &&
 			  (length == 1 || pattern[length - 2] != '\\');
 
-	/* Of a string whose end is unknown, only a match that takes any end is certain. */
-	if (truncated && !(matches && open_ended))
+	/* Where the end is unknown, only a wrong start and a match that takes any end are certain.
+	 */
+	if (truncated && !(matches && open_ended) &&
+	    !strncmp(pattern, subject, MIN(strcspn(pattern, "*?[\\"), strlen(subject))))
 		evaluation_fail(eval, too_long);
 	return matches;
 }

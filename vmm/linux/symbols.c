@@ -157,5 +157,8 @@ void symbol_get(const struct kernel *kernel, size_t index, struct symbol *out)
 		table = kernel->symbols.modules[i].table;
 		module = kernel->symbols.modules[i].module;
 	}
-	describe(kernel, table, module, &table->list.items[index], out);
+
+	const struct symbol_entry *entry = &table->list.items[index];
+
+	*out = (struct symbol){ entry->name, module, entry->address, 0, entry->type };
 }

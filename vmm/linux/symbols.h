@@ -39,6 +39,9 @@ bool symbol_of_return(const struct kernel *kernel, gva_t address, struct symbol 
 /* The `index`th of the symbols that start exactly at `address`. */
 bool symbol_alias(const struct kernel *kernel, gva_t address, size_t index, struct symbol *out);
 
-/* The core kernel's symbols in the order of /proc/kallsyms, then the modules' less their labels. */
+/*
+ * The core kernel's symbols in the order of /proc/kallsyms, then the modules' less their labels.
+ * They come without sizes, since a guest may be waiting for a search through them all.
+ */
 size_t symbol_count(const struct kernel *kernel);
 void symbol_get(const struct kernel *kernel, size_t index, struct symbol *out);

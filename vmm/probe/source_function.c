@@ -34,8 +34,9 @@ static size_t mark_aliases(const struct table *table, const struct pattern *patt
 	}
 	for (size_t i = 0; i < symbols; i++) {
 		symbol_get(table->kernel, i, &symbol);
-		if (strchr("tTwW", symbol.type) && pattern_in_module(pattern, symbol.module) &&
-		    pattern_matches(pattern, symbol.name) && !is_boundary(symbol.name))
+		if (pattern_in_module(pattern, symbol.module) &&
+		    pattern_matches(pattern, symbol.name) && strchr("tTwW", symbol.type) &&
+		    !is_boundary(symbol.name))
 			count += source_mark(table_find(table, symbol.address), marks, bit);
 	}
 	return count;
