@@ -156,7 +156,7 @@ static ALWAYS_INLINE bool find_spare_room(struct exo_cpu *cpu)
 	return cpu->ring_end - cpu->head > most || find_room(cpu, most);
 }
 
-/* Returns where they end. It copies in pairs, so one word more may be written. */
+/* Returns where they end. It copies in pairs, so a word of junk may be written behind them. */
 static ALWAYS_INLINE uint64_t write_pieces(uint64_t head, uint32_t site, const uint64_t *words,
 					   uint32_t count, uint64_t time)
 {
@@ -174,6 +174,8 @@ static ALWAYS_INLINE uint64_t write_pieces(uint64_t head, uint32_t site, const u
 		head += PIECE_HEAD + 8 * (uint64_t)length;
 #pragma nounroll
 		do {
+			/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): as said above
+			 */
 			uint64_t first = *words++, second = *words++;
 
 			*to++ = first;

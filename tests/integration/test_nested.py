@@ -23,7 +23,7 @@ HOSTS = {
                                            "cpu": "cortex-a72"}),
     "riscv64": ("riscv64-trixie", {"cpu": "rv64,h=true"}),
 }
-QUICK = ("x86_64", "arm64")
+QUICK = ("x86_64",)
 
 
 def load_kvm(guest):

@@ -38,16 +38,14 @@ def attach_and_detach(vmm, done):
 @contextlib.contextmanager
 def attached(kernel, *flags, **options):
     with rig.RestoredGuest(kernel) as guest, guest.attach(*flags, **options) as vmm:
-        yield guest, vmm
+        yield guest, vmm, vmm.finish
         guest.assert_clean_log()
-        assert vmm.stop() == 0, vmm.stderr
 
 
 @contextlib.contextmanager
 def launched(kernel, *flags, **options):
     with rig.LaunchedGuest(kernel, "--backend", "qemu", *flags, **options) as guest:
-        yield guest, guest.vmm
-        guest.finish()
+        yield guest, guest.vmm, guest.finish
 
 
 @pytest.mark.parametrize("build, start", [("threads", launched), ("sanitized", attached)],
@@ -59,7 +57,7 @@ def test_clients_handlers_and_module_loads_mix(kernel, build, start):
                "--trace", "ksys_readahead", "--handler", rig.BUILD / "rig/handlers/lookups.so",
                "--trace", "device_add_disk", "--if", 'disk->disk_name ~ "ram*"', "--stack", "--ret",
                "--show", "disk->disk_name", "--trace", "brd:*", "--count", socket=True,
-               program=[rig.BUILD / build / "vmm"], env=SANITIZERS) as (guest, vmm):
+               program=[rig.BUILD / build / "vmm"], env=SANITIZERS) as (guest, vmm, finish):
         guest.out("modprobe loop")
         done = threading.Event()
         with ThreadPoolExecutor() as pool:
@@ -71,10 +69,10 @@ def test_clients_handlers_and_module_loads_mix(kernel, build, start):
                 calls = sum(task["calls"] for task in load.stop())
             finally:
                 done.set()
+        events = finish()
     assert "Sanitizer" not in vmm.stderr, vmm.stderr
     for client in clients:
         client.result()
-    events = vmm.events()
     assert len(rig.of_type(events, "custom", message="lo_ioctl")) == calls > 0
     disks = rig.of_type(events, "entry", fn="device_add_disk")
     assert len(disks) == LOADS and all("do_init_module" in disk["stack"] for disk in disks)

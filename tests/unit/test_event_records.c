@@ -92,7 +92,7 @@ static void fields_are_read_where_the_record_says(void **state)
 			      .data = { 0, 127, 0, 0, 5 } };
 	struct call call;
 
-	strcpy(record.data + 200, "/tmp/");
+	memcpy(record.data + 200, "/tmp/", sizeof("/tmp/"));
 	add_pieces(1, &record, sizeof(record), SIZE_MAX);
 	add_pieces(0, &(struct raw){ 0 }, sizeof(record), SIZE_MAX);
 	assert_true(give(&call, 1, sizeof(record)));

@@ -12,6 +12,7 @@ static bool is_intact(const struct setup *setup, struct text *text, struct slot_
 	struct exo_ops ops;
 
 	if (!slot_fetch(&setup->slots, run, site->slot, &ops) &&
+	    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): its unions are whole words */
 	    memcmp(&ops, &site->ops, sizeof(ops)) != 0)
 		return false;
 	return !source->is_intact || source->is_intact(setup, text, site);
