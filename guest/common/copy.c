@@ -174,8 +174,7 @@ static ALWAYS_INLINE uint64_t write_pieces(uint64_t head, uint32_t site, const u
 		head += PIECE_HEAD + 8 * (uint64_t)length;
 #pragma nounroll
 		do {
-			/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): as said above
-			 */
+			// NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign)
 			uint64_t first = *words++, second = *words++;
 
 			*to++ = first;
