@@ -11,6 +11,7 @@ import pytest
 import rig
 from guest_images import initramfs
 from rig import elves
+from rig.emulators import ONE_THREAD
 from rig.examples import printed
 from rig.kernels import DEVELOPERS_KERNEL, planted_line
 
@@ -65,7 +66,7 @@ def test_a_use_after_free_gives_its_whole_report_and_the_guilty_call(recipe, tmp
 
 @pytest.fixture(scope="module")
 def guest(kernel):
-    with rig.PlainGuest(kernel) as guest:
+    with rig.PlainGuest(kernel, **ONE_THREAD) as guest:
         guest.put("/planted.ko", kernel.planted.read_bytes())
         yield guest
 

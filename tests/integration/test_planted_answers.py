@@ -3,6 +3,7 @@
 import pytest
 
 import rig
+from rig.emulators import ONE_THREAD
 from rig.kernels import DEVELOPERS_KERNEL, planted_line
 from rig.tracing import traced
 
@@ -11,7 +12,7 @@ pytestmark = [pytest.mark.long, rig.on_kernels(DEVELOPERS_KERNEL)]
 
 @pytest.fixture(scope="module")
 def guest(kernel):
-    with rig.PlainGuest(kernel, append="panic_on_warn=1", env=rig.qemu10()) as guest:
+    with rig.PlainGuest(kernel, append="panic_on_warn=1", env=rig.qemu10(), **ONE_THREAD) as guest:
         guest.put("/planted.ko", kernel.planted.read_bytes())
         guest.out("insmod /planted.ko")
         with guest.attach("--debuginfo", kernel.tree, "--debuginfo", kernel.planted,

@@ -4,6 +4,10 @@ import os
 
 from guest_images import emulator
 
+# For a PlainGuest of x86-64 whose kernel has no legacy virtio, which several threads would need.
+ONE_THREAD = {"accel": "tcg,thread=single",
+              "qemu": ["-global", "virtio-blk-pci.disable-modern=off"]}
+
 
 def qemu10():
     """An `env` in which qemu-system-* is QEMU 10. In `{}` it is the host's own."""
