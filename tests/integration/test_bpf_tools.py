@@ -84,6 +84,11 @@ def test_biolatency(guest):
 
 
 def test_biosnoop(guest):
+    """It needs a tracepoint or a function, and fails inside a kernel that has neither too."""
+    if guest.sh("grep -qE ' (__traceiter_block_io_start|blk_account_io_start)$' /proc/kallsyms")[1]:
+        tool = rig.bpf_tool.run(guest, "biosnoop")
+        assert tool.status and "blk_account_io_start" in tool.stderr
+        return
     text, _ = lines_after(guest, "biosnoop", READ_DISK, f" {16 * 27} ")
     assert [(row[1], row[3], row[4][0], *row[5:7]) for row in rows(text, "vda")] == [
         ("dd", "vda", "R", str(16 * block), "8192") for block in range(3, 28)]

@@ -7,7 +7,7 @@ import pytest
 
 import rig
 from rig.programs import put_program
-from rig.tracing import EXACT, addresses_of, traced
+from rig.tracing import EXACT, traced
 
 pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
 
@@ -99,7 +99,8 @@ def test_no_address_harms_the_guest_or_reaches_a_device(shared_guest, vmm):
     areas = shared_guest.out("echo 1 >/proc/sys/kernel/kptr_restrict; "
                              "grep ioremap /proc/vmallocinfo")
     devices = [int(line.split("-")[0], 16) for line in areas.splitlines()]
-    banner, = addresses_of(shared_guest, ("linux_banner",))
+    with vmm.client() as client:
+        banner = int(client.call("guest.read", expr="(void *)linux_banner")["value"], 16)
     addresses = [0, 1, 4096, 1 << 46, 1 << 63, (1 << 64) - 1, (1 << 64) - 8192, banner, banner + 3,
                  banner ^ 1 << 60, banner - (1 << 30), banner + (1 << 29), *devices[:8]]
     calls, path = compare(shared_guest, vmm, f"pointers numbers {' '.join(map(hex, addresses))}",

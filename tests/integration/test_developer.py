@@ -89,9 +89,12 @@ def test_the_lines_of_frames_are_those_of_addr2line(kernel, guest):
         guest.out("ls -lR /proc/sys >/dev/null; workload sleep --count 3")
         events = rig.of_type(vmm.finish(), "entry")
     names = elves.tool(kernel, "nm", "-j", kernel.tree / "vmlinux").split()
-    frames = {(name, offset): [(line["file"], line["line"]) for line in lines] for event in events
-              for name, offset, lines in zip(event["stack"], event["stack_offsets"],
-                                             event["stack_sources"]) if offset}
+    # Behind an interrupt's entry comes the interrupted instruction itself, and no return address.
+    frames = {(name, offset + inner.startswith("asm_")):
+              [(line["file"], line["line"]) for line in lines] for event in events
+              for inner, name, offset, lines in zip(["", *event["stack"]], event["stack"],
+                                                    event["stack_offsets"], event["stack_sources"])
+              if offset}
     frames = {frame: lines for frame, lines in frames.items() if names.count(frame[0]) == 1}
     assert len(frames) > 40 and max(map(len, frames.values())) > 2
     expected = addr2line(kernel, kernel.tree / "vmlinux", frames)
@@ -110,9 +113,11 @@ def test_decode_stacktrace_takes_frames_without_debuginfo(kernel, guest):
 
     ours = stack("--debuginfo", kernel.tree)
     [btf] = CACHE.glob(f"{build_id}-*.btf")
+    # The script gives the line that a call returns to, and we the line of the call.
+    calls = re.sub(r"\+(0x\w+)/", lambda match: f"+{int(match[1], 16) - 1:#x}/",
+                   stack("--debuginfo", "none", "--btf", btf))
     theirs = subprocess.run([kernel.tree / "scripts/decode_stacktrace.sh", kernel.tree / "vmlinux"],
-                            input=stack("--debuginfo", "none", "--btf", btf), text=True,
-                            stdout=subprocess.PIPE, check=True).stdout
+                            input=calls, text=True, stdout=subprocess.PIPE, check=True).stdout
     lines = re.compile(r"[\w-]+\.[chS]:\d+")
     assert "kernel/exit.c" in ours and lines.findall(ours) == lines.findall(theirs)
 

@@ -1,8 +1,11 @@
 """Returns, lines and watchpoints against the bugs of tests/planted, on a kernel with KASAN."""
 
+import re
+
 import pytest
 
 import rig
+from rig import elves
 from rig.emulators import ONE_THREAD
 from rig.kernels import DEVELOPERS_KERNEL, planted_line
 from rig.tracing import traced
@@ -34,7 +37,8 @@ def test_a_watchpoint_names_the_planted_writer(guest):
     assert write["args"]["value"] == 0xbad and tracer.summary["complete"]
     assert [frame.split("+")[0].split(".")[0] for frame in write["stack"][:2]] == [
         "planted_scribble", "planted_stray_write"]
-    assert line("stray") in str(write) and line("scribble") in str(write)
+    assert [f"{lines[0]['file']}:{lines[0]['line']}" for lines in write["stack_sources"][:2]] == [
+        line("stray"), line("scribble")]
 
 
 def test_a_line_is_reached_where_it_is_inlined(guest):
@@ -54,6 +58,18 @@ def test_a_line_waits_for_its_module_and_is_reached_in_its_init(guest):
     with traced(guest.vmm, f"line:planted:{line('init')}") as tracer:
         guest.out("insmod /planted.ko; rmmod planted; insmod /planted.ko")
     assert [hit["comm"] for hit in tracer.of("entry")] == ["insmod"] * 2
+
+
+def test_a_line_in_a_modules_last_function_is_refused_if_the_kernel_would_overrun(guest):
+    """That depends on whether an odd number of zeros follows it."""
+    symbols = elves.tool(guest.kernel, "nm", "-S", guest.kernel.planted)
+    start, size = (int(word, 16)
+                   for word in re.search(r"(\w+) (\w+) t planted_init$", symbols, re.M).groups())
+    guest.out("rmmod planted")
+    with traced(guest.vmm, f"line:planted:{line('last')}") as tracer:
+        guest.out("insmod /planted.ko")
+    assert (len(tracer.of("entry")), tracer.summary["complete"]) == (
+        (0, False) if (start + size) % 2 else (1, True))
 
 
 def test_a_tree_blames_the_clone_in_which_the_error_is_born(guest):

@@ -120,9 +120,14 @@ static const struct proc_ops width_operations = { .proc_write = planted_width_wr
 static const struct proc_ops session_operations = { .proc_write = planted_session_write };
 static const struct proc_ops stray_operations = { .proc_write = planted_stray_write };
 
+static noinline struct proc_dir_entry *__init planted_folder(void)
+{
+	return proc_mkdir("planted", NULL); /* planted: init */
+}
+
 static int __init planted_init(void)
 {
-	struct proc_dir_entry *folder = proc_mkdir("planted", NULL); /* planted: init */
+	struct proc_dir_entry *folder = planted_folder(); /* planted: last */
 
 	if (folder && proc_create("width", 0200, folder, &width_operations) &&
 	    proc_create("session", 0200, folder, &session_operations) &&

@@ -97,24 +97,57 @@ static bool is_wanted_file(struct scan *scan, const char *name)
 	       (length == strlen(wanted) || whole[length - strlen(wanted) - 1] == '/');
 }
 
-/*
- * A statement may begin at the same address as a call that is inlined in it. It belongs to the
- * function that is defined last before it.
- */
-static Dwarf_Die *owner_of(struct scan *scan, struct debug_scopes *scopes)
-{
-	Dwarf_Die *owner = scopes->count ? &scopes->dies[0] : &scopes->unit;
-	int latest = 0, line;
+/* Of the functions that a row may be a statement of, the likeliest so far. */
+struct owner {
+	struct scan *scan;
+	Dwarf_Addr address;
+	Dwarf_Die die;
+	int line; /* of its definition; 0 while there is none */
+	Dwarf_Addr distance;
+};
 
-	for (size_t i = 0; i < scopes->count; i++) {
-		if (!dwarf_decl_line(&scopes->dies[i], &line) && line >= latest &&
-		    line <= (int)scan->search->line &&
-		    is_wanted_file(scan, debug_defining_file(&scopes->dies[i]))) {
-			owner = &scopes->dies[i];
-			latest = line;
-		}
-	}
-	return owner;
+static Dwarf_Addr distance_to(Dwarf_Die *die, Dwarf_Addr address)
+{
+	Dwarf_Addr least = UINT64_MAX, base, start, end;
+
+	if (!dwarf_entrypc(die, &start))
+		least = MAX(start, address) - MIN(start, address);
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
+		least = MIN(least, address < start ? start - address : address - MIN(end, address));
+	return least;
+}
+
+/* A line belongs to the function that is defined last before it. */
+static void consider(void *context, Dwarf_Die *die)
+{
+	struct owner *owner = context;
+	int line;
+
+	if (dwarf_decl_line(die, &line) || line < owner->line ||
+	    line > (int)owner->scan->search->line ||
+	    !is_wanted_file(owner->scan, debug_defining_file(die)))
+		return;
+
+	Dwarf_Addr distance = distance_to(die, owner->address);
+
+	if (line > owner->line || distance <= owner->distance)
+		*owner = (struct owner){ owner->scan, owner->address, *die, line, distance };
+}
+
+/*
+ * A statement may begin at the same address as a call that is inlined in it. And one without code,
+ * such as the end of a macro, may lie beside its own inlined call, where other paths pass too.
+ */
+static Dwarf_Off owner_of(struct scan *scan, struct debug_scopes *scopes, Dwarf_Addr address)
+{
+	struct owner owner = { scan, address, scopes->count ? scopes->dies[0] : scopes->unit, 0,
+			       0 };
+
+	for (size_t i = 0; i < scopes->count; i++)
+		consider(&owner, &scopes->dies[i]);
+	if (!owner.line && scopes->count)
+		debug_each_inlined(&scopes->dies[0], consider, &owner);
+	return dwarf_dieoffset(&owner.die);
 }
 
 /* A function begins in the first of its ranges. The others hold what is unlikely to run. */
@@ -144,7 +177,7 @@ static int offer_row(struct scan *scan, Dwarf_Line *row)
 	dwarf_linecol(row, &copy.column);
 	copy.is_cold = is_cold(&scopes, copy.address);
 
-	Dwarf_Off owner = dwarf_dieoffset(owner_of(scan, &scopes));
+	Dwarf_Off owner = owner_of(scan, &scopes, copy.address);
 	struct copy *best = map_get(&scan->copies, &owner, sizeof(owner));
 
 	if (best && (!best->address || compare_copies(&copy, best) < 0))

@@ -95,6 +95,30 @@ static int check_code(const struct arch *arch, const char *name, const uint8_t *
 	}
 }
 
+/*
+ * x86-64 decodes all of a function to see whether a jump could serve as its kprobe, and takes a
+ * module's last one to reach to the end of the page. An odd number of zeros there leads beyond it.
+ */
+static bool is_decoded_beyond_its_page(const struct kernel *kernel, const struct symbol *function)
+{
+	gva_t end = function->address + function->size;
+	size_t size = function->size, at = 0;
+
+	if (kernel_arch(kernel)->id != ARCH_X86_64 || !function->module ||
+	    !core_symbol(kernel, "arch_prepare_optimized_kprobe") ||
+	    end % kernel_page_size(kernel) ||
+	    symbol_set_region(&kernel->symbols, end) ==
+		    symbol_set_region(&kernel->symbols, end - 1))
+		return false;
+
+	AUTO_FREE uint8_t *code =
+		size <= LARGEST_FUNCTION ? kernel_copy(kernel, function->address, size) : NULL;
+
+	for (size_t step = 1; code && step && at < size; at += step)
+		step = kernel_arch(kernel)->code->decode(code + at, size - at).size;
+	return at != size;
+}
+
 int kprobes_check(const struct kernel *kernel, const struct symbol *function, gva_t address)
 {
 	const struct arch *arch = kernel_arch(kernel);
@@ -104,6 +128,12 @@ int kprobes_check(const struct kernel *kernel, const struct symbol *function, gv
 	if (is_blacklisted(kernel, function->address, address))
 		return error_of(ERROR_UNSUPPORTED, "%s is on the guest's blacklist for kprobes",
 				function->name);
+	if (is_decoded_beyond_its_page(kernel, function))
+		return error_of(
+			ERROR_UNSUPPORTED,
+			"%s is the last function of its module, and a kprobe in it would "
+			"make the guest's kernel read beyond that; trace the function itself",
+			function->name);
 	if (offset >= MIN(size, LARGEST_FUNCTION) ||
 	    (arch->id == ARCH_X86_64 &&
 	     may_have_kprobe(kernel, (struct range){ function->address, offset })))
