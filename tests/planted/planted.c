@@ -129,6 +129,7 @@ static int __init planted_init(void)
 {
 	struct proc_dir_entry *folder = planted_folder(); /* planted: last */
 
+	asm volatile("nop"); /* with GCC 12, this leaves an odd number of bytes to the page's end */
 	if (folder && proc_create("width", 0200, folder, &width_operations) &&
 	    proc_create("session", 0200, folder, &session_operations) &&
 	    proc_create("stray", 0200, folder, &stray_operations) &&
