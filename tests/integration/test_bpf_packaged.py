@@ -25,7 +25,7 @@ def holder():
     with rig.debian_guest(restored=True) as guest:
         guest.out("modprobe -a xfs md-mod")
         with guest.attach(*EXACT, socket=True) as vmm:
-            vmm.guest = guest
+            vmm.guest, vmm.watcher = guest, vmm.client()
             yield vmm
             assert vmm.stop() == 0
         guest.assert_clean_log()
@@ -33,7 +33,7 @@ def holder():
 
 def runs(vmm, *command, ready=""):
     """It has attached something, lives through some work, and ends well at Ctrl-C."""
-    client = vmm.client()
+    client = vmm.watcher
     with Tool(vmm, *command, ready="") as tool:
         def is_settled():
             sites = client.call("callsites.list")

@@ -86,4 +86,8 @@ def test_both_releases_give_the_guests_own_maps(guest):
     for name in theirs.keys() | ours.keys():
         assert ours.get(name) == theirs.get(name), name
     assert olders.pop("@located") == {"/tmp/subject": 1}
+    # Debian 12's bpftrace indents and escapes a stack in its own way.
+    for maps in (olders, theirs):
+        maps["@kstack"] = {tuple(stack.replace("\\n", " ").split()): count
+                           for stack, count in maps["@kstack"].items()}
     assert olders == {name: theirs[name] for name in olders} and len(olders) == 20

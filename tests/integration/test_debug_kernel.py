@@ -49,8 +49,8 @@ def test_system_calls_events_and_samples_log_nothing(kernel):
 
 
 def test_a_launch_logs_nothing(kernel):
-    with rig.LaunchedGuest(kernel, "--trace", "ksys_readahead,vfs_*", "--ret",
-                           append="panic_on_warn=1") as guest:
+    with rig.LaunchedGuest(kernel, "--debuginfo", kernel.tree, "--trace", "ksys_readahead,vfs_*",
+                           "--ret", append="panic_on_warn=1") as guest:
         workers = guest.workload("calls --count 20")
         guest.out("modprobe loop && rmmod loop")
         events = guest.finish()
