@@ -100,13 +100,13 @@ def test_no_address_harms_the_guest_or_reaches_a_device(shared_guest, vmm):
                              "grep ioremap /proc/vmallocinfo")
     devices = [int(line.split("-")[0], 16) for line in areas.splitlines()]
     with vmm.client() as client:
-        banner = int(client.call("guest.read", expr="(void *)linux_banner")["value"], 16)
-    addresses = [0, 1, 4096, 1 << 46, 1 << 63, (1 << 64) - 1, (1 << 64) - 8192, banner, banner + 3,
-                 banner ^ 1 << 60, banner - (1 << 30), banner + (1 << 29), *devices[:8]]
+        name = int(client.call("guest.read", expr="(void *)&init_uts_ns.name")["value"], 16)
+    addresses = [0, 1, 4096, 1 << 46, 1 << 63, (1 << 64) - 1, (1 << 64) - 8192, name, name + 3,
+                 name ^ 1 << 60, name - (1 << 30), name + (1 << 29), *devices[:8]]
     calls, path = compare(shared_guest, vmm, f"pointers numbers {' '.join(map(hex, addresses))}",
                           "ksys_readahead", show=["*(u32 *)offset", "str(offset, 13)"])
     assert devices and (len(calls), path) == (len(addresses), "ring")
-    assert calls[7]["show"]["str(offset, 13)"] == "Linux version"
+    assert calls[7]["show"]["str(offset, 13)"] == "Linux"
 
 
 @pytest.mark.parametrize("function", ["vfs_read", "kmem_cache_free", "tp:sys_enter"])
