@@ -146,7 +146,7 @@ def test_our_vmm_boots_the_vmlinux_and_converts_a_module_despite_its_sandbox(ker
     (tmp_path / "exotrace/btf").mkdir(parents=True)
     for kernels in CACHE.glob("*-00000000.btf"):
         shutil.copy(kernels, tmp_path / "exotrace/btf")
-    done = rig.run(*rig.kvm_host("x86_64")[1:], "sh", "-c",
+    done = rig.run(*rig.kvm_host("x86_64", "--cpus", "1")[1:], "sh", "-c",
                    f'PATH=$PATH:/usr/bin XDG_CACHE_HOME={tmp_path} exec "$@"', "sh",
                    "vmm", "--backend", "kvm", "--kernel", kernel.tree / "vmlinux", "--cpus", "1",
                    "--initrd", kernel.initrd, "--append", 'quiet run="modprobe loop max_loop=1"',

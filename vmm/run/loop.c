@@ -1,8 +1,7 @@
 #include "vmm/run/loop.h"
 
-#include <malloc.h>
-
 #include "vmm/base/log.h"
+#include "vmm/base/shed.h"
 #include "vmm/linux/kconfig.h"
 #include "vmm/run/fate.h"
 #include "vmm/run/signals.h"
@@ -141,7 +140,7 @@ static void begin_watching(struct loop *loop)
 	engine_destroy(loop->served.engine);
 	loop->served.engine = NULL;
 	target_forget(&loop->target);
-	malloc_trim(0);
+	shed_memory();
 	vigil_watch_kernel(&loop->vigil, loop->lean_kernel, false);
 	feed_start(&loop->feed);
 	start_clock(loop);
