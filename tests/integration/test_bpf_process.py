@@ -53,11 +53,19 @@ def through(holder, *command, **options):
     (["--bpf", "no-such-tool", "--help"], 1, "there is no 'no-such-tool' on the PATH"),
     (["--bpf", "/etc/passwd"], 1, "/etc/passwd is no program"),
     (["--bpf", "true"], 1, "absent.sock"),
+    (["--bpf", "bpftrace", "-c", "ls", "-e", "k:f /pid == cpid/ {}"], 1, "cpid is no process"),
+    (["--bpf", "true", "bpftrace", "-c", "ls", "-e", "k:f { @tcpid = 1 }"], 1, "absent.sock"),
 ])
 def test_refusals(tmp_path, arguments, status, message):
     vmm = rig.run("--qmp", tmp_path / "absent.sock", *arguments)
     assert (vmm.status, vmm.stdout, vmm.stderr.count("\n")) == (status, "", 1)
     assert message in vmm.stderr
+
+
+def test_the_pid_of_a_hosts_command_is_refused_in_a_script_too(tmp_path):
+    (tmp_path / "x.bt").write_text("#!/usr/bin/env bpftrace\nkprobe:vfs_read /pid == cpid/ {}\n")
+    vmm = rig.run("--qmp", tmp_path / "absent.sock", "--bpf", tmp_path / "x.bt", "-c", "ls")
+    assert vmm.status == 1 and "cpid is no process" in vmm.stderr
 
 
 def test_a_host_without_user_namespaces(tmp_path):

@@ -13,6 +13,7 @@
 #include "vmm/base/log.h"
 #include "vmm/client/enclosure.h"
 #include "vmm/client/supervisor.h"
+#include "vmm/client/tool_check.h"
 
 static bool is_program(const char *path)
 {
@@ -54,7 +55,7 @@ int launcher_start(struct launcher *launcher, char *const *command)
 	char program[PATH_MAX];
 	int pair[2];
 
-	if (find_program(command[0], program))
+	if (tool_check(command) || find_program(command[0], program))
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
 		return error_errno("cannot start the tool");
