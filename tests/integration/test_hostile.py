@@ -14,7 +14,7 @@ from rig.tracing import EXACT, code_of, traced
 PROBE = "ksys_readahead"
 # Places in the structures of proto/abi.h.
 ANCHOR_START = b"exotrace" + struct.pack("<I", 1)
-ANCHOR_MEMORY, MEMORY_CPUS, CPU_HEAD, CPU_TAIL, OPS_TAG = 48, 2, 0, 128, 32
+ANCHOR_MEMORY, MEMORY_CPUS, CPU_HEAD, CPU_TAIL, OPS_TAG = 48, 2, 0, 256, 32
 
 
 def cpu_block(guest):

@@ -2,10 +2,8 @@
 
 import contextlib
 import mmap
-import re
 import struct
 
-from .process import wait_until
 from .qemu import PlainGuest
 
 RAM = 512 << 20
@@ -20,10 +18,7 @@ class Memory:
             self.ram = mmap.mmap(opened.fileno(), 0)
 
     def offset(self, address):
-        """QEMU translates with the first vCPU's rights, so only while that is in the kernel."""
-        found = wait_until(lambda: re.search(r"gpa: (\w+)", self.guest.monitor.human(
-            f"gva2gpa {address:#x}")), f"a translation of {address:#x}")
-        return int(found[1], 16) - (1 << 30)
+        return int(self.guest.monitor.human(f"gva2gpa {address:#x}").split()[-1], 16) - (1 << 30)
 
     def word(self, address):
         return struct.unpack_from("<Q", self.ram, self.offset(address))[0]

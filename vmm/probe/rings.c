@@ -12,6 +12,8 @@
 /* After the second, even a CPU that was in the middle of a record at the first has lost its room.
  */
 #define NUDGES_TO_SLEEP 2
+/* The CPUs take turns to be looked at without a stir, which shows damage to an idle one. */
+#define NUDGES_PER_TURN 4
 
 struct queued {
 	uint32_t size; /* with the attachment that follows */
@@ -365,6 +367,8 @@ static void wake(struct rings *rings, bool all)
 		struct ring *ring = &rings->all[cpu];
 
 		if (!all && stirs[cpu] == ring->stir &&
+		    rings->setup->nudges % ((uint64_t)count * NUDGES_PER_TURN) !=
+			    (uint64_t)cpu * NUDGES_PER_TURN &&
 		    !__atomic_load_n(&ring->backlog, __ATOMIC_RELAXED))
 			continue;
 		ring->is_awake = true;
