@@ -7,7 +7,7 @@
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
 
-#define LONGEST_SCRIPT MIB
+#define LONGEST_SCRIPT (1 << 20)
 
 /* A program's text ends at its first NUL. */
 static void add_script(struct buffer *text, const char *path)
