@@ -51,7 +51,7 @@ def shown(tracer):
 def text_through(vmm, *arguments):
     """`vmmctl trace`, whose output is there after the block."""
     with rig.Process(rig.VMMCTL, "--socket", vmm.socket, "trace", *arguments) as client:
-        client.err.expect(r"(tracing.*\n)" * max(arguments.count("--trace"), 1))
+        client.err.expect(r"vmmctl: tracing.*\n" * max(arguments.count("--trace"), 1))
         yield client
         assert client.stop() == 0
 
