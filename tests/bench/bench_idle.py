@@ -10,7 +10,8 @@ FLAGS = "--trace", FUNCTION, "--show", "current->mm->map_count"
 
 def rows(arch):
     """The tracer may need a hypercall at any time, so the mailbox is polled."""
-    with (rig.PlainGuest(kernel(arch), cpus=MANY, append="maxcpus=2") as large,
+    machine = "virt,gic-version=3" if arch == "arm64" else None
+    with (rig.PlainGuest(kernel(arch), cpus=MANY, machine=machine, append="maxcpus=2") as large,
           rig.PlainGuest(kernel(arch), cpus=2) as small):
         assert large.out("cat /sys/devices/system/cpu/possible") == f"0-{MANY - 1}"
         with large.attach(*FLAGS) as many, small.attach(*FLAGS) as two:

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import statistics
 import subprocess
 import tempfile
 import time
@@ -13,9 +12,9 @@ from guest_images import initramfs, kernels
 from measuring import kernel
 from rig.emulators import choose_emulator
 from rig.qemu import MACHINES
-from table import Row
+from table import Median, Row
 
-ROUNDS = 4
+ROUNDS = 5
 PROGRAM = """#include <stdio.h>
 #include <unistd.h>
 int main(void) { puts("first line"); pause(); }"""
@@ -71,7 +70,7 @@ def rows(arch):
             order.reverse()
     for flag in ours:
         for index, kind in enumerate(["time", "CPU time"]):
-            own, theirs = (statistics.mean(result[index] for result in results[name])
+            own, theirs = (Median(result[index] for result in results[name])
                            for name in (flag, "plain"))
             yield Row(f"Start to a program's first line, `{flag}`, {kind}", own, "s",
                       "plain QEMU", theirs, share="1.2")

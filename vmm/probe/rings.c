@@ -359,9 +359,11 @@ static void wake(struct rings *rings, bool all)
 	uint32_t stirs[EXO_MAX_CPUS];
 	unsigned int count = count_of(rings);
 
-	if (!count || region_read(&rings->setup->runtime.shared, offsetof(struct exo_shared, stirs),
-				  stirs, count * sizeof(*stirs)))
-		return;
+	if (count && region_read(&rings->setup->runtime.shared, offsetof(struct exo_shared, stirs),
+				 stirs, count * sizeof(*stirs))) {
+		memset(stirs, 0, count * sizeof(*stirs));
+		all = true;
+	}
 	__atomic_thread_fence(__ATOMIC_ACQUIRE);
 	for (unsigned int cpu = 0; cpu < count; cpu++) {
 		struct ring *ring = &rings->all[cpu];
