@@ -114,7 +114,7 @@ static int64_t run_records(struct outputs *outputs, bool returns, uint64_t wante
 static int64_t write_format(const char *path, bool returns, uint64_t wanted)
 {
 	struct outputs *outputs = outputs_create(&(struct output_options){ 0 });
-	bool opened = outputs && !outputs_add(outputs, path, NULL);
+	bool opened = outputs && (!path || !outputs_add(outputs, path, NULL));
 	int64_t records = opened ? run_records(outputs, returns, wanted) : -1;
 
 	return outputs_close(outputs) ? -1 : records;
@@ -128,8 +128,8 @@ static int64_t copy_rings(const char *path, bool returns, uint64_t wanted)
 
 	if (!file)
 		return error_set("cannot create %s", path);
-	/* It makes the sites that the records name. */
-	model_engine_close(model_engine_open(NULL));
+	/* An engine makes the sites that the records name. */
+	write_format(NULL, returns, 0);
 	for (uint64_t number = 0; records < (int64_t)wanted;) {
 		char *at = ring;
 
