@@ -48,3 +48,16 @@ def test_every_tracepoint(guest):
     counts = {row["key"]["fn"]: row["count"] for row in tracer.of("count")}
     assert counts["tp:sys_enter"] > 2 * report["messages"] and counts["tp:sched_process_fork"] >= 40
     assert len(counts) > 20 and tracer.summary["complete"]
+
+
+@pytest.mark.long
+def test_every_function_reads_memory_and_takes_its_stack(guest):
+    """The kernel's readers, and all that they call, are among the functions."""
+    with (traced(guest.vmm, "*", when="current->mm->map_count == 1234567") as rejected,
+          traced(guest.vmm, "*", when='comm == "known"',
+                 by=["stack", "current->real_parent->comm"]) as stacks):
+        guest.workload("calls --count 5 --comm known")
+        guest.out(f"({HOTPLUG})")
+    assert rejected.summary["filtered"] > 1000 and not rejected.summary["delivered"]
+    assert any("readahead" in str(row["key"]["stack"]) for row in stacks.of("count"))
+    guest.assert_clean_log()
