@@ -22,8 +22,12 @@ bool host_is_there(struct patience *patience)
 	if (heartbeat != patience->heartbeat) {
 		patience->heartbeat = heartbeat;
 		patience->since = now;
-	} else if ((int64_t)(now - patience->since) > (int64_t)limit) {
-		/* One stall is enough: nobody waits again until the heartbeat moves. */
+	} else if ((int64_t)(now - patience->since) > (int64_t)limit &&
+		   READ(all->heartbeat) == heartbeat) {
+		/*
+		 * The second look is for a vCPU that was itself held up after the first. One stall
+		 * is enough: nobody waits again until the heartbeat moves.
+		 */
 		WRITE(all->requests.abandoned_at, heartbeat);
 		return false;
 	}

@@ -44,3 +44,17 @@ def test_a_loaded_module_brings_its_own_types(shared_guest):
         assert vmm.stop() == 0
         assert {entry["show"][number] for entry in rig.of_type(vmm.events(), "entry")} == {3}
     shared_guest.assert_clean_log()
+
+
+def test_a_module_waits_for_a_vmm_that_is_busy(shared_guest):
+    """The second tracer keeps it at work for three times the guest's patience."""
+    handler = str(rig.BUILD / "rig/handlers/laborious.so")
+    with shared_guest.attach("--handler", handler, "--trace", "brd:*", socket=True) as vmm:
+        shared_guest.out(f"rm -f /tmp/enough; (n=0; until [ -e /tmp/enough ]; do {CYCLE}; "
+                         "n=$((n + 1)); done; echo $n >/tmp/enough) &")
+        vmm.client().call("tracer.attach", functions=["ksys_readahead"], handler=handler)
+        cycles = int(shared_guest.out("touch /tmp/enough; wait $!; cat /tmp/enough"))
+        assert vmm.stop() == 0
+        events = vmm.events()
+    assert len(calls_of(events, "brd_init", "init_module")) == cycles
+    assert [summary["complete"] for summary in rig.of_type(events, "summary", tracer=1)] == [True]

@@ -47,6 +47,9 @@ static int open_tables(struct probes *probes)
 	    slots_open(&setup->slots, runtime, &runtime->shared) ||
 	    counters_start(&probes->counters, setup))
 		return -1;
+	if (probes->options.has_deputy && !runtime->machine->launched &&
+	    heartbeat_appoint_deputy(&probes->pulse.heartbeat))
+		return -1;
 	probes->hits.interrupt_stacks = probes->pulse.interrupt_stacks;
 	probes->hits.latest_counter = setup->clock.counter;
 	lock_write(&setup->target->lock);
@@ -72,7 +75,7 @@ static void tell_of_small_rings(struct probes *probes)
 
 static int calibrate(struct probes *probes)
 {
-	pulse_beat(&probes->pulse);
+	heartbeat_beat(&probes->pulse.heartbeat);
 
 	int result = overhead_start(&probes->overhead, &probes->setup);
 

@@ -6,7 +6,7 @@
 #include "vmm/probe/plan.h"
 #include "vmm/probe/runtime/table_memory.h"
 
-/* Of work in one go: a guest that waits for us gives up after 0.5 s without a heartbeat. */
+/* Of work in one go, while the socket and the guest's requests wait. */
 #define TURN_NS (10 * NS_PER_MS)
 #define SITES_PER_LOOK 16
 
@@ -131,10 +131,12 @@ static bool touches_transient(const struct table *table)
 }
 
 /* In a batch, which a migration sees: an unwatched guest must never wait for us. */
-static int stop_heartbeat(struct runtime *runtime)
+static int stop_heartbeat(struct probes *probes)
 {
+	struct runtime *runtime = &probes->setup.runtime;
 	const uint64_t none = 0;
 
+	heartbeat_suspend(&probes->pulse.heartbeat);
 	if (runtime->shared.address &&
 	    text_write(&runtime->pause.text,
 		       runtime->shared.address + offsetof(struct exo_shared, heartbeat), &none,
@@ -153,7 +155,7 @@ int commit_patch(struct commit *commit, bool watched)
 	commit->probes->may_lack_modules |= watched && !hooks_are_on(setup);
 	hooks_set(setup, watched);
 	plan_follow_readers(setup);
-	pulse_beat(&commit->probes->pulse);
+	heartbeat_beat(&commit->probes->pulse.heartbeat);
 	pulse_nudge(&commit->probes->pulse);
 
 	/* The guest frees a module's text, and its own init text, without a word to us. */
@@ -162,7 +164,7 @@ int commit_patch(struct commit *commit, bool watched)
 	result = result ?: patcher_run(setup, &runtime->pause, PATCH_ALL, detours);
 	/* This spares the guest a pause in commit_tidy(). */
 	if (!result && !detours && !setup->table.dirty.count)
-		result = stop_heartbeat(runtime);
+		result = stop_heartbeat(commit->probes);
 	return pause_end(runtime, &runtime->pause, result);
 }
 
@@ -193,16 +195,16 @@ static bool has_heartbeat(const struct runtime *runtime)
 	       region_load(&runtime->shared, MEMBER(exo_shared, heartbeat));
 }
 
-static int lift_detours(struct setup *setup, bool watched)
+static int lift_detours(struct probes *probes, bool watched)
 {
-	struct runtime *runtime = &setup->runtime;
+	struct runtime *runtime = &probes->setup.runtime;
 
-	if (watched || setup->table.dirty.count ||
+	if (watched || probes->setup.table.dirty.count ||
 	    (!runtime->detours.planted && !has_heartbeat(runtime)))
 		return detours_change(runtime,
 				      runtime->detours.planted & DETOUR(EXO_DETOUR_UPDATE));
 	return pause_begin(runtime, &runtime->pause) ?:
-		       pause_end(runtime, &runtime->pause, stop_heartbeat(runtime));
+		       pause_end(runtime, &runtime->pause, stop_heartbeat(probes));
 }
 
 int commit_tidy(struct commit *commit, bool watched)
@@ -219,7 +221,7 @@ int commit_tidy(struct commit *commit, bool watched)
 	if ((result && result != PROGRESS_HELD) || !runtime_is_claimed(&setup->runtime))
 		return result;
 	service_close(&setup->runtime);
-	return lift_detours(setup, watched) ?: result;
+	return lift_detours(commit->probes, watched) ?: result;
 }
 
 void commit_free(struct commit *commit)

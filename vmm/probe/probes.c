@@ -192,6 +192,7 @@ void probes_let_go(struct probes *probes)
 
 	if (!target || target->state != TARGET_RUNNING)
 		return;
+	heartbeat_dismiss_deputy(&probes->pulse.heartbeat);
 	target_leave(target);
 	service_abandon(&probes->setup.runtime);
 	hypercalls_close(&probes->hypercalls);

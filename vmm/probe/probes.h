@@ -15,6 +15,7 @@
 struct probes_options {
 	uint64_t ring_size; /* per CPU; 0 for the default */
 	bool wait_when_full;
+	bool has_deputy;
 	unsigned int max_overhead; /* percent; 100 is off */
 	struct hypercall_server server;
 };

@@ -7,21 +7,16 @@ int pulse_start(struct pulse *pulse, struct setup *setup)
 	*pulse = (struct pulse){
 		.setup = setup,
 		.interrupt_stacks = allocate(setup->runtime.cpus, sizeof(gva_t)),
-		.heartbeat = setup->runtime.cookie >> 1,
 	};
+	heartbeat_start(&pulse->heartbeat, &setup->runtime.shared, setup->runtime.cookie >> 1);
 	return pulse->interrupt_stacks ? 0 : -1;
 }
 
 void pulse_free(struct pulse *pulse)
 {
+	heartbeat_dismiss_deputy(&pulse->heartbeat);
 	free(pulse->interrupt_stacks);
 	pulse->interrupt_stacks = NULL;
-}
-
-void pulse_beat(struct pulse *pulse)
-{
-	region_store(&pulse->setup->runtime.shared, MEMBER(exo_shared, heartbeat),
-		     ++pulse->heartbeat);
 }
 
 /* A CPU may get its stack only when it first comes online. */
@@ -97,7 +92,8 @@ void pulse_follow_stops(struct pulse *pulse, const struct machine_status *status
 
 void pulse_rest(struct pulse *pulse)
 {
-	pulse_beat(pulse);
+	heartbeat_beat(&pulse->heartbeat);
+	heartbeat_suspend(&pulse->heartbeat);
 	ask_for_samples(pulse, true);
 	pulse->rest = REST_ON;
 }

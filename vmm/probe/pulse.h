@@ -1,6 +1,7 @@
 /* What the guest has to be told again and again, and what its stops mean for that. */
 #pragma once
 
+#include "vmm/probe/heartbeat.h"
 #include "vmm/probe/setup.h"
 
 enum rest {
@@ -12,7 +13,7 @@ enum rest {
 struct pulse {
 	struct setup *setup;
 	gva_t *interrupt_stacks; /* per CPU */
-	uint64_t heartbeat;
+	struct heartbeat heartbeat;
 	uint64_t nudged_at;
 	uint64_t stops; /* the machine's count, as last seen */
 	enum rest rest;
@@ -21,9 +22,6 @@ struct pulse {
 
 int pulse_start(struct pulse *pulse, struct setup *setup);
 void pulse_free(struct pulse *pulse);
-
-/* A guest that waits for us gives up when these cease. */
-void pulse_beat(struct pulse *pulse);
 
 /* Has each CPU stir and sample its clock at its next record, and tells it its interrupt stack. */
 void pulse_nudge(struct pulse *pulse);

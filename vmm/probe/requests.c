@@ -64,7 +64,7 @@ static int patch_for_update(struct requests *requests)
 	/* If the guest has stopped waiting, the epoch will say so. */
 	if (update == region_load(shared, REQUEST(update_reply)))
 		return 0;
-	pulse_beat(requests->pulse);
+	heartbeat_beat(&requests->pulse->heartbeat);
 	lock_write(&setup->target->lock);
 
 	int result = table_refresh(&setup->table);
@@ -120,7 +120,7 @@ int requests_serve(struct requests *requests, enum request *out)
 		*out = kind_of_end(requests->pulse->setup->target);
 		return 0;
 	}
-	pulse_beat(requests->pulse);
+	heartbeat_beat(&requests->pulse->heartbeat);
 
 	int result = serve_update(requests);
 
@@ -146,6 +146,7 @@ void requests_allow_power_off(struct requests *requests)
 /* Our last write: without a heartbeat, nothing waits for us any more. */
 void requests_allow_restart(struct requests *requests)
 {
+	heartbeat_suspend(&requests->pulse->heartbeat);
 	region_store(shared_of(requests), MEMBER(exo_shared, heartbeat), 0);
 }
 

@@ -95,6 +95,7 @@ static int create_engine(struct loop *loop)
 	struct engine_options engine = {
 		.ring_size = options->ring_size,
 		.wait_when_full = options->on_full ? options->on_full == ON_FULL_WAIT : launched,
+		.has_deputy = true,
 		.max_overhead = options->max_overhead ?: overhead,
 		.allow_writes = options->allow_writes,
 		.follow_reboots = options_follow_reboots(options),

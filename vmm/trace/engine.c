@@ -50,6 +50,7 @@ struct engine *engine_create(struct target *target, const struct engine_options 
 		.change = &engine->change,
 		.options = { options->ring_size,
 			     options->wait_when_full,
+			     options->has_deputy,
 			     options->max_overhead,
 			     { answer, engine } },
 	};
@@ -433,6 +434,8 @@ int engine_step(struct engine *engine, bool deliver, struct engine_progress *out
 	struct machine_status status;
 	bool runs = life_check(&engine->life, &status);
 
+	/* Each step finds out anew whether the guest may be written to. */
+	heartbeat_suspend(&engine->probes.pulse.heartbeat);
 	*out = (struct engine_progress){ .idle_ns = UNTRACED_IDLE_NS };
 	if (runs && probes_are_on(&engine->probes) && !engine_at_gate(engine) &&
 	    take_result(engine, trace(engine, &status, deliver, out), out))

@@ -17,6 +17,7 @@ struct engine;
 struct engine_options {
 	uint64_t ring_size; /* per CPU; 0 for the default */
 	bool wait_when_full;
+	bool has_deputy; /* a thread, for the heartbeat of an attached guest */
 	unsigned int max_overhead; /* percent; 100 is off */
 	bool allow_writes;
 	bool follow_reboots; /* find the next kernel and arm the tracers again */
