@@ -1,7 +1,9 @@
 """What a BPF tool is refused, what it is told of its losses, and how it lives beside tracers."""
 
+import json
 import re
 import signal
+import time
 
 import pytest
 from guest_images.emulator import OWN_ARCH
@@ -120,3 +122,29 @@ def test_hits_that_are_missed_while_vmm_is_stopped_are_counted(guest):
         tool.err.expect("^vmm: the tool has missed 40 hits")
         assert bpf_tool.maps_in(tool.finish()) == {"@": 5}
     assert "results are incomplete: 40 hits were missed" in tool.stderr
+
+
+@one_kernel
+def test_users_are_named_and_times_are_the_guests_across_a_pause(guest):
+    script = f"""kprobe:{PROBE} {{ @elapsed[username] = elapsed / 1000000 }}"""
+    guest.out("mkdir -p /etc; echo other:x:1234:1234::/:/bin/sh >/etc/passwd")
+    with Bpftrace(guest, script) as tool:
+        [first] = guest.workload("calls --count 1 --cpu 0")
+        guest.monitor.call("stop")
+        time.sleep(2)
+        guest.monitor.call("cont")
+        second = json.loads(guest.out("su other -c 'workload calls --count 1 --cpu 0'"))
+        tool.err.expect("the guest's clock has stood still for about [2-9] s")
+        times = tool.maps()["@elapsed"]
+    assert sorted(times) == ["1234", "root"]
+    assert (second["start_ns"] - first["end_ns"]) / 1e6 - 20 < times["1234"] - times["root"] < (
+        second["end_ns"] - first["start_ns"]) / 1e6 + 20
+
+
+@pytest.mark.long
+def test_a_tool_that_needs_the_page_size_is_refused_where_that_differs():
+    with rig.PlainGuest(rig.Kernel("arm64-trixie+16k")) as guest:
+        refused = bpf_tool.run(guest, "memleak", "1", "1")
+        counting = bpf_tool.run(guest, "runqlat", "1", "1")
+    assert refused.status == 1 and "but the guest's have 16384" in refused.stderr
+    assert counting.status == 0 and "distribution" in counting.stdout

@@ -55,6 +55,10 @@ def through(holder, *command, **options):
     (["--bpf", "true"], 1, "absent.sock"),
     (["--bpf", "bpftrace", "-c", "ls", "-e", "k:f /pid == cpid/ {}"], 1, "cpid is no process"),
     (["--bpf", "true", "bpftrace", "-c", "ls", "-e", "k:f { @tcpid = 1 }"], 1, "absent.sock"),
+    (["--bpf", "bpftrace", "-e", "k:f { @[cgroup_path(cgroup)] = 1 }"], 1, "cgroup_path() is not"),
+    (["--bpf", "true", "bpftrace", "-e", "k:cgroup_path_ns { @ = 1 }"], 1, "absent.sock"),
+    (["--bpf", "opensnoop-libbpf", "-p", "1", "-Tc"], 1, "callers are user stacks"),
+    (["--bpf", "true", "opensnoop", "-n", "cc"], 1, "absent.sock"),
 ])
 def test_refusals(tmp_path, arguments, status, message):
     vmm = rig.run("--qmp", tmp_path / "absent.sock", *arguments)
@@ -66,6 +70,20 @@ def test_the_pid_of_a_hosts_command_is_refused_in_a_script_too(tmp_path):
     (tmp_path / "x.bt").write_text("#!/usr/bin/env bpftrace\nkprobe:vfs_read /pid == cpid/ {}\n")
     vmm = rig.run("--qmp", tmp_path / "absent.sock", "--bpf", tmp_path / "x.bt", "-c", "ls")
     assert vmm.status == 1 and "cpid is no process" in vmm.stderr
+
+
+@pytest.mark.parametrize("form", ['echo "$0" | "$@" -', '"$@" /dev/stdin <<<"$0"',
+                                  '"$@" <(echo "$0")'])
+def test_a_script_in_a_pipe_is_checked_and_still_reaches_the_tool(shared_guest, tmp_path, form):
+    (tmp_path / "bpftrace").write_text('#!/bin/sh\nshift 2; exec cat "$1"\n')
+    (tmp_path / "bpftrace").chmod(0o755)
+
+    def run(script):
+        return rig.run("-c", form, script, rig.VMM, "--qmp", shared_guest.qmp, "--bpf",
+                       tmp_path / "bpftrace", "-c", "ls", program="bash")
+
+    assert "cpid is no process" in run("k:f /pid == cpid/ {}").stderr
+    assert run("k:f /pid == 1/ {}").stdout == "k:f /pid == 1/ {}\n"
 
 
 def test_a_host_without_user_namespaces(tmp_path):
@@ -144,16 +162,6 @@ def test_a_death(shared_guest, victim, status, message):
     vmm = direct(shared_guest, *COUNTER)
     os.kill(dict(zip(["tool", "launcher", "vmm"], [*ready(vmm), vmm.pid]))[victim], signal.SIGKILL)
     assert vmm.wait() == status and re.search(message, vmm.stderr)
-
-
-def test_a_pause_is_told_since_it_parts_the_clocks(shared_guest):
-    vmm = direct(shared_guest, *COUNTER)
-    ready(vmm)
-    shared_guest.monitor.call("stop")
-    time.sleep(2)
-    shared_guest.monitor.call("cont")
-    vmm.err.expect("the guest's clock has stood still for about [2-9] s")
-    assert vmm.stop() == 42
 
 
 def test_a_call_of_another_abi_kills(shared_guest):

@@ -1,8 +1,13 @@
+#include <bpf/btf.h>
 #include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
 
 #include "vmm/bpf/calls.h"
+#include "vmm/bpf/runner.h"
 
 #define MOST_TEST_WORDS 12
+#define MOST_TYPES_SIZE (16 * MIB)
 
 /* A tool may be built with newer headers than we are. */
 union attributes {
@@ -162,6 +167,28 @@ static int64_t open_types(struct estate *estate, const struct caller *caller, si
 	return objects_give(&estate->objects, (struct object){ OBJECT_TYPES, .types = id }, caller);
 }
 
+/* A tool would fill such a variable with what the host's sysconf() says, as memleak does. */
+static void check_page_size(struct runner *runner, struct caller *caller,
+			    const union bpf_attr *attributes)
+{
+	size_t size = attributes->btf_size;
+
+	if (runner->layout.page_size == (uint64_t)getpagesize() || size > MOST_TYPES_SIZE)
+		return;
+
+	AUTO_FREE void *raw = allocate(1, size + 1);
+	struct btf *types = raw && !caller_read(caller, attributes->btf, raw, size) ?
+				    btf__new(raw, size) :
+				    NULL;
+
+	if (types && btf__find_by_name_kind(types, "page_size", BTF_KIND_VAR) > 0)
+		runner_fail(runner,
+			    "the tool reckons with this host's pages of %d bytes, but the guest's "
+			    "have %" PRIu64,
+			    getpagesize(), runner->layout.page_size);
+	btf__free(types);
+}
+
 static int detach_link(struct estate *estate, const struct caller *caller, uint32_t descriptor)
 {
 	struct object *link;
@@ -202,6 +229,7 @@ static int64_t serve(struct estate *estate, struct caller *caller, int command,
 	case BPF_OBJ_GET_INFO_BY_FD:
 		return describe(estate, caller, attributes);
 	case BPF_BTF_LOAD:
+		check_page_size(&estate->runner, caller, attributes);
 		return open_types(estate, caller, 0);
 	case BPF_BTF_GET_FD_BY_ID:
 		return has_types(estate, attributes->btf_id) ?

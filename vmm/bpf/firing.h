@@ -6,6 +6,7 @@
 #include "vmm/base/buffer.h"
 #include "vmm/bpf/point.h"
 #include "vmm/bpf/program.h"
+#include "vmm/bpf/users.h"
 #include "vmm/expr/path.h"
 #include "vmm/linux/structs.h"
 #include "vmm/trace/observer.h"
@@ -32,6 +33,7 @@ struct guest_layout {
 	struct path_layout path;
 	bool has_paths;
 	bool is_foreign; /* its CPU is of another kind than the host's */
+	uint64_t page_size;
 	gva_t init_task;
 };
 
@@ -44,6 +46,7 @@ struct runner {
 	uint64_t random;
 	char failure[512]; /* with one, no program runs any more */
 	struct buffer printed; /* lines for trace_pipe */
+	struct users users;
 	uint64_t user_stacks; /* that were asked for in vain */
 };
 

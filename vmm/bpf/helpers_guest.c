@@ -32,13 +32,16 @@ static uint64_t member(const struct firing *firing, gva_t object, struct field f
 	return firing->seen->kernel ? field_read(firing->seen->kernel, object, field) : 0;
 }
 
-static uint64_t user_and_group(const struct firing *firing)
+static int get_current_uid_gid(struct execution *execution, const uint64_t arguments[5],
+			       uint64_t *result)
 {
+	const struct firing *firing = firing_of(execution);
 	const struct guest_layout *layout = &firing->runner->layout;
 	gva_t credentials = member(firing, firing->seen->call->task, layout->task_cred);
 
-	return member(firing, credentials, layout->gid) << 32 |
-	       member(firing, credentials, layout->uid);
+	*result = member(firing, credentials, layout->gid) << 32 |
+		  member(firing, credentials, layout->uid);
+	return users_enter(&firing->runner->users, (uint32_t)*result);
 }
 
 static uint64_t cgroup_id(const struct firing *firing)
@@ -82,7 +85,6 @@ SIMPLE(jiffies64, jiffies(firing))
 SIMPLE(get_prandom_u32, next_random(firing->runner))
 SIMPLE(get_smp_processor_id, call->cpu)
 SIMPLE(get_current_pid_tgid, (uint64_t)call->pid << 32 | (uint32_t)call->tid)
-SIMPLE(get_current_uid_gid, user_and_group(firing))
 SIMPLE(get_current_task, call->task)
 SIMPLE(get_current_cgroup_id, cgroup_id(firing))
 SIMPLE(get_func_ip, call->function ? call->function->address : 0)

@@ -21,6 +21,7 @@ static void read_layout(const struct kernel *kernel, struct guest_layout *out)
 		.entry_number = field_find(kernel, "syscall_trace_enter", "nr"),
 		.exit_result = field_find(kernel, "syscall_trace_exit", "ret"),
 		.is_foreign = kernel_arch(kernel)->id != CONTEXT_HOST_ARCH,
+		.page_size = kernel_page_size(kernel),
 		.init_task = symbol_address(kernel, "init_task"),
 	};
 	out->has_paths = !path_layout_read(kernel, &out->path);
@@ -29,14 +30,16 @@ static void read_layout(const struct kernel *kernel, struct guest_layout *out)
 void runner_prepare(struct runner *runner, const struct kernel *kernel,
 		    const struct likeness *likeness, bool allow_writes)
 {
-	*runner = (struct runner){ PTHREAD_MUTEX_INITIALIZER, likeness,
-				   .allow_writes = allow_writes, .random = now_ns() };
+	*runner =
+		(struct runner){ PTHREAD_MUTEX_INITIALIZER, likeness, .allow_writes = allow_writes,
+				 .random = now_ns(), .users.file = -1 };
 	read_layout(kernel, &runner->layout);
 }
 
 void runner_free(struct runner *runner)
 {
 	buffer_free(&runner->printed);
+	users_free(&runner->users);
 }
 
 void runner_fail(struct runner *runner, const char *format, ...)

@@ -55,7 +55,7 @@ static void allow_many_descriptors(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-struct standin *standin_open(int listener, const struct standin_host *host)
+struct standin *standin_open(int listener, int users, const struct standin_host *host)
 {
 	struct standin *standin = allocate(1, sizeof(*standin));
 
@@ -64,6 +64,7 @@ struct standin *standin_open(int listener, const struct standin_host *host)
 			target_fail_without_kernel();
 		free(standin);
 		close(listener);
+		close(users);
 		return NULL;
 	}
 
@@ -73,6 +74,7 @@ struct standin *standin_open(int listener, const struct standin_host *host)
 	standin->listener = listener;
 	standin->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 	runner_prepare(&estate->runner, host->target->kernel, host->likeness, host->allow_writes);
+	estate->runner.users.file = users;
 	estate->objects.events = epoll_create1(EPOLL_CLOEXEC);
 	estate->placements =
 		(struct placements){ host->engine, host->target, .runner = &estate->runner };

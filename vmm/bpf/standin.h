@@ -27,8 +27,8 @@ enum standin_state {
 	STANDIN_FAILED, /* its answer would be wrong, as has been told: it has to be killed */
 };
 
-/* Takes over the listener of the tool's seccomp filter. */
-struct standin *standin_open(int listener, const struct standin_host *host);
+/* Takes over the listener of the tool's seccomp filter, and the descriptor of its /etc/passwd. */
+struct standin *standin_open(int listener, int users, const struct standin_host *host);
 
 /* It is readable when a step is due. */
 int standin_descriptor(const struct standin *standin);

@@ -52,6 +52,7 @@ struct tool {
 	int bundle; /* in the making, or -1 */
 	uint64_t bundle_size;
 	int64_t told_lag;
+	int users; /* until the stand-in takes it over; else -1 */
 	struct standin *standin;
 };
 
@@ -151,7 +152,8 @@ struct tool *tool_create(int link, const struct toolbox_host *host, int wakers)
 			       wakers,
 			       .kernel_found_at = host->target->found_at,
 			       .likeness = likeness_create(),
-			       .bundle = -1 };
+			       .bundle = -1,
+			       .users = -1 };
 	if (tool->likeness && !watch(tool, EPOLL_CTL_ADD, link))
 		return tool;
 	tool_destroy(tool);
@@ -167,6 +169,7 @@ void tool_destroy(struct tool *tool)
 		file_close(&tool->outbox.items[i].descriptor);
 	free(tool->outbox.items);
 	file_close(&tool->bundle);
+	file_close(&tool->users);
 	close(tool->link);
 	free(tool);
 }
@@ -213,7 +216,8 @@ static void open_standin(struct tool *tool, int listener)
 		fail(tool, "the guest's kernel has ended before the tool began");
 		return;
 	}
-	tool->standin = standin_open(listener, &host);
+	tool->standin = standin_open(listener, tool->users, &host);
+	tool->users = -1;
 	if (!tool->standin || watch(tool, EPOLL_CTL_ADD, standin_descriptor(tool->standin)))
 		fail(tool, error_text());
 }
@@ -237,6 +241,8 @@ static void hear_launcher(struct tool *tool)
 		if (descriptor >= 0 && message.kind == LINK_LISTENER && tool->has_files &&
 		    !tool->standin)
 			open_standin(tool, descriptor);
+		else if (descriptor >= 0 && message.kind == LINK_USERS && tool->users < 0)
+			tool->users = descriptor;
 		else
 			file_close(&descriptor);
 	}
@@ -280,8 +286,8 @@ static void compare_clocks(struct tool *tool)
 		return;
 	snprintf(
 		text, sizeof(text),
-		"the guest's clock has stood still for about %.0f s, and the tool's has not: times "
-		"that it takes from both, as bpftrace's strftime() and elapsed, are early by that much",
+		"the guest's clock has stood still for about %.0f s: as inside the guest, the times "
+		"of hits leave that out, and so are behind the host's by that much",
 		(double)lag / NS_PER_SECOND);
 	tell(tool, text);
 	tool->told_lag = lag;

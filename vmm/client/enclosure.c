@@ -179,6 +179,9 @@ int enclosure_mount(struct enclosure *enclosure)
 	    cover("/etc/nsswitch.conf", STAGE "/etc/nsswitch.conf") ||
 	    cover("/var/run/nscd", STAGE "/empty") || cover("/boot", STAGE "/empty"))
 		return -1;
+	enclosure->users = openat(enclosure->tree, "etc/passwd", O_WRONLY | O_APPEND | O_CLOEXEC);
+	if (enclosure->users < 0)
+		return error_errno("cannot open the tool's /etc/passwd");
 	return cover("/proc", STAGE "/proc");
 }
 

@@ -12,6 +12,7 @@ struct enclosure {
 	int tree; /* a folder with proc/ and sys/, which only we can write */
 	int own_proc; /* the host's */
 	int trace_pipe;
+	int users; /* its /etc/passwd, for appending */
 };
 
 int enclosure_enter(void);

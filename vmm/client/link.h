@@ -12,6 +12,7 @@
 enum link_kind {
 	/* From the launcher, which speaks first. It shuts its half when the tool has ended. */
 	LINK_ASK = 1, /* for the next bundle */
+	LINK_USERS, /* with the descriptor of the tool's /etc/passwd */
 	LINK_LISTENER, /* with the descriptor of the filter's notifications */
 
 	/* To the launcher: */

@@ -223,7 +223,9 @@ static int become_tool(const struct supervisor *supervisor, pid_t parent)
 		log_line("%s", error_text());
 		return 1;
 	}
-	if (!link_send(supervisor->link, &(struct link_message){ .kind = LINK_LISTENER }, listener))
+	if (!link_send(supervisor->link, &(struct link_message){ .kind = LINK_USERS },
+		       supervisor->enclosure.users) ||
+	    !link_send(supervisor->link, &(struct link_message){ .kind = LINK_LISTENER }, listener))
 		return 1;
 	restore_signals();
 	execvp(supervisor->program, supervisor->command);
