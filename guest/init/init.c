@@ -5,7 +5,6 @@
 #include "guest/init/plan.h"
 #include "guest/init/system.h"
 
-#define SIGCHLD 17
 #define TCSBRK 0x5409
 #define TIOCSCTTY 0x540e
 #define AF_INET 2

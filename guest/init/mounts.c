@@ -64,10 +64,25 @@ static int mount_overlay(void)
 			0;
 }
 
+/* Most of a module's time is the check of its signature, so another CPU does one meanwhile. */
+static int mount_hosts_root(void)
+{
+	long helper = call(CALL_CLONE, SIGCHLD);
+
+	if (!helper)
+		call(CALL_EXIT, modules_load("overlay", ""));
+
+	int result = modules_mount_9p(EXEC_ROOT_TAG, LOWER, false);
+
+	if (helper > 0)
+		call(CALL_WAIT4, helper);
+	return result;
+}
+
 /* After a mere chroot(), no process could make a user namespace. */
 int mounts_switch_root(void)
 {
-	if (modules_mount_9p(EXEC_ROOT_TAG, LOWER, false) || mount_overlay())
+	if (mount_hosts_root() || mount_overlay())
 		return -1;
 	folder_make(NEW_ROOT EXEC_FOLDER);
 

@@ -63,6 +63,7 @@ enum {
 	EOPNOTSUPP = 95,
 };
 
+#define SIGCHLD 17
 #define AT_FDCWD (-100)
 #define O_WRONLY 01
 #define O_CREAT 0100

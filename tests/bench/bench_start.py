@@ -1,6 +1,5 @@
 """From the start of vmm to the first line of an --exec program, against QEMU by itself."""
 
-import contextlib
 import shutil
 import subprocess
 import tempfile
@@ -11,31 +10,28 @@ import rig
 from guest_images import initramfs, kernels
 from measuring import kernel
 from rig.emulators import choose_emulator
+from rig.kernels import DEVELOPERS_KERNEL
 from rig.qemu import MACHINES
 from table import Median, Row
 
 ROUNDS = 5
+QUESTION = ["--trace", "vfs_write", "--graph", "planted:*", "--if", "err"]
 PROGRAM = """#include <stdio.h>
 #include <unistd.h>
 int main(void) { puts("first line"); pause(); }"""
 
 
 def first_line(*command):
-    """Seconds of the clock, and of CPU time in all of its processes."""
     began = time.monotonic()
     with rig.Process(*command) as process:
         process.out.expect("first line")
-        elapsed, ticks = time.monotonic() - began, 0
-        for pid in process.family():
-            with contextlib.suppress(OSError):
-                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-                ticks += sum(map(int, fields[11:15]))
-    return elapsed, ticks / 100
+        return time.monotonic() - began
 
 
-def commands(arch, folder):
-    """Plain QEMU gets the same machine, and the program as its init."""
-    chosen, image = kernel(arch), kernels.installed(f"{arch}-trixie")
+def commands(chosen, folder, image, given, *flags):
+    """Plain QEMU gets the same machine and `image`, and the program as its init. vmm gets `given`
+    as its kernel, and `flags` beside --root."""
+    arch = chosen.arch
     program, machine, cpu, console = MACHINES[arch]
     machine += ",gic-version=max" if arch == "arm64" else ""
     firmware = choose_emulator(chosen)[1]
@@ -50,27 +46,42 @@ def commands(arch, folder):
              "-M", machine, "-cpu", cpu, "-smp", 2, "-m", "1G", *firmware, "-kernel", image,
              "-initrd", folder / "initrd", "-append", f"console={console} {append}"]
 
-    def ours(*flags):
-        return [rig.VMM, "--kernel", image, "--append", append, *flags, "--", *accel, *firmware]
+    def ours(*words):
+        return [rig.VMM, "--kernel", given, "--append", append, *words, "--", *accel, *firmware]
 
     return plain, {"--exec": ours("--exec", folder / "root/init"),
-                   "--root": ours("--root", folder / "root", "--exec", "/init")}
+                   "--root": ours("--root", folder / "root", "--exec", "/init", *flags)}
+
+
+def compare(plain, ours):
+    """Each command's medians, the plain one's last. They take turns, back and forth, because a
+    shared host's speed drifts."""
+    order = [*enumerate(ours)]
+    order.insert(1, (len(ours), plain))
+    results = [[] for _ in order]
+    for _ in range(ROUNDS):
+        for index, command in order:
+            results[index].append(first_line(*command))
+        order.reverse()
+    return [Median(rounds) for rounds in results]
+
+
+def row(what, ours, theirs, share):
+    return Row(f"Start to a program's first line, {what}", ours, "s", "plain QEMU", theirs, share)
 
 
 def rows(arch):
-    """They take turns, back and forth, because a shared host's speed drifts."""
+    image = kernels.installed(f"{arch}-trixie")
     with tempfile.TemporaryDirectory() as folder:
-        plain, ours = commands(arch, Path(folder))
-        order = [*ours.items()]
-        order.insert(1, ("plain", plain))
-        results = {name: [] for name, _ in order}
-        for _ in range(ROUNDS):
-            for name, command in order:
-                results[name].append(first_line(*command))
-            order.reverse()
-    for flag in ours:
-        for index, kind in enumerate(["time", "CPU time"]):
-            own, theirs = (Median(result[index] for result in results[name])
-                           for name in (flag, "plain"))
-            yield Row(f"Start to a program's first line, `{flag}`, {kind}", own, "s",
-                      "plain QEMU", theirs, share="1.2")
+        plain, ours = commands(kernel(arch), Path(folder), image, image)
+        alone, with_root, theirs = compare(plain, [*ours.values()])
+    yield row("`--exec`", alone, theirs, "1.2")
+    # The kernel first checks and loads five modules, of which its peer needs none.
+    yield row("`--root`", with_root, theirs, None)
+    if not DEVELOPERS_KERNEL.startswith(arch):
+        return
+    built = rig.Kernel(DEVELOPERS_KERNEL)
+    with tempfile.TemporaryDirectory() as folder:
+        plain, ours = commands(built, Path(folder), built.vmlinuz, built.tree, *QUESTION)
+        yield row("a build folder with `--root` and a tracer", *compare(plain, [ours["--root"]]),
+                  "1.2")

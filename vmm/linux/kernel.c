@@ -346,8 +346,6 @@ struct kernel *printk_lean_kernel(const struct kernel *kernel)
 		return NULL;
 	}
 	copy->space = kernel->space;
-	if (kernel_has_types(kernel))
-		copy->space.state = SPACE_SETTLED;
 	memcpy(copy->release, kernel->release, sizeof(copy->release));
 	return copy;
 }

@@ -114,6 +114,13 @@ static bool needs_kernel(const struct loop *loop)
 	       options->btf || options->debuginfo.count || options_inspect(options);
 }
 
+/* Such a guest boots at its own pace, while we look for its log. */
+static bool is_only_watched(const struct loop *loop)
+{
+	return !needs_kernel(loop) && !options_follow_reboots(loop->options) &&
+	       !loop->options->machine.gdb;
+}
+
 /* Not sooner, since we steer the boot until here. */
 static void invite_debugger(struct loop *loop)
 {
@@ -214,6 +221,10 @@ static uint64_t find(struct loop *loop)
 	}
 	if (loop->options->wait)
 		return await_kernel(loop);
+	if (is_only_watched(loop) && machine_of(loop)->pauses && machine_resume(machine_of(loop))) {
+		ending_fail(&loop->ending);
+		return 0;
+	}
 
 	int progress = target_find(&loop->target);
 
@@ -247,13 +258,16 @@ static uint64_t serve(struct loop *loop)
 }
 
 /* Nothing is written to such a kernel, so it has no gate. */
-static uint64_t begin_without_types(struct loop *loop)
+static uint64_t begin_with_log_only(struct loop *loop)
 {
 	struct kernel *kernel = loop->target.kernel;
 	bool inspects = options_inspect(loop->options);
 	int progress = inspects && is_launched(loop) ? target_settle(&loop->target) : 0;
 
-	progress = progress ?: kconfig_check(kernel, NEED_LOG);
+	progress =
+		progress ?:
+			   kconfig_check(kernel, kernel_has_types(kernel) ? loop->target.aids->needs :
+									    NEED_LOG);
 	if (!progress && !inspects && !(loop->lean_kernel = printk_lean_kernel(kernel)))
 		progress = -1;
 	if (progress < 0)
@@ -267,8 +281,8 @@ static uint64_t begin_without_types(struct loop *loop)
 
 static uint64_t begin(struct loop *loop)
 {
-	if (!kernel_has_types(loop->target.kernel))
-		return begin_without_types(loop);
+	if (!kernel_has_types(loop->target.kernel) || is_only_watched(loop))
+		return begin_with_log_only(loop);
 
 	const struct options *options = loop->options;
 	struct engine *engine = loop->served.engine;

@@ -12,6 +12,7 @@
 #define FTRACE_PATIENCE_NS (60 * NS_PER_SECOND)
 #define FEWEST_ATTEMPTS 3
 #define SEARCH_PERIOD_NS (50 * NS_PER_MS)
+#define BOOT_SEARCH_PERIOD_NS (250 * NS_PER_MS) /* each look holds the boot up */
 
 void target_init(struct target *target, struct machine *machine, const struct kernel_aids *aids)
 {
@@ -138,6 +139,33 @@ static int find_in_dump(struct target *target)
 	return 0;
 }
 
+static bool is_alive(struct machine *machine)
+{
+	struct machine_status status;
+
+	machine_status(machine, &status);
+	return status.state == MACHINE_ALIVE;
+}
+
+/* A guest that boots while we read may have been caught halfway, or have ended behind our back. */
+static struct kernel *open_kernel(struct target *target)
+{
+	struct machine *machine = target->machine;
+	struct kernel *kernel = kernel_open(machine, target->aids);
+
+	if (kernel || !machine->launched || machine->pauses ||
+	    (target_may_come_later() && is_alive(machine)) || machine_pause(machine))
+		return kernel;
+	kernel = kernel_open(machine, target->aids);
+
+	AUTO_SAVED_ERROR failure = kernel ? (struct saved_error){ 0 } : error_save();
+
+	machine_resume(machine);
+	if (!kernel)
+		error_restore(&failure);
+	return kernel;
+}
+
 int target_find(struct target *target)
 {
 	uint64_t patience = target->machine->launched ? LAUNCH_PATIENCE_NS : ATTACH_PATIENCE_NS;
@@ -149,13 +177,14 @@ int target_find(struct target *target)
 	if (!target->attempts++)
 		target->search_began_at = now_ns();
 
-	struct kernel *kernel = kernel_open(target->machine, target->aids);
+	struct kernel *kernel = open_kernel(target);
 
 	if (kernel) {
 		adopt(target, kernel);
 		return 0;
 	}
-	target->next_attempt_at = now_ns() + SEARCH_PERIOD_NS;
+	target->next_attempt_at =
+		now_ns() + (target->machine->launched ? BOOT_SEARCH_PERIOD_NS : SEARCH_PERIOD_NS);
 	if (!target_may_come_later())
 		return -1;
 	/* The time may have run out only because we were stopped, in the middle of an attempt. */
