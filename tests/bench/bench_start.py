@@ -15,7 +15,7 @@ from rig.qemu import MACHINES
 from table import Median, Row
 
 ROUNDS = 5
-QUESTION = ["--trace", "vfs_write", "--graph", "planted:*", "--if", "err"]
+QUESTION = ["--trace", "vfs_write", "--graph", "planted:*", "--if", "err", "-o", "/dev/null"]
 PROGRAM = """#include <stdio.h>
 #include <unistd.h>
 int main(void) { puts("first line"); pause(); }"""
