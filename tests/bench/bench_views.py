@@ -1,11 +1,9 @@
 """What --triage and --top cost in a large guest that QEMU runs as usual, with private RAM."""
 
 import statistics
-import time
-from pathlib import Path
 
 import rig
-from measuring import Failure, kernel, seconds, settle
+from measuring import Failure, core_percent, kernel, seconds, settle
 from rig import inspection
 from rig.programs import put_program
 from rig.screen import Terminal
@@ -24,23 +22,10 @@ def triage_seconds(guest):
     return elapsed
 
 
-def cpu_seconds(pid):
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 10**9
-
-
-def percent_of_a_core(pid, pass_time):
-    """From the first frame on."""
-    start, before = time.monotonic(), cpu_seconds(pid)
-    while time.monotonic() - start < WATCHED_SECONDS:
-        pass_time()
-    return 100 * (cpu_seconds(pid) - before) / (time.monotonic() - start)
-
-
 def screen_percent(guest):
     with Terminal(rig.VMM, "--qmp", guest.qmp, "--top", lines=50) as terminal:
         terminal.wait_for(lambda lines: "processes" in lines[1], "a frame")
-        percent = percent_of_a_core(terminal.child(), terminal.lines)
+        percent = core_percent(terminal.shell, WATCHED_SECONDS, terminal.lines)
         terminal.type("q")
         if terminal.wait():
             raise Failure("--top has failed")
@@ -50,7 +35,7 @@ def screen_percent(guest):
 def json_percent(guest):
     with rig.Process(rig.VMM, "--qmp", guest.qmp, "--top", "--json") as vmm:
         vmm.out.expect('"task"')
-        percent = percent_of_a_core(vmm.pid, lambda: time.sleep(0.1))
+        percent = core_percent(vmm, WATCHED_SECONDS)
         if vmm.stop() or vmm.stdout.count('"type":"task"') < TASKS * WATCHED_SECONDS:
             raise Failure(f"frames are missing: {vmm.report()}")
     return percent

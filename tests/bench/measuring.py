@@ -119,15 +119,16 @@ def seconds(action):
     return time.monotonic() - start, result
 
 
-def core_percent(vmm, duration=10):
-    """What vmm and its helpers take of one host core, over so many seconds."""
+def core_percent(process, duration=10, pass_time=lambda: time.sleep(0.1)):
+    """What a process and its descendants take of one host core, over so many seconds."""
     def used():
-        return sum(int(file.read_text().split()[0]) for pid in vmm.family()
+        return sum(int(file.read_text().split()[0]) for pid in process.family()
                    for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
 
-    before = used()
-    took, _ = seconds(lambda: time.sleep(duration))
-    return (used() - before) / took / 1e7
+    before, start = used(), time.monotonic()
+    while time.monotonic() - start < duration:
+        pass_time()
+    return (used() - before) / (time.monotonic() - start) / 1e7
 
 
 def memory_mib(pid, field):

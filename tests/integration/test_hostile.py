@@ -9,17 +9,19 @@ import pytest
 
 import rig
 from rig.memory import guest_with_open_memory
+from rig.programs import abi
 from rig.tracing import EXACT, code_of, traced
 
 PROBE = "ksys_readahead"
-# Places in the structures of proto/abi.h.
 ANCHOR_START = b"exotrace" + struct.pack("<I", 1)
-ANCHOR_MEMORY, MEMORY_CPUS, CPU_HEAD, CPU_TAIL, OPS_TAG = 48, 2, 0, 256, 32
+ANCHOR_CPUS, CPU_HEAD, CPU_TAIL, OPS_TAG = abi(
+    "offsetof(struct exo_anchor, memory[EXO_MEMORY_CPUS])", "EXO_CPU_HEAD",
+    "offsetof(struct exo_cpu, tail)", "EXO_OPS_TAG")
 
 
 def cpu_block(guest):
     (anchor,) = [match.start() for match in re.finditer(ANCHOR_START, guest.memory.ram)]
-    return struct.unpack_from("<Q", guest.memory.ram, anchor + ANCHOR_MEMORY + 8 * MEMORY_CPUS)[0]
+    return struct.unpack_from("<Q", guest.memory.ram, anchor + ANCHOR_CPUS)[0]
 
 
 @pytest.fixture(scope="module")

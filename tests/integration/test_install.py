@@ -124,7 +124,7 @@ def complete(installed, program, *words):
                      installed / "prefix/bin" / program, *words).split()
 
 
-@pytest.mark.parametrize("program, table", [("vmm", "vmm/run/options.c"),
+@pytest.mark.parametrize("program, table", [("vmm", "vmm/run/options_parse.c"),
                                             ("vmmctl", "tools/vmmctl/command.c")])
 def test_help_manual_and_completion_know_every_flag(installed, program, table):
     own, of_tracers = (set(re.findall(r'"(--[a-z-]+)"', (rig.CHECKOUT / source).read_text()))

@@ -7,13 +7,15 @@ import subprocess
 import pytest
 
 import rig
+from rig.programs import abi
 from rig.tracing import EXACT, addresses_of
 
 PROBE = "ksys_readahead"
 VULNERABILITIES = "/sys/devices/system/cpu/vulnerabilities"
 # For each image, where its header has the offset of the code's end, and where its code starts.
-RESIDENT_FIXUPS, RESIDENT_CODE = 84, 128
-RUNTIME_FIXUPS, RUNTIME_CODE = 520, 664
+RESIDENT_FIXUPS, RESIDENT_CODE, RUNTIME_FIXUPS, RUNTIME_CODE = abi(
+    "offsetof(struct exo_resident, fixups)", "EXO_RESIDENT_SIZE",
+    "offsetof(struct exo_runtime, fixups)", "EXO_RUNTIME_SIZE")
 
 
 def instructions(guest, monitor, address, fixups, code):

@@ -1,4 +1,7 @@
-"""Small programs of tests/programs/ that run inside a guest, and are not in its initramfs."""
+"""Small C programs that tests compile, such as those of tests/programs/ for a guest."""
+
+import subprocess
+import tempfile
 
 from guest_images import cache, initramfs
 
@@ -15,3 +18,13 @@ def put_program(guest, name):
                 cache.run(initramfs.COMPILER[arch], "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall",
                           "-Werror", "-static", "-s", "-pthread", source, "-o", new / name)
     guest.put(f"/bin/{name}", (folder / name).read_bytes())
+
+
+def abi(*expressions):
+    """The values of C expressions over proto/abi.h."""
+    lines = "".join(f'printf("%zu\\n", (size_t)({expression}));' for expression in expressions)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["gcc", "-I", CHECKOUT, "-include", "stdio.h", "-include", "proto/abi.h",
+                        "-xc", "-", "-o", f"{folder}/abi"], check=True,
+                       input=f"int main(void) {{ {lines} }}".encode())
+        return [int(word) for word in subprocess.check_output([f"{folder}/abi"]).split()]

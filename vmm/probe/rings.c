@@ -353,6 +353,12 @@ static unsigned int count_of(const struct rings *rings)
 	return rings->all ? rings->setup->runtime.cpus : 0;
 }
 
+static bool has_turn(const struct rings *rings, uint64_t cpu)
+{
+	return rings->setup->nudges % ((uint64_t)count_of(rings) * NUDGES_PER_TURN) ==
+	       cpu * NUDGES_PER_TURN;
+}
+
 /* One read tells which CPUs need any more. */
 static void wake(struct rings *rings, bool all)
 {
@@ -367,11 +373,10 @@ static void wake(struct rings *rings, bool all)
 	__atomic_thread_fence(__ATOMIC_ACQUIRE);
 	for (unsigned int cpu = 0; cpu < count; cpu++) {
 		struct ring *ring = &rings->all[cpu];
+		bool has_news = stirs[cpu] != ring->stir ||
+				__atomic_load_n(&ring->backlog, __ATOMIC_RELAXED);
 
-		if (!all && stirs[cpu] == ring->stir &&
-		    rings->setup->nudges % ((uint64_t)count * NUDGES_PER_TURN) !=
-			    (uint64_t)cpu * NUDGES_PER_TURN &&
-		    !__atomic_load_n(&ring->backlog, __ATOMIC_RELAXED))
+		if (!all && !has_news && !has_turn(rings, cpu))
 			continue;
 		ring->is_awake = true;
 		ring->stir = stirs[cpu];
