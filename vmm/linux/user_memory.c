@@ -259,15 +259,13 @@ bool user_place_find(const struct kernel *kernel, gva_t mm, gva_t address, struc
 	return true;
 }
 
-/* A machine may read a single word twice, to be sure of it. A torn one here only fails to match. */
 bool user_place_holds(const struct kernel *kernel, const struct user_place *place)
 {
-	uint64_t pair[2], at = place->entry_at.value;
+	uint64_t entry;
 
-	return at &&
-	       !machine_read(kernel->space.machine, GPA(align_down(at, sizeof(pair))), pair,
-			     sizeof(pair)) &&
-	       pair[at / sizeof(*pair) % 2] == place->entry;
+	return place->entry_at.value &&
+	       !machine_read(kernel->space.machine, place->entry_at, &entry, sizeof(entry)) &&
+	       entry == place->entry;
 }
 
 /* Reads at most to the end of the page, and returns how many bytes that was. */

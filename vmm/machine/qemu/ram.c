@@ -8,10 +8,12 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/hash.h"
 #include "vmm/machine/file.h"
 #include "vmm/machine/qemu/proc.h"
 
 #define STABLE_TRIES 8
+#define ANSWERS_SHIFT 7
 
 static void free_table(struct ram_table *table)
 {
@@ -197,19 +199,27 @@ static int move(const struct guest_ram *ram, gpa_t address, char *bytes, size_t 
 	return 0;
 }
 
-/* The kernel does not promise to copy a word in one piece, so ask until two answers agree. */
+/*
+ * The kernel does not promise to copy a word in one piece, so ask until two answers agree. The first
+ * may be an old one: page tables and most pointers are read far more often than they change.
+ */
 static int read_word(const struct guest_ram *ram, gpa_t address, char *to, size_t size)
 {
-	char again[sizeof(uint64_t)];
+	static _Thread_local struct answer {
+		uint64_t address;
+		size_t size;
+		char bytes[sizeof(uint64_t)];
+	} answers[1 << ANSWERS_SHIFT];
+	struct answer *last = &answers[address.value * HASH_MULTIPLIER >> (64 - ANSWERS_SHIFT)];
 
-	if (move(ram, address, to, size, false))
-		return -1;
-	for (int i = 0; i < STABLE_TRIES; i++) {
-		if (move(ram, address, again, size, false))
+	for (int i = 0; i <= STABLE_TRIES; i++) {
+		if (move(ram, address, to, size, false))
 			return -1;
-		if (!memcmp(to, again, size))
+		if (last->address == address.value && last->size == size &&
+		    !memcmp(to, last->bytes, size))
 			break;
-		memcpy(to, again, size);
+		*last = (struct answer){ address.value, size };
+		memcpy(last->bytes, to, size);
 	}
 	return 0;
 }
