@@ -14,6 +14,7 @@
 
 #define TOKENS 256
 #define TOKEN_TABLE_MAX 8192
+#define SHORT_TOKEN 16
 #define NAMES_PER_MARKER 256
 #define MIN_MARKERS 4
 #define MAX_SYMBOLS (2U << 20)
@@ -199,7 +200,7 @@ static int names_expand(const struct window *window, const struct tokens *tokens
 
 	if (!total || total > MAX_NAME_BYTES)
 		return error_of(ERROR_UNSUPPORTED, "its names are empty or too long");
-	out->names = allocate(1, total);
+	out->names = allocate(1, total + SHORT_TOKEN);
 	out->list.items = allocate(window->count, sizeof(*out->list.items));
 	if (!out->names || !out->list.items)
 		return -1;
@@ -211,8 +212,14 @@ static int names_expand(const struct window *window, const struct tokens *tokens
 		const char *expanded = to;
 
 		for (size_t length = name_open(window, &at); length; length--) {
-			for (const char *from = tokens->text[window->bytes[at++]]; *from; from++)
-				*to++ = *from;
+			uint8_t token = window->bytes[at++];
+
+			/* A size that the compiler knows spares a mispredicted branch for each
+			 * token. */
+			memcpy(to, tokens->text[token], SHORT_TOKEN);
+			if (tokens->length[token] > SHORT_TOKEN)
+				memcpy(to, tokens->text[token], tokens->length[token]);
+			to += tokens->length[token];
 		}
 		*to++ = '\0';
 		out->list.items[i].type = expanded[0];

@@ -292,7 +292,9 @@ static void ring_read(const struct printk_ring *ring, uint64_t *sequence, uint64
 		      void *context)
 {
 	char text[MAX_TEXT];
+	AUTO_WALKS walks;
 
+	walks_remember(&walks);
 	for (; *sequence < end; ++*sequence) {
 		uint64_t id = (*sequence - ring->count) & ID_MASK;
 		enum outcome outcome = RECORD_CHANGED;

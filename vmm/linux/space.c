@@ -8,13 +8,14 @@ static _Thread_local struct walks *remembered;
 
 void walks_remember(struct walks *walks)
 {
+	walks->outer = remembered;
 	walks->count = 0;
 	remembered = walks;
 }
 
 void walks_forget(struct walks *walks)
 {
-	remembered = NULL;
+	remembered = walks->outer;
 }
 
 static bool read_entry(void *machine, gpa_t address, uint64_t *entry)

@@ -46,6 +46,7 @@ static inline uint64_t space_page_size(const struct space *space)
 
 /* Page table entries that one thread has read. */
 struct walks {
+	struct walks *outer;
 	unsigned int count;
 	struct {
 		gpa_t at;
@@ -55,7 +56,8 @@ struct walks {
 
 /*
  * Until `walks` leaves its scope, this thread reads each entry only once. That is for the moment
- * that a vCPU waits: with private RAM each entry costs system calls, and most walks share theirs.
+ * that a vCPU waits, and for memory that stays mapped: with private RAM each entry costs system
+ * calls, and most walks share theirs.
  */
 void walks_remember(struct walks *walks);
 void walks_forget(struct walks *walks);

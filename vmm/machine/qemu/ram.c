@@ -200,8 +200,8 @@ static int move(const struct guest_ram *ram, gpa_t address, char *bytes, size_t 
 }
 
 /*
- * The kernel does not promise to copy a word in one piece, so ask until two answers agree. The first
- * may be an old one: page tables and most pointers are read far more often than they change.
+ * The kernel does not promise to copy a word in one piece, so ask until two answers agree. The
+ * first may be an old one: page tables and most pointers are read far more often than they change.
  */
 static int read_word(const struct guest_ram *ram, gpa_t address, char *to, size_t size)
 {
@@ -218,7 +218,7 @@ static int read_word(const struct guest_ram *ram, gpa_t address, char *to, size_
 		if (last->address == address.value && last->size == size &&
 		    !memcmp(to, last->bytes, size))
 			break;
-		*last = (struct answer){ address.value, size };
+		*last = (struct answer){ .address = address.value, .size = size };
 		memcpy(last->bytes, to, size);
 	}
 	return 0;

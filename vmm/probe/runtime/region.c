@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vmm/base/error.h"
+#include "vmm/linux/space.h"
 
 #define PAGE 4096
 
@@ -18,7 +19,9 @@ int region_open(struct region *region, const struct kernel *kernel, gva_t addres
 	struct machine *machine = kernel_machine(kernel);
 	struct kernel_mapping mapping;
 	uint8_t probe;
+	AUTO_WALKS walks;
 
+	walks_remember(&walks);
 	region_close(region);
 	if (!address || address % sizeof(uint64_t))
 		return error_set("the tracer's memory cannot be at 0x%" PRIx64, address);
