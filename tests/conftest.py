@@ -13,10 +13,10 @@ WAITING_FILES = "wait leases machine_attach shared_socket libvirt via_holder rep
 # The slow files come first, so that no worker is left alone with one at the end. Files that wait
 # are kept apart, and so are the two with emulated hosts, which suffer most from each other.
 FIRST_FILES = """
-    kvm install wait boot_disk self_patching leases answers hung machine_attach trace everything
+    kvm wait boot_disk self_patching leases answers hung machine_attach trace everything
     shared_socket qemu_kvm endings reports sharing attach libvirt inspect_states inspect via_holder
-    machine tracers exec backtraces stacks killed hostile accounting user_memory debian threads
-    nested snapshots hotplug values
+    machine events bpf_tools dump syscalls tracers exec backtraces stacks killed hostile accounting
+    user_memory debian threads nested snapshots hotplug values
 """.split()
 
 
@@ -40,9 +40,13 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="module", autouse=True)
 def turn_on_a_core(request):
-    """Guests that share a core spin for each other, which costs more than waiting for a turn."""
-    waits = request.path.stem.removeprefix("test_") in WAITING_FILES
-    with contextlib.nullcontext() if waits else cores.turn():
+    """Guests that share a core spin for each other, which costs more than waiting for a turn.
+
+    The light files at the end would leave their cores idle for much of one.
+    """
+    name = request.path.stem.removeprefix("test_")
+    takes_turn = name in FIRST_FILES and name not in WAITING_FILES
+    with cores.turn() if takes_turn else contextlib.nullcontext():
         before = os.times()
         yield
         *cpu, wall = (now - then for now, then in zip(os.times(), before))

@@ -84,6 +84,7 @@ def test_a_paused_guest_stays_paused_and_is_traced_once_it_runs(guest):
 
 @any_kernel
 @pytest.mark.parametrize("name", ["tp:sched_process_exit", "loop:lo_ioctl"])
+@pytest.mark.usually_on("arm64")
 def test_a_tracer_that_needs_the_guests_help_can_be_added_in_a_pause(guest, name):
     """A tracepoint needs a probe, and a distant module a veneer."""
     guest.out("modprobe loop; dd if=/dev/zero of=/tmp/file count=64 status=none")
@@ -149,6 +150,7 @@ def test_a_dead_vmm_stalls_the_guest_only_once(guest):
 
 
 @any_kernel
+@pytest.mark.usually_on("arm64")
 def test_a_stopped_vmm_owns_up_and_goes_on(guest):
     with guest.attach("--trace", PROBE, "--count") as vmm:
         vmm.send_signal(signal.SIGSTOP)

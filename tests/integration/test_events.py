@@ -121,6 +121,7 @@ def test_arguments_on_the_stack_are_passed_on_and_no_more_are_read(guest):
     assert rig.of_type(events, "count")
 
 
+@pytest.mark.usually_on("arm64")
 def test_expressions_see_the_fields(guest):
     with guest.attach(*EXACT, socket=True) as vmm:
         with (traced(vmm, "sched:sched_process_exec", when='args->filename ~ "*/true"', stack=True,
@@ -193,6 +194,7 @@ def test_a_module_comes_and_goes_as_ever_also_after_a_kill(guest):
     guest.assert_clean_log()
 
 
+@pytest.mark.usually_on("arm64")
 def test_wrong_names_are_refused_with_the_nearest(guest):
     for arguments, hint in (
             (["tracepoint:sched:sched_swich"], "nearest: sched:sched_switch"),

@@ -162,6 +162,7 @@ def test_listings_are_right_while_tasks_come_and_go(shared_guest):
             assert not {"do_sys_poll", "do_nanosleep"} <= set(stack["stack"])
 
 
+@pytest.mark.usually_on("x86_64")
 def test_types_from_a_file_must_be_of_this_very_build(kernel, shared_guest, tmp_path):
     """The reason shows that all but iovec would be refused in a guest without BTF too."""
     def run_with(data):

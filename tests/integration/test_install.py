@@ -35,12 +35,21 @@ def clone_of_the_tree(folder):
     return clone
 
 
-@pytest.fixture(scope="module")
-def installed():
+def reuse_objects(clone):
+    """Each is copied after what it is made of, and so is up to date."""
+    for part in "guest", "init", "obj":
+        shutil.copytree(rig.BUILD / part, clone / "build" / part, copy_function=shutil.copyfile,
+                        ignore=shutil.ignore_patterns("tests"))
+
+
+@pytest.fixture(scope="module", params=["built", pytest.param("afresh", marks=pytest.mark.long)])
+def installed(request):
     """A folder with `prefix` from make install, the package, and `unpacked` from that."""
     folder = process.short_folder()
     folder.chmod(0o755)
     clone = clone_of_the_tree(folder)
+    if request.param == "built":
+        reuse_objects(clone)
     make = "make", "-C", clone, "CFLAGS=-O0"
     output_of(*make, "install", f"PREFIX={folder}/prefix")
     (folder / "prefix/etc/exotrace/default.conf").write_text("--trace mine\n")

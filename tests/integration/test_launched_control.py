@@ -4,11 +4,14 @@ import json
 import re
 import socket
 
+import pytest
+
 import rig
 from rig import schema
 
 
 @rig.each_cpu
+@pytest.mark.usually_on("arm64")
 def test_a_paused_start_sees_the_first_initcall(kernel):
     with rig.LaunchedGuest(kernel, "--paused", append="initcall_debug", socket=True) as guest:
         client = guest.vmm.client()

@@ -169,6 +169,7 @@ def test_pid_is_the_caller_unless_all_calls_have_such_an_argument(guest):
     assert [row["count"] for row in rig.of_type(events, "count", key={"fn": "kill"})] == [5, 2, 5]
 
 
+@pytest.mark.usually_on("arm64")
 def test_a_wrong_name_is_refused_with_the_nearest(guest):
     for pattern, hint in ("sys:opnat", "nearest: openat"), ("openat", "sys:openat"):
         result = rig.run("--qmp", guest.qmp, "--trace", pattern)

@@ -47,6 +47,7 @@ def test_structs_passed_and_returned_by_reference(shared_guest):
 
 
 @on_usual_kernels
+@pytest.mark.usually_on("arm64")
 def test_a_value_at_returns_that_only_a_later_module_has(shared_guest):
     shared_guest.out("modprobe brd rd_nr=1 rd_size=4096 && mke2fs /dev/ram0 && mkdir /tmp/disk")
     with (shared_guest.attach(*EXACT, socket=True) as vmm,

@@ -216,6 +216,7 @@ def times_said(guest, pid):
             [dict(zip(KINDS, map(int, line.split()[1:]))) for line in cpus[1:3]])
 
 
+@pytest.mark.usually_on("x86_64")
 def test_top_equals_proc(guest):
     """A process of many threads has one CPU, and the other sleeps without a tick."""
     with running(guest, "taskset 2 residents work") as pid:
