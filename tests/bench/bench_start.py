@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rig
@@ -66,6 +67,14 @@ def compare(plain, ours):
     return [Median(rounds) for rounds in results]
 
 
+def race(*commands):
+    """A long boot outlasts the host's changes of speed, so these run at once, each on one core."""
+    with ThreadPoolExecutor() as pool:
+        rounds = [[*pool.map(lambda command: first_line(*command), commands)]
+                  for _ in range(ROUNDS)]
+    return map(Median, zip(*rounds))
+
+
 def row(what, ours, theirs, share):
     return Row(f"Start to a program's first line, {what}", ours, "s", "plain QEMU", theirs, share)
 
@@ -83,5 +92,4 @@ def rows(arch):
     built = rig.Kernel(DEVELOPERS_KERNEL)
     with tempfile.TemporaryDirectory() as folder:
         plain, ours = commands(built, Path(folder), built.vmlinuz, built.tree, *QUESTION)
-        yield row("a build folder with `--root` and a tracer", *compare(plain, [ours["--root"]]),
-                  "1.2")
+        yield row("a build folder with `--root` and a tracer", *race(ours["--root"], plain), "1.2")
