@@ -244,6 +244,16 @@ def test_a_kernel_without_virtio_pci(kernel):
         guest.finish()
 
 
+@rig.on_kernels(long=["x86_64-trixie"])
+def test_a_kernel_without_kvmclock_keeps_time(kernel):
+    with rig.KvmGuest(kernel, append="no-kvmclock", host_options=["--cpus", 1]) as guest:
+        assert "kvm-clock" not in guest.out("cat /sys/devices/system/clocksource/*/available*")
+        began = time.monotonic()
+        guest.out("sleep 10")
+        assert 9.9 < time.monotonic() - began < 20
+        guest.finish()
+
+
 @pytest.mark.long
 @rig.on_kernels("x86_64-trixie")
 def test_a_launch_waits_for_its_bpf_tool(kernel):

@@ -3,7 +3,9 @@
 
 #include <elf.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
+#include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
 #include "vmm/machine/kvm/ioctl.h"
 #include "vmm/machine/kvm/x86_64/acpi.h"
@@ -64,11 +66,26 @@ static int write_reset_vector(const struct vm *vm)
 				 (uintptr_t)reset_code_end - (uintptr_t)reset_code);
 }
 
+/* A kernel without kvmclock finds no timer to measure its TSC against, and would hang. */
+static int add_tsc_rate(const struct vm *vm, struct buffer *command_line)
+{
+	int rate = ioctl(vm->vcpus[0].fd, KVM_GET_TSC_KHZ, 0);
+
+	if (rate <= 0)
+		return error_errno("KVM does not tell the rate of the TSC");
+	buffer_printf(command_line, "tsc_early_khz=%d ", rate);
+	return 0;
+}
+
 int board_boot(struct board *board, const struct boot_files *files, const char *command_line)
 {
 	bool is_elf = !memcmp(files->kernel, ELFMAG, SELFMAG);
+	AUTO_BUFFER line = { 0 };
 
-	if ((is_elf ? pvh_load : bzimage_load)(board->vm, files, command_line) ||
+	if (add_tsc_rate(board->vm, &line))
+		return -1;
+	buffer_puts(&line, command_line);
+	if ((is_elf ? pvh_load : bzimage_load)(board->vm, files, buffer_text(&line)) ||
 	    acpi_write(board->vm, board->devices))
 		return -1;
 	return write_reset_vector(board->vm);
