@@ -141,7 +141,10 @@ def test_modules_get_their_types_and_tell_of_inlining(kernel, guest):
 
 
 def test_our_vmm_boots_the_vmlinux_and_converts_a_module_despite_its_sandbox(kernel, tmp_path):
-    """An emulated host would take minutes over the kernel's own DWARF, so that is done here."""
+    """An emulated host would take minutes over the kernel's own DWARF, so that is done here.
+
+    This kernel has no kvmclock.
+    """
     assert rig.run("--kernel", kernel.tree, "--list", "vfs_read", "--console", "none").status == 0
     (tmp_path / "exotrace/btf").mkdir(parents=True)
     for kernels in CACHE.glob("*-00000000.btf"):

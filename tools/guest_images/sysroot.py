@@ -1,4 +1,4 @@
-"""Debian's libraries and headers for one CPU. Cross builds link against them."""
+"""Debian's libraries and headers for one CPU: for cross builds, and an emulated host's /usr."""
 
 import hashlib
 from pathlib import Path
@@ -7,7 +7,7 @@ from . import archive, cache
 
 PACKAGES = ["libatomic1", "libc6-dev", "libbpf-dev", "libcmocka-dev", "libfdt-dev",
             "libkdumpfile-dev", "libncurses-dev", "libdw-dev", "libbz2-dev", "liblz4-dev",
-            "liblzo2-dev",
+            "liblzo2-dev", "pahole",
             "libjson-c-dev", "liblzma-dev", "libseccomp-dev", "libzstd-dev", "zlib1g-dev"]
 
 
