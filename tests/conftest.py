@@ -45,8 +45,8 @@ def turn_on_a_core(request):
     The light files at the end would leave their cores idle for much of one.
     """
     name = request.path.stem.removeprefix("test_")
-    takes_turn = name in FIRST_FILES and name not in WAITING_FILES
-    with cores.turn() if takes_turn else contextlib.nullcontext():
+    is_light = name not in FIRST_FILES and request.config.getoption("markexpr") == "not long"
+    with contextlib.nullcontext() if is_light or name in WAITING_FILES else cores.turn():
         before = os.times()
         yield
         *cpu, wall = (now - then for now, then in zip(os.times(), before))
