@@ -12,6 +12,7 @@ import pytest
 import rig
 from rig.killing import kill_all, killed_at
 from rig.machine import Machine
+from rig.restored import restart_riscv_timers
 from rig.tracing import EXACT, addresses_of, code_of
 
 PROBE = "ksys_readahead"
@@ -95,6 +96,9 @@ def test_every_prefix_of_a_first_attach_is_safe(kernel, tmp_path):
         assert guest.monitor.human("savevm fresh") == ""
         for number in itertools.count(1):
             assert guest.monitor.human("loadvm fresh") == ""
+            if kernel.arch == "riscv64":
+                restart_riscv_timers(guest)
+                guest.monitor.call("cont")
             if not dies_in_write(guest, number, "--ring-size", "64K"):
                 break
             assert_runs(guest)

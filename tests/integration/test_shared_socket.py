@@ -19,8 +19,9 @@ PROBE = "ksys_readahead"
 
 @pytest.fixture(scope="module")
 def guest(kernel):
-    """The rig's own monitor only watches."""
-    with rig.RestoredGuest(kernel, memory="256M", qemu=["-no-shutdown"]) as started:
+    """The rig's own monitor only watches. For riscv64, QEMU 7.2 would exit at a power-off."""
+    env = rig.qemu10() if kernel.arch == "riscv64" else None
+    with rig.RestoredGuest(kernel, memory="256M", qemu=["-no-shutdown"], env=env) as started:
         yield started
 
 
