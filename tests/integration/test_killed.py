@@ -4,7 +4,6 @@ import itertools
 import random
 import signal
 import struct
-import subprocess
 import time
 
 import pytest
@@ -12,7 +11,6 @@ import pytest
 import rig
 from rig.killing import kill_all, killed_at
 from rig.machine import Machine
-from rig.restored import restart_riscv_timers
 from rig.tracing import EXACT, addresses_of, code_of
 
 PROBE = "ksys_readahead"
@@ -85,20 +83,12 @@ def test_every_prefix_of_an_attach_and_a_detach_is_undone(shared_guest):
 
 @pytest.mark.long
 @rig.each_cpu
-def test_every_prefix_of_a_first_attach_is_safe(kernel, tmp_path):
-    """A snapshot gives each round a guest that has never been traced."""
-    subprocess.run(["qemu-img", "create", "-q", "-f", "qcow2", tmp_path / "disk", "1M"], check=True)
-    with rig.PlainGuest(kernel, memory="384M",
-                        qemu=["-drive", f"if=none,file={tmp_path}/disk"]) as guest:
-        before = code(guest)
-        assert_ftrace_works(guest)
-        guest.monitor.human("drive_del disk0")
-        assert guest.monitor.human("savevm fresh") == ""
-        for number in itertools.count(1):
-            assert guest.monitor.human("loadvm fresh") == ""
-            if kernel.arch == "riscv64":
-                restart_riscv_timers(guest)
-                guest.monitor.call("cont")
+def test_every_prefix_of_a_first_attach_is_safe(kernel):
+    """Each round has a QEMU of its own, since `loadvm` stops the clock of a riscv64 guest."""
+    for number in itertools.count(1):
+        with rig.RestoredGuest(kernel) as guest:
+            if number == 1:
+                before = code(guest)
             if not dies_in_write(guest, number, "--ring-size", "64K"):
                 break
             assert_runs(guest)
@@ -106,7 +96,7 @@ def test_every_prefix_of_a_first_attach_is_safe(kernel, tmp_path):
             assert_traces_exactly(guest, "--ring-size", "128K")
             assert code(guest) == before, f"after write {number}"
             guest.assert_clean_log()
-        assert number > 15
+    assert number > 15
 
 
 @rig.on_kernels("arm64-trixie", long=rig.ONE_PER_CPU)
