@@ -43,8 +43,9 @@ END {{ @length = len(@exit); for ($each : @enter) {{ @looped[$each.0.1] = count(
 """
 # Debian 13's bpftrace looks for such a field at four times its offset, in the guest too.
 FOR_OLDER = f"tracepoint:sched:sched_process_exec {SUBJECT} {{ @located[str(args->filename)] = 1 }}"
+# One CPU at a time: inside the guest, two that add the same key at once can lose a count.
 WORK = """
-workload calls --count 50 --comm subject >/dev/null
+for cpu in 0 1; do workload calls --count 50 --cpu $cpu --comm subject >/dev/null; done
 workload open /etc/passwd /nothing /proc/self/ns/pid /etc/passwd --comm subject >/dev/null
 cp /usr/bin/sync /tmp/subject; /tmp/subject -d /etc/hostname
 cp /usr/bin/dash /tmp/subject
