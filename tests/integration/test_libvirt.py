@@ -145,10 +145,12 @@ def test_events_are_heard_after_another_listener_has_jammed_them(guest):
 
 
 def test_a_reset_and_the_end_are_noticed(guest):
-    """This one is last, since it uses the guest up."""
+    """This one is last, since it uses the guest up. A PC's BIOS adds resets of its own."""
     machine = open_machine(guest)
     guest.virsh("reset")
-    machine.wait_for_status(state="alive", resets=1)
+    resets = rig.wait_until(lambda: machine.call("status")["resets"], "the reset")
+    assert resets == 1 or guest.kernel.arch == "x86_64"
+    machine.wait_for_status(state="alive")
     guest.virsh("destroy")
     machine.wait_for_status(state="lost")
     machine.finish()
