@@ -262,12 +262,10 @@ static uint64_t begin_with_log_only(struct loop *loop)
 {
 	struct kernel *kernel = loop->target.kernel;
 	bool inspects = options_inspect(loop->options);
+	unsigned int needs = kernel_has_types(kernel) ? loop->target.aids->needs : NEED_LOG;
 	int progress = inspects && is_launched(loop) ? target_settle(&loop->target) : 0;
 
-	progress =
-		progress ?:
-			   kconfig_check(kernel, kernel_has_types(kernel) ? loop->target.aids->needs :
-									    NEED_LOG);
+	progress = progress ?: kconfig_check(kernel, needs);
 	if (!progress && !inspects && !(loop->lean_kernel = printk_lean_kernel(kernel)))
 		progress = -1;
 	if (progress < 0)
