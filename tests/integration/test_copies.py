@@ -146,16 +146,20 @@ def test_plain_reads_and_stacks_need_no_host(shared_guest, vmm):
 
 
 def test_what_we_call_to_read_is_not_counted_as_the_guests(shared_guest, vmm):
-    """The names at no address make the kernel's own reads fault, and ours."""
-    with (traced(vmm, "*_nofault", "fixup_exception", count=True) as counted,
+    """The names at no address make the kernel's own reads fault, and ours. The shell has a fault
+    of its own now and then."""
+    with (traced(vmm, "*_nofault", count=True) as reads,
+          traced(vmm, "fixup_exception", when='comm == "pointers"', count=True) as faults,
           traced(vmm, "*_nofault", when="pid == 1") as rejected):
         shared_guest.out("pointers names 7 100")
-        own = counted.client.call("tracer.read", id=counted.id)
+        own = [each.client.call("tracer.read", id=each.id) for each in (reads, faults)]
         with traced(vmm, OPEN, when="dfd == -77", show=["filename", "current->mm->map_count"]):
             shared_guest.out("pointers names 7 100")
-    twice = {row["key"]["fn"]: 2 * row["count"] for row in own}
-    assert {row["key"]["fn"]: row["count"] for row in counted.of("count")} == twice
-    assert rejected.summary["hits"] == sum(twice.values()) - twice["fixup_exception"]
+    assert own[1]
+    for rows, counted in zip(own, (reads, faults)):
+        assert {str(row["key"]): row["count"] for row in counted.of("count")} == {
+            str(row["key"]): 2 * row["count"] for row in rows}
+    assert rejected.summary["hits"] == 2 * sum(row["count"] for row in own[0])
 
 
 def test_an_argument_on_the_stack_can_be_tested(shared_guest, vmm):

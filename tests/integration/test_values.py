@@ -79,7 +79,9 @@ def test_a_thread_that_execs_has_one_slice_and_the_new_name(shared_guest, kernel
     names = {(event["name"], event["tid"]): event["args"]["name"]
              for event in events if event["ph"] == "M"}
     assert len(names) == 3 and set(names.values()) == {"true"}
-    lines = [line for line in formats.report(paths[1]) if line.tid == pid]
+    # trace-cmd can print a leaf of another CPU out of turn.
+    lines = sorted((line for line in formats.report(paths[1]) if line.tid == pid),
+                   key=lambda line: line.ts)
     assert {line.comm for line in lines} == {"true"} and formats.graph(lines)[-1].startswith("}")
     if inner:
         assert {frames.split(";", 2)[2] for frames in formats.folded(paths[2])
