@@ -89,14 +89,17 @@ def test_an_idle_guest_is_idle_and_each_interval_has_its_frame(shared_guest):
 
 
 def test_a_paused_guest_stays_so_and_shows_no_change(shared_guest):
-    pid = int(shared_guest.out("dd if=/dev/zero of=/dev/null bs=8M & sleep 0.5; echo $!"))
+    """The shell may not have gone back to sleep at the stop, so it keeps off the CPU of dd."""
+    pid = int(shared_guest.out("taskset -p 1 $$ >/dev/null; "
+                               "taskset 2 dd if=/dev/zero of=/dev/null bs=8M & "
+                               "until pidof dd >/dev/null; do :; done; sleep 0.5; echo $!"))
     shared_guest.monitor.call("stop")
     frames = frames_of_top(lines_of(shared_guest, "--top", "--interval", "50ms", "--duration",
                                     "100ms"))
     page = lines_of(shared_guest, "--triage")
     assert shared_guest.monitor.state() == "paused"
     shared_guest.monitor.call("cont")
-    shared_guest.out(f"kill {pid}; wait {pid}; true")
+    shared_guest.out(f"kill {pid}; wait {pid}; taskset -p 3 $$")
     for lines in *frames, page:
         assert lines[0]["state"] == "paused" and "cpu_time" not in lines[0]
         assert lines[0]["uptime_ns"] == page[0]["uptime_ns"]
