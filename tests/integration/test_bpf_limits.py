@@ -144,7 +144,9 @@ def test_users_are_named_and_times_are_the_guests_across_a_pause(guest):
 @pytest.mark.long
 def test_a_tool_that_needs_the_page_size_is_refused_where_that_differs():
     with rig.PlainGuest(rig.Kernel("arm64-trixie+16k")) as guest:
-        refused = bpf_tool.run(guest, "memleak", "1", "1")
+        refusals = [bpf_tool.run(guest, "memleak", "1", "1"),
+                    bpf_tool.run(guest, "drsnoop", "-e", "-d", "1")]
         counting = bpf_tool.run(guest, "runqlat", "1", "1")
-    assert refused.status == 1 and "but the guest's have 16384" in refused.stderr
+    for refused in refusals:
+        assert refused.status == 1 and "but the guest's have 16384" in refused.stderr
     assert counting.status == 0 and "distribution" in counting.stdout

@@ -167,7 +167,14 @@ static int64_t open_types(struct estate *estate, const struct caller *caller, si
 	return objects_give(&estate->objects, (struct object){ OBJECT_TYPES, .types = id }, caller);
 }
 
-/* A tool would fill such a variable with what the host's sysconf() says, as memleak does. */
+/* memleak fills the first from the host's sysconf(), and drsnoop scales the second's pages by it.
+ */
+static bool counts_in_pages(const struct btf *types)
+{
+	return btf__find_by_name_kind(types, "page_size", BTF_KIND_VAR) > 0 ||
+	       btf__find_by_name_kind(types, "vm_zone_stat_kaddr", BTF_KIND_VAR) > 0;
+}
+
 static void check_page_size(struct runner *runner, struct caller *caller,
 			    const union bpf_attr *attributes)
 {
@@ -181,7 +188,7 @@ static void check_page_size(struct runner *runner, struct caller *caller,
 				    btf__new(raw, size) :
 				    NULL;
 
-	if (types && btf__find_by_name_kind(types, "page_size", BTF_KIND_VAR) > 0)
+	if (types && counts_in_pages(types))
 		runner_fail(runner,
 			    "the tool reckons with this host's pages of %d bytes, but the guest's "
 			    "have %" PRIu64,
