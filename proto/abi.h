@@ -221,6 +221,7 @@
 #define EXO_CPU_IDS 32
 #define EXO_CPU_COMM 40
 #define EXO_CPU_PREEMPT 48
+#define EXO_CPU_HOOK 56
 #define EXO_CPU_SHIFT 10
 
 /* Every busy state has bit 0. */
@@ -650,8 +651,10 @@ struct exo_cpu {
 	uint64_t ids_offset; /* copies of the runtime's fields, one load away */
 	uint64_t comm_offset;
 	uint64_t preempt_offset;
+	uint64_t hook; /* likewise */
 	uint64_t ring;
 	uint64_t ring_end;
+	uint64_t spare_end; /* until `head` gets here or wraps, there is room for copies */
 	uint64_t lost; /* changes whenever a site's counter of losses does */
 	uint64_t clock_sampled;
 	uint64_t timers[EXO_MAX_SAMPLERS]; /* each a struct perf_event of the kernel, or 0 */
@@ -677,6 +680,7 @@ EXO_AT(exo_cpu, interrupt_stack, EXO_CPU_INTERRUPT_STACK);
 EXO_AT(exo_cpu, ids_offset, EXO_CPU_IDS);
 EXO_AT(exo_cpu, comm_offset, EXO_CPU_COMM);
 EXO_AT(exo_cpu, preempt_offset, EXO_CPU_PREEMPT);
+EXO_AT(exo_cpu, hook, EXO_CPU_HOOK);
 _Static_assert(sizeof(struct exo_cpu) <= 1 << EXO_CPU_SHIFT, "");
 
 #define EXO_MODULE_SLOTS 16

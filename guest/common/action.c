@@ -13,23 +13,28 @@ static void count_tree(uint32_t change)
  * The carrier's one argument points to the user's registers, so its other argument registers are
  * free to hold what lies there. A rider that was turned off has a step that would not alight.
  */
-static const struct exo_step *board(struct exo_live *live, const struct exo_step *step)
+static NOINLINE const struct exo_step *board(struct exo_live *live, const struct exo_step *step)
 {
 	uint32_t slot = exo_partner((const struct exo_ops *)live->ops);
 	const struct exo_ops *rider = ops_of_slot(slot);
 	const struct exo_step *first = (const struct exo_step *)READ(rider->step);
 	const uint64_t *registers = (const uint64_t *)live->words[0];
+	uint64_t mask = rider->word_mask, words = exo_tag_words(rider->tag);
 
 	if (!slot || !first || first == &shared()->steps[EXO_RESUME_STEP])
 		return (const struct exo_step *)step->next;
 	CPU_SPARE(live) = live->words[0];
-	for (uint32_t i = 0; i < exo_tag_words(rider->tag) && i < EXO_SYSCALL_WORDS; i++)
-		live->words[i] = registers[rider->places[i]] & rider->word_mask;
+#pragma unroll
+	for (uint32_t i = 0; i < EXO_SYSCALL_WORDS; i++) {
+		if (i == words)
+			break;
+		live->words[i] = registers[rider->places[i]] & mask;
+	}
 	live->ops = (uint64_t)rider;
 	return first;
 }
 
-static const struct exo_step *alight(struct exo_live *live, const struct exo_step *step)
+static NOINLINE const struct exo_step *alight(struct exo_live *live, const struct exo_step *step)
 {
 	const struct exo_ops *carrier = ops_of_slot(exo_partner((const struct exo_ops *)live->ops));
 
@@ -38,14 +43,9 @@ static const struct exo_step *alight(struct exo_live *live, const struct exo_ste
 	return (const struct exo_step *)(carrier->redirect ? step->other : step->next);
 }
 
-const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *step)
+static NOINLINE const struct exo_step *rare_action(struct exo_live *live,
+						   const struct exo_step *step)
 {
-	if (step->action <= EXO_ACTION_HYPERCALL)
-		return record_action(live, step);
-	if (step->action == EXO_ACTION_COPY)
-		return copy_and_record(live, step);
-	if (step->action == EXO_ACTION_TEST)
-		return test_memory(live, step);
 	switch (step->action) {
 	case EXO_ACTION_SPARE_OURS:
 		return spare_ours(step);
@@ -61,10 +61,6 @@ const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *
 	case EXO_ACTION_LEAVING:
 		announce_leaving();
 		break;
-	case EXO_ACTION_BOARD:
-		return board(live, step);
-	case EXO_ACTION_ALIGHT:
-		return alight(live, step);
 	case EXO_ACTION_FORMAT:
 		return event_format(live, step);
 	case EXO_ACTION_FORMATTED:
@@ -73,6 +69,21 @@ const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *
 		return sampler_record(live, step);
 	}
 	return (const struct exo_step *)step->next;
+}
+
+/* Only jumps, so that it needs no frame. */
+const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *step)
+{
+	if (step->action <= EXO_ACTION_HYPERCALL)
+		return step->action == EXO_ACTION_RECORD ? record_action(live, step) :
+							   hypercall_action(live, step);
+	if (step->action == EXO_ACTION_COPY)
+		return copy_and_record(live, step);
+	if (step->action == EXO_ACTION_TEST)
+		return test_memory(live, step);
+	if (step->action == EXO_ACTION_BOARD)
+		return board(live, step);
+	return step->action == EXO_ACTION_ALIGHT ? alight(live, step) : rare_action(live, step);
 }
 
 /* The vCPU may lose its host thread between the two readings, so the closer of two pairs counts. */

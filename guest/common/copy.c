@@ -5,6 +5,7 @@
 #include "guest/common/ring.h"
 
 #define LAST_ERRNO 4095
+#define FAILED (-1)
 #define SERVING_SOFTIRQ 0x100
 #define TEST_WORDS 16
 #define PIECE_HEAD offsetof(struct exo_piece, words)
@@ -13,6 +14,11 @@
 static bool holds(uint64_t start, uint64_t size, uint64_t address, uint64_t wanted)
 {
 	return address - start < size && wanted <= size - (address - start);
+}
+
+static uint64_t *behind(uint64_t *copy)
+{
+	return copy + EXO_COPY_HEAD_WORDS + (copy[1] + 7) / 8;
 }
 
 static uint64_t task_stack(void)
@@ -37,95 +43,135 @@ static ALWAYS_INLINE void disable_faults(int change)
 }
 
 /* Without an address space of its own, a task would see that of the one before it. */
-static ALWAYS_INLINE bool may_read_user(uint64_t address)
+static ALWAYS_INLINE bool may_read_user(void)
 {
-	return !(address >> 56) && !(cpu_preempt_count() & (INTERRUPT_BITS | SERVING_SOFTIRQ)) &&
+	return !(cpu_preempt_count() & (INTERRUPT_BITS | SERVING_SOFTIRQ)) &&
 	       word_at(cpu_task() + KIT.task_memory);
 }
 
-static __attribute__((noinline)) bool lies_in_other_ram(uint64_t address, uint64_t size)
+static bool lies_in_ram(uint64_t address, uint64_t size)
 {
-	for (size_t i = 1; i < EXO_RAM_RANGES; i++)
+	for (size_t i = 0; i < EXO_RAM_RANGES; i++)
 		if (holds(KIT.ram[i].start, KIT.ram[i].size, address, size))
 			return true;
 	return holds(task_stack(), 2 * exo_runtime.stack_span, address, size);
 }
 
-/* Negative if it fails. */
-static ALWAYS_INLINE int64_t call_reader(const struct exo_fetch *fetch, unsigned int kind,
-					 uint64_t *to, uint64_t address, uint64_t size)
+static ALWAYS_INLINE int64_t call_reader(uint64_t reader, uint64_t *to, uint64_t address,
+					 uint64_t size)
 {
-	uint64_t reader = KIT.read_kernel[kind];
-
-	if (!holds(KIT.ram[0].start, KIT.ram[0].size, address, size)) {
-		reader = (int64_t)address < 0 ? reader : KIT.read_user[kind];
-		if ((int64_t)address < 0 ?
-			    !lies_in_other_ram(address, size) :
-			    !reader || !fetch->may_be_users || !may_read_user(address))
-			return -1;
-	}
 	return (int64_t)exo_call((uint64_t)to, address, size, 0, reader);
 }
 
-/* Returns how many bytes it has copied, or 0. There is room for a word at least. */
-static ALWAYS_INLINE uint64_t copy(const struct exo_fetch *fetch, uint64_t address, uint64_t *to,
-				   uint64_t room)
+/* Returns how many bytes a reader with this result has copied, or FAILED. */
+static ALWAYS_INLINE int64_t size_read(const struct exo_fetch *fetch, int64_t result, uint64_t size)
 {
-	typedef uint64_t __attribute__((aligned(1))) loose_word;
-	uint64_t size = fetch->size;
-
 	if (fetch->kind == EXO_FETCH_BYTES)
-		return size > room || call_reader(fetch, EXO_FETCH_BYTES, to, address, size) ? 0 :
-											       size;
-	if (fetch->kind == EXO_FETCH_OWN) {
-#pragma nounroll
-		for (uint64_t at = 0; at < size && size <= room; at += 8)
-			to[at / 8] = *(const loose_word *)(address + at);
-		return size <= room ? size : 0;
-	}
-
-	int64_t length =
-		call_reader(fetch, EXO_FETCH_STRING, to, address, size < room ? size : room);
-
-	if (length < 0 || ((uint64_t)length >= room && size > room))
-		return 0;
+		return result ? FAILED : (int64_t)size;
 	/* It counts the NUL, though some kernels not an empty string's. The last may be made up. */
-	return (uint64_t)length < size ? length ?: 1 : size - 1;
+	if ((uint64_t)result < size)
+		return result ?: 1;
+	return result < 0 || size < fetch->size || size == 1 ? FAILED : (int64_t)size - 1;
 }
 
-/* Appends the copies at `*at`. Returns the last of them, or NULL if any is left to the host. */
+/* By way of the stack, where the kernel's check of a copy's object takes no lock. */
+static NOINLINE int64_t copy_from_user(const struct exo_fetch *fetch, uint64_t address,
+				       uint64_t *to, uint64_t size)
+{
+	uint64_t words[EXO_COPIES_WORDS], reader = KIT.read_user[fetch->kind];
+
+	if (!reader || !may_read_user())
+		return FAILED;
+
+	int64_t copied = size_read(fetch, call_reader(reader, words, address, size), size);
+
+#pragma nounroll
+	for (int64_t i = (copied - 1) >> 3; i >= 0; i--)
+		// NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign)
+		to[i] = words[i];
+	return copied;
+}
+
+static NOINLINE int64_t copy_from_kernel(const struct exo_fetch *fetch, uint64_t address,
+					 uint64_t *to, uint64_t size)
+{
+	typedef uint64_t __attribute__((aligned(1))) loose_word;
+
+	if (fetch->kind == EXO_FETCH_OWN) {
+#pragma nounroll
+		for (uint64_t at = 0; at < size; at += 8)
+			to[at / 8] = *(const loose_word *)(address + at);
+		return (int64_t)size;
+	}
+	if ((int64_t)address >= 0 || !lies_in_ram(address, size))
+		return FAILED;
+	return size_read(fetch, call_reader(KIT.read_kernel[fetch->kind], to, address, size), size);
+}
+
+/*
+ * Returns how many bytes it has copied, 0 behind NULL or an ERR_PTR(), or FAILED. Most copies are
+ * of fields in the largest stretch of RAM.
+ */
+static ALWAYS_INLINE int64_t copy(const struct exo_fetch *fetch, uint64_t address, uint64_t *to,
+				  int64_t room)
+{
+	uint64_t size = fetch->size;
+
+	if (RARELY((int64_t)size > room)) {
+		if (room <= 0 || fetch->kind != EXO_FETCH_STRING)
+			return FAILED;
+		size = room;
+	}
+	if (fetch->kind == EXO_FETCH_BYTES &&
+	    holds(KIT.ram[0].start, KIT.ram[0].size, address, size))
+		return call_reader(KIT.read_kernel[EXO_FETCH_BYTES], to, address, size) ?
+			       FAILED :
+			       (int64_t)fetch->size;
+	if (RARELY(address - fetch->offset + LAST_ERRNO <= 2 * LAST_ERRNO) &&
+	    fetch->from != EXO_FROM_NOTHING)
+		return (int64_t)(*to = 0);
+	if (fetch->may_be_users && !(address >> 56))
+		return copy_from_user(fetch, address, to, size);
+	return copy_from_kernel(fetch, address, to, size);
+}
+
+/* Appends the copies at `at`. Returns the last of them, or NULL if any is left to the host. */
 static ALWAYS_INLINE uint64_t *fetch_all(struct exo_cpu *cpu, const struct exo_live *live,
-					 const struct exo_fetch *fetch, uint64_t **at,
+					 const struct exo_fetch *fetch, uint64_t *at,
 					 const uint64_t *end)
 {
-	uint64_t bases[EXO_FROM_FETCH + EXO_MAX_FETCHES], *found = &bases[EXO_FROM_FETCH], *last;
+	uint64_t bases[EXO_FROM_FETCH + EXO_MAX_FETCHES], *found = &bases[EXO_FROM_FETCH];
 
 	bases[EXO_FROM_NOTHING] = 0;
 	bases[EXO_FROM_TASK] = cpu_task();
 	begin_calling(cpu);
 	disable_faults(1);
-	do {
-		uint64_t from = fetch->from, size = 0, *to = (last = *at) + EXO_COPY_HEAD_WORDS;
-		uint64_t base = (from < EXO_FROM_NOTHING ? live->words : bases)[from];
-		bool is_null = base + LAST_ERRNO <= 2 * LAST_ERRNO && from != EXO_FROM_NOTHING;
+	for (;;) {
+		uint64_t from = fetch->from, *to = at + EXO_COPY_HEAD_WORDS;
+		uint64_t address =
+			(from < EXO_FROM_NOTHING ? live->words : bases)[from] + fetch->offset;
 
-		if (to >= end ||
-		    (!is_null && !(size = copy(fetch, base + fetch->offset, to, 8 * (end - to))))) {
-			last = NULL;
+		at[0] = address;
+
+		int64_t size = copy(fetch, address, to, (int64_t)end - (int64_t)to);
+
+		if (RARELY(size == FAILED))
 			break;
+		at[1] = size;
+		if (!(fetch = (const struct exo_fetch *)fetch->next)) {
+			disable_faults(-1);
+			return at;
 		}
-		*found++ = size ? *to : 0;
-		last[0] = base + fetch->offset;
-		last[1] = size;
-		*at = to + (size + 7) / 8;
-	} while ((fetch = (const struct exo_fetch *)fetch->next));
+		*found++ = *to;
+		at = behind(at);
+	}
 	disable_faults(-1);
-	return last;
+	return NULL;
 }
 
 /* Returns where it ends, or NULL. */
-static __attribute__((noinline)) uint64_t *add_stack(const struct exo_live *live, uint32_t kind,
-						     uint64_t *at, const uint64_t *end)
+static NOINLINE uint64_t *add_stack(const struct exo_live *live, uint32_t kind, uint64_t *at,
+				    const uint64_t *end)
 {
 	uint64_t *to = at + EXO_COPY_HEAD_WORDS;
 	struct frame frame = { .pc = live->caller };
@@ -145,72 +191,79 @@ static __attribute__((noinline)) uint64_t *add_stack(const struct exo_live *live
 }
 
 /* Copies leave half of the ring to the records that have no hypercall to fall back on. */
-static ALWAYS_INLINE bool find_spare_room(struct exo_cpu *cpu)
+static NOINLINE bool find_spare_room(struct exo_cpu *cpu)
 {
 	uint64_t most =
 		EXO_COPIES_WORDS / EXO_PIECE_WORDS * sizeof(struct exo_piece) + EXO_RECORD_MAX;
 	uint64_t size = cpu->ring_end - cpu->ring, used = cpu->head - ACQUIRE(cpu->tail);
+	int64_t spare = (int64_t)(size / 2 - ((int64_t)used < 0 ? used + size : used));
 
-	if (((int64_t)used < 0 ? used + size : used) + most > size / 2)
+	if (spare < (int64_t)most || !find_room(cpu, most))
 		return false;
-	return cpu->ring_end - cpu->head > most || find_room(cpu, most);
+	cpu->spare_end = cpu->head + (spare < cpu->room ? spare : cpu->room) - most;
+	return true;
 }
 
-/* Returns where they end. It copies in pairs, so a word of junk may be written behind them. */
-static ALWAYS_INLINE uint64_t write_pieces(uint64_t head, uint32_t site, const uint64_t *words,
-					   uint32_t count, uint64_t time)
+static ALWAYS_INLINE void *label(struct exo_piece *piece, uint32_t site, uint32_t at,
+				 uint32_t length, uint64_t time)
 {
-	uint32_t at = 0;
-
-#pragma nounroll
-	do {
-		uint32_t length = count - at < EXO_PIECE_WORDS ? count - at : EXO_PIECE_WORDS;
-		struct exo_piece *piece = (struct exo_piece *)head;
-		uint64_t *to = piece->words;
-
-		piece->tag = exo_tag(site, length, EXO_KIND_PIECE);
-		piece->offset = 8 * at;
-		piece->time = time;
-		head += PIECE_HEAD + 8 * (uint64_t)length;
-#pragma nounroll
-		do {
-			// NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign)
-			uint64_t first = *words++, second = *words++;
-
-			*to++ = first;
-			*to++ = second;
-		} while ((uint64_t)to < head);
-	} while ((at += EXO_PIECE_WORDS) < count);
-	return head;
+	piece->tag = exo_tag(site, length, EXO_KIND_PIECE);
+	piece->offset = 8 * at;
+	piece->time = time;
+	return piece->words + length;
 }
 
-/*
- * The buffer lies on the stack, where the kernel's check of a copy's object takes no lock. The
- * pieces and their entry appear together.
- */
-static __attribute__((noinline)) bool try_copying(struct exo_cpu *cpu, const struct exo_live *live,
-						  const struct exo_step *step, uint32_t kind)
+/* Makes pieces of the words that begin in the first and run on past it. Returns where they end. */
+static NOINLINE void *cut_into_pieces(struct exo_piece *first, uint32_t site, uint32_t count,
+				      uint64_t time)
 {
-	uint64_t words[EXO_COPIES_WORDS], *at = words + EXO_COPIES_FIRST;
+	const uint64_t *words = (const uint64_t *)((uint64_t)first + PIECE_HEAD);
+	uint64_t pieces = (count + EXO_PIECE_WORDS - 1) / EXO_PIECE_WORDS;
+
+	for (uint32_t i = pieces, until = count; i--; until = i * EXO_PIECE_WORDS) {
+		uint32_t at = i * EXO_PIECE_WORDS;
+
+#pragma nounroll
+		for (uint64_t word = until - at; i && word--;)
+			first[i].words[word] = words[at + word];
+		label(&first[i], site, at, until - at, time);
+	}
+	return (void *)((uint64_t)(words + count) + (pieces - 1) * PIECE_HEAD);
+}
+
+/* The pieces and their entry appear together. */
+static ALWAYS_INLINE bool try_copying(struct exo_cpu *cpu, const struct exo_live *live,
+				      const struct exo_step *step)
+{
+	record_clock(cpu);
+	if (RARELY(cpu->head >= cpu->spare_end) && !find_spare_room(cpu))
+		return false;
+
+	struct exo_piece *first = (struct exo_piece *)cpu->head;
+	uint64_t *words = (uint64_t *)(cpu->head + PIECE_HEAD), *at = words + EXO_COPIES_FIRST;
 	const uint64_t *end = words + EXO_COPIES_WORDS;
 
-	record_clock(cpu);
-
-	uint64_t began = cpu_counter();
-
+	first->time = cpu_counter();
 	words[EXO_COPIES_TASK] = cpu_task();
 	words[EXO_COPIES_STEP] = (uint64_t)step;
-	if (!find_spare_room(cpu) ||
-	    (step->other && !fetch_all(cpu, live, (const void *)step->other, &at, end)) ||
-	    (step->low && !(at = add_stack(live, kind, at, end))))
+	if (step->other) {
+		if (!(at = fetch_all(cpu, live, (const void *)step->other, at, end)))
+			return false;
+		at = behind(at);
+	}
+
+	uint32_t kind = ((const struct exo_step *)step->next)->low & EXO_KIND_CALL;
+
+	if (step->low && !(at = add_stack(live, kind, at, end)))
 		return false;
 
-	uint32_t tag = ops_of(live)->tag & ~7U;
-	struct exo_record *record = (struct exo_record *)write_pieces(cpu->head, exo_tag_site(tag),
-								      words, at - words, began);
+	uint32_t tag = ops_of(live)->tag & ~7U, site = exo_tag_site(tag), count = at - words;
+	struct exo_record *record = count <= EXO_PIECE_WORDS ?
+					    label(first, site, 0, count, first->time) :
+					    cut_into_pieces(first, site, count, first->time);
 
-	fill_record(record, live, tag | (kind & EXO_KIND_CALL));
-	count_wait(live, began, record->time);
+	fill_record(record, live, tag | kind);
+	count_wait(live, first->time, record->time);
 	cpu->room = 0;
 	RELEASE(cpu->head, (uint64_t)&record->words[exo_tag_words(tag)]);
 	return true;
@@ -218,29 +271,28 @@ static __attribute__((noinline)) bool try_copying(struct exo_cpu *cpu, const str
 
 const struct exo_step *copy_and_record(const struct exo_live *live, const struct exo_step *step)
 {
-	const struct exo_step *next = (const struct exo_step *)step->next;
 	uint64_t mask = cpu_mask_interrupts();
-	struct exo_cpu *cpu = cpu_block(cpu_number());
+	struct exo_cpu *cpu = own_block();
 
 	if (can_read(cpu, live->sp)) {
 		WRITE(cpu->busy, EXO_BUSY_WRITING);
 		__atomic_signal_fence(__ATOMIC_SEQ_CST);
-		if (try_copying(cpu, live, step, next->low))
-			next = (const struct exo_step *)next->next;
+		if (try_copying(cpu, live, step))
+			step = (const struct exo_step *)step->next;
 		RELEASE(cpu->busy, 0);
 	}
 	cpu_unmask_interrupts(mask);
-	return next;
+	return (const struct exo_step *)step->next;
 }
 
 const struct exo_step *test_memory(const struct exo_live *live, const struct exo_step *step)
 {
 	const struct exo_fetch *first = (const struct exo_fetch *)step->fetches;
-	uint64_t words[TEST_WORDS], *at = words, next = first->doubt, mask = cpu_mask_interrupts();
-	struct exo_cpu *cpu = cpu_block(cpu_number());
+	uint64_t words[TEST_WORDS + 1], next = first->doubt, mask = cpu_mask_interrupts();
+	struct exo_cpu *cpu = own_block();
 
 	if (can_read(cpu, live->sp)) {
-		const uint64_t *last = fetch_all(cpu, live, first, &at, words + TEST_WORDS);
+		const uint64_t *last = fetch_all(cpu, live, first, words, words + TEST_WORDS);
 
 		if (last && last[1])
 			next = ((last[EXO_COPY_HEAD_WORDS] - step->low) & step->mask) <=
@@ -256,7 +308,7 @@ const struct exo_step *test_memory(const struct exo_live *live, const struct exo
 const struct exo_step *spare_ours(const struct exo_step *step)
 {
 	uint64_t mask = cpu_mask_interrupts();
-	bool ours = call_is_ours(cpu_block(cpu_number()));
+	bool ours = call_is_ours(own_block());
 
 	cpu_unmask_interrupts(mask);
 	return (const struct exo_step *)(ours ? step->other : step->next);

@@ -7,7 +7,25 @@
 /* A host that lives but does not answer is given this many times the usual patience. */
 #define ANSWER_PATIENCE 8
 
-static bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *live)
+NOINLINE void record_wanted_clock(struct exo_cpu *cpu)
+{
+	uint64_t wanted = READ(cpu->clock_wanted);
+
+	__atomic_store_n(&shared()->stirs[cpu_number()], wanted, __ATOMIC_SEQ_CST);
+	if (!find_room(cpu, EXO_RECORD_MAX))
+		return;
+
+	struct exo_record *record = (struct exo_record *)cpu->head;
+
+	begin_calling(cpu);
+	read_clock(&record->time, &record->value);
+	WRITE(cpu->busy, EXO_BUSY_WRITING);
+	record->tag = EXO_KIND_CLOCK;
+	cpu->clock_sampled = wanted;
+	commit(cpu, EXO_RECORD_SHORT);
+}
+
+static NOINLINE bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *live)
 {
 	struct patience patience = { 0 };
 	uint64_t since = cpu_counter();
@@ -24,7 +42,8 @@ static bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *live)
 static ALWAYS_INLINE bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live,
 					 uint32_t tag)
 {
-	if (!find_room(cpu, EXO_RECORD_MAX) && !wait_for_room(cpu, live))
+	if (RARELY(cpu->room < EXO_RECORD_MAX) && !find_room(cpu, EXO_RECORD_MAX) &&
+	    !wait_for_room(cpu, live))
 		return false;
 	fill_record((struct exo_record *)cpu->head, live, tag);
 	commit(cpu, exo_record_size(tag));
@@ -154,16 +173,17 @@ static void count_loss(struct exo_cpu *cpu, const struct exo_live *live, bool on
 	CPU_INCREMENT(cpu->lost);
 }
 
-static ALWAYS_INLINE const struct exo_step *
-record(struct exo_live *live, const struct exo_step *step, const struct payload *payload)
+static ALWAYS_INLINE const struct exo_step *record(struct exo_live *live,
+						   const struct exo_step *step,
+						   const struct payload *payload, bool hypercall)
 {
 	const struct exo_step *next = (const struct exo_step *)step->next;
 	uint32_t kind = step->low, tag = ops_of(live)->tag | kind;
-	bool hypercall = step->action == EXO_ACTION_HYPERCALL, done = false, ours = false;
+	bool done = false, ours = false;
 	uint64_t mask = cpu_mask_interrupts();
-	struct exo_cpu *cpu = cpu_block(cpu_number());
+	struct exo_cpu *cpu = own_block();
 
-	if (READ(cpu->busy)) {
+	if (RARELY(READ(cpu->busy))) {
 		/* An NMI, or something that we have called: not a call of the guest's own. */
 		ours = call_is_ours(cpu);
 	} else {
@@ -191,11 +211,16 @@ record(struct exo_live *live, const struct exo_step *step, const struct payload 
 
 const struct exo_step *record_action(struct exo_live *live, const struct exo_step *step)
 {
-	return record(live, step, NULL);
+	return record(live, step, NULL, false);
+}
+
+const struct exo_step *hypercall_action(struct exo_live *live, const struct exo_step *step)
+{
+	return record(live, step, NULL, true);
 }
 
 void record_with_payload(struct exo_live *live, const struct exo_step *step,
 			 const struct payload *payload)
 {
-	record(live, step, payload);
+	record(live, step, payload, step->action == EXO_ACTION_HYPERCALL);
 }

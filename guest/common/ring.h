@@ -6,7 +6,14 @@
 /* The bits of the preempt count that only an interrupt or an NMI changes. */
 #define INTERRUPT_BITS 0x7fff0000
 
-#define ALWAYS_INLINE inline __attribute__((always_inline))
+/* The compiler would keep it as a base and an index, in two registers. */
+static inline struct exo_cpu *own_block(void)
+{
+	struct exo_cpu *cpu = cpu_block(cpu_number());
+
+	__asm__("" : "+r"(cpu));
+	return cpu;
+}
 
 static inline struct exo_frame *frame_at(uint64_t fp)
 {
@@ -55,7 +62,7 @@ static ALWAYS_INLINE void fill_record(struct exo_record *record, const struct ex
 #pragma unroll
 	for (uint32_t i = 0; i < CPU_ARGUMENT_REGISTERS; i++)
 		record->words[i] = registers[i];
-	for (uint32_t i = CPU_ARGUMENT_REGISTERS; i < words; i++)
+	for (uint32_t i = CPU_ARGUMENT_REGISTERS; RARELY(i < words); i++)
 		record->words[i] = ((const uint64_t *)record->sp)[i - CPU_ARGUMENT_REGISTERS];
 	if (kind == EXO_KIND_WHOLE) {
 		record->words[words + EXO_OUTCOME_RESULT] = live->words[0];
@@ -64,7 +71,7 @@ static ALWAYS_INLINE void fill_record(struct exo_record *record, const struct ex
 		caller = exo_runtime.hook;
 	}
 	/* More than one frame means tail calls between wrapped functions. */
-	for (; caller == exo_runtime.hook; frame = frame_at(frame->fp))
+	for (; RARELY(caller == exo_runtime.hook); frame = frame_at(frame->fp))
 		caller = frame->caller;
 	record->value = caller;
 }
@@ -77,6 +84,7 @@ static inline bool find_room(struct exo_cpu *cpu, uint64_t size)
 
 	if (head >= tail && end - head <= size && tail - cpu->ring > size) {
 		*(uint32_t *)head = EXO_KIND_WRAP;
+		cpu->spare_end = 0;
 		head = cpu->ring;
 		end = tail;
 		RELEASE(cpu->head, head);
@@ -106,25 +114,13 @@ static inline bool call_is_ours(const struct exo_cpu *cpu)
 	       !((cpu_preempt_count() ^ cpu->calling_context) & INTERRUPT_BITS);
 }
 
-/* Tells the host how the counter and the guest's clock stand to each other just now. */
+void record_wanted_clock(struct exo_cpu *cpu);
+
+/* Tells the host how the counter and the guest's clock stand to each other, if it has asked. */
 static ALWAYS_INLINE void record_clock(struct exo_cpu *cpu)
 {
-	uint64_t wanted = READ(cpu->clock_wanted);
-
-	if (wanted == cpu->clock_sampled)
-		return;
-	__atomic_store_n(&shared()->stirs[cpu_number()], wanted, __ATOMIC_SEQ_CST);
-	if (!find_room(cpu, EXO_RECORD_MAX))
-		return;
-
-	struct exo_record *record = (struct exo_record *)cpu->head;
-
-	begin_calling(cpu);
-	read_clock(&record->time, &record->value);
-	WRITE(cpu->busy, EXO_BUSY_WRITING);
-	record->tag = EXO_KIND_CLOCK;
-	cpu->clock_sampled = wanted;
-	commit(cpu, EXO_RECORD_SHORT);
+	if (RARELY(READ(cpu->clock_wanted) != cpu->clock_sampled))
+		record_wanted_clock(cpu);
 }
 
 static inline const struct exo_ops *ops_of(const struct exo_live *live)

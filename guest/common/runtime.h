@@ -3,6 +3,10 @@
 
 #include "guest/common/guest.h"
 
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+#define RARELY(condition) __builtin_expect(!!(condition), false)
+
 static inline struct exo_shared *shared(void)
 {
 	return (struct exo_shared *)exo_runtime.shared;
@@ -46,8 +50,9 @@ struct patience {
 
 bool host_is_there(struct patience *patience);
 
-/* Makes a record of the call, in the ring or as a hypercall. Returns the next step. */
+/* These make a record of the call, in the ring and as a hypercall. They return the next step. */
 const struct exo_step *record_action(struct exo_live *live, const struct exo_step *step);
+const struct exo_step *hypercall_action(struct exo_live *live, const struct exo_step *step);
 
 /* Bytes that go with an entry, readable up to the next multiple of 8. */
 struct payload {
@@ -56,7 +61,7 @@ struct payload {
 	uint64_t began; /* the CPU's counter before they were gathered, which counts as a wait */
 };
 
-/* As record_action(), for an entry. If `words` is NULL, the call is counted as lost. */
+/* Either of those, for an entry. If `words` is NULL, the call is counted as lost. */
 void record_with_payload(struct exo_live *live, const struct exo_step *step,
 			 const struct payload *payload);
 

@@ -326,7 +326,7 @@ finish:
 	.else
 	sd	sp, EXO_RECORD_SP(t4)
 	sd	ra, EXO_RECORD_VALUE(t4)
-	lla	t5, hook
+	ld	t5, EXO_CPU_HOOK(t3)
 	beq	ra, t5, 2f
 	.endif
 1:	.irp n, 0, 1, 2, 3, 4, 5, 6, 7

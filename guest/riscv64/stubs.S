@@ -12,10 +12,13 @@
 	jr	t3
 .endm
 
+/* Right behind the header, so that one instruction finds that. */
+	.section .header, "a"
 lookup_stub:
+	auipc	t4, 0
 	.rept	EXO_LOOKUP_TRIES
-	ld	t3, exo_resident + EXO_RESIDENT_TABLE_MASK
-	ld	t2, exo_resident + EXO_RESIDENT_TABLE
+	ld	t3, EXO_RESIDENT_TABLE_MASK - EXO_RESIDENT_SIZE(t4)
+	ld	t2, EXO_RESIDENT_TABLE - EXO_RESIDENT_SIZE(t4)
 	and	t3, t3, t0
 	add	t2, t2, t3
 1:	ld	t3, 0(t2)

@@ -94,6 +94,17 @@ def test_names_of_any_length_and_place(shared_guest, vmm):
         assert wanted and [call["show"]["filename"] for call in chosen] == wanted
 
 
+def test_copies_of_any_size_go_round_a_small_ring(kernel):
+    with rig.RestoredGuest(kernel) as guest:
+        put_program(guest, "pointers")
+        with guest.attach(*EXACT, "--ring-size", "64K", socket=True) as vmm:
+            calls, path = compare(guest, vmm, "pointers names 9 3000", OPEN, when="dfd == -77",
+                                  show=["filename", "current->mm->pgd == 0"], stack=True)
+            assert vmm.stop() == 0
+        guest.assert_clean_log()
+    assert (len(calls), path) == (3000, "ring")
+
+
 def test_no_address_harms_the_guest_or_reaches_a_device(shared_guest, vmm):
     """The host cannot read a device, so the guest would give another answer if it did."""
     areas = shared_guest.out("echo 1 >/proc/sys/kernel/kptr_restrict; "

@@ -2,6 +2,7 @@
 
 #include "vmm/base/error.h"
 #include "vmm/linux/vcpu.h"
+#include "vmm/probe/runtime/backtraces.h"
 #include "vmm/probe/runtime/memory.h"
 
 #define USUAL_RING (4 << 20)
@@ -97,6 +98,7 @@ static int start_cpu(const struct runtime *runtime, struct text *text, unsigned 
 		.ids_offset = runtime->layout.tid,
 		.comm_offset = runtime->layout.comm,
 		.preempt_offset = runtime->layout.preempt_count,
+		.hook = backtraces_hook(runtime),
 		.ring = ring,
 		.ring_end = ring + runtime->ring_size,
 		.tail = ring,
