@@ -76,7 +76,7 @@ static void nap(struct mailbox *mailbox, uint64_t duration, bool busy, uint64_t 
 		futex_wait(&mailbox->changes, changes, mailbox->expected || busy ? duration : rest);
 }
 
-static bool serve_lines(struct mailbox *mailbox)
+static bool serve_lines(struct mailbox *mailbox, struct read_ahead *ahead)
 {
 	const struct machine_doorbell *doorbell = &mailbox->doorbell;
 	uint32_t copy[EXO_MAX_CPUS];
@@ -94,7 +94,9 @@ static bool serve_lines(struct mailbox *mailbox)
 			continue;
 		line->seen = word;
 		mailbox->watching--;
+		ram_begin_hit(mailbox->ram, ahead);
 		mailbox->doorbell.ring(mailbox->doorbell.context, i);
+		ram_end_hit();
 		mailbox->watching++;
 		mailbox->rings++;
 		line->taken = false;
@@ -120,12 +122,12 @@ static void stand_by_if_spare(struct mailbox *mailbox)
 	mailbox->watching++;
 }
 
-static bool spin(struct mailbox *mailbox, uint64_t duration)
+static bool spin(struct mailbox *mailbox, struct read_ahead *ahead, uint64_t duration)
 {
-	if (serve_lines(mailbox))
+	if (serve_lines(mailbox, ahead))
 		return true;
 	for (uint64_t end = now_ns() + duration; now_ns() < end;) {
-		if (serve_lines(mailbox))
+		if (serve_lines(mailbox, ahead))
 			return true;
 	}
 	return false;
@@ -137,12 +139,13 @@ static void *poll_lines(void *argument)
 	struct mailbox *mailbox = argument;
 	uint64_t budget = LONGEST_SPIN, last_call = 0;
 	unsigned int naps = 0;
+	struct read_ahead ahead = { 0 };
 
 	prctl(PR_SET_TIMERSLACK, 1);
 	mailbox->watching++;
 	while (!mailbox->closing) {
 		stand_by_if_spare(mailbox);
-		if (!serve_lines(mailbox)) {
+		if (!serve_lines(mailbox, &ahead)) {
 			uint64_t quiet = now_ns() - last_call;
 
 			nap(mailbox, MIN(SHORTEST_NAP + quiet / 8, LONGEST_NAP),
@@ -151,7 +154,7 @@ static void *poll_lines(void *argument)
 		}
 		if (++naps % NAPS_PER_TRIAL == 0)
 			budget = LONGEST_SPIN;
-		while (!mailbox->closing && spin(mailbox, budget)) {
+		while (!mailbox->closing && spin(mailbox, &ahead, budget)) {
 			budget = LONGEST_SPIN;
 			stand_by_if_spare(mailbox);
 		}

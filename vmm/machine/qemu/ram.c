@@ -166,9 +166,28 @@ static const struct ram_table *table_with(const struct guest_ram *ram, gpa_t add
 	return NULL;
 }
 
+static _Thread_local struct read_ahead *reading_ahead;
+
+void ram_begin_hit(const struct guest_ram *ram, struct read_ahead *ahead)
+{
+	ahead->pid = ram->backings.pid;
+	reading_ahead = ahead;
+}
+
+void ram_end_hit(void)
+{
+	read_ahead_end_hit(reading_ahead);
+	reading_ahead = NULL;
+}
+
 static ssize_t move_piece(const struct guest_ram *ram, struct place place, char *bytes,
 			  bool writing)
 {
+	if (reading_ahead && (writing || place.mapped))
+		read_ahead_drop(reading_ahead);
+	else if (reading_ahead &&
+		 read_ahead_get(reading_ahead, place.host, bytes, place.size, now_ns()))
+		return (ssize_t)place.size;
 	if (!place.mapped)
 		return writing ? pwrite(ram->process, bytes, place.size, (off_t)place.host) :
 				 pread(ram->process, bytes, place.size, (off_t)place.host);

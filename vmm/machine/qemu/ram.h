@@ -9,6 +9,7 @@
 #include "vmm/machine/machine.h"
 #include "vmm/machine/qemu/backing.h"
 #include "vmm/machine/qemu/layout.h"
+#include "vmm/machine/qemu/read_ahead.h"
 
 /* It never changes. One that is replaced stays allocated, since a thread may still be in it. */
 struct ram_table {
@@ -48,6 +49,10 @@ int ram_write(const struct guest_ram *ram, gpa_t address, const void *from, size
 
 /* Cheaper than ram_read() for a word that is not mapped, but may catch it half changed. */
 int ram_glance(const struct guest_ram *ram, gpa_t address, void *to, size_t size);
+
+/* Between these two, this thread's reads go through `ahead`. */
+void ram_begin_hit(const struct guest_ram *ram, struct read_ahead *ahead);
+void ram_end_hit(void);
 
 /* Gives the mapped RAM from this address on back to the host, so that it reads as zeros. */
 void ram_erase(const struct guest_ram *ram, gpa_t from);
