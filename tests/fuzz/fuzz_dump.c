@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/linux/root_search.h"
-#include "vmm/machine/file.h"
 
 #define PAGE 4096
 #define STATUS_SIZE 392

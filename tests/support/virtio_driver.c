@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 static void ignore_irq(void *context, unsigned int number, bool level)
 {

@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
+#include "vmm/base/file.h"
 #include "vmm/client/bundle.h"
-#include "vmm/machine/file.h"
 
 static char folder[] = "/tmp/exotrace-bundle-XXXXXX";
 static int tree;

@@ -9,8 +9,8 @@
 #include <cmocka.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/linux/tasks.h"
-#include "vmm/machine/file.h"
 #include "vmm/run/options.h"
 
 #define LINE(...) ((char *const[]){ __VA_ARGS__, NULL })

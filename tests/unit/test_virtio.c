@@ -11,7 +11,7 @@
 
 #include "tests/support/virtio_driver.h"
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/kvm/devices.h"
 
 #define NEXT VRING_DESC_F_NEXT

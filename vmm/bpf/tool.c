@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
 #include "vmm/base/numbers.h"
 #include "vmm/bpf/standin.h"
 #include "vmm/client/link.h"
-#include "vmm/machine/file.h"
 
 #define MOST_BUNDLE_SIZE (512 * MIB)
 #define MOST_LETTERS 1024

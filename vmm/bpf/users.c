@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 #define MOST_USERS (1 << 20)
 

@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <regex.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "vmm/base/buffer.h"
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 
 #define LONGEST_SCRIPT (1 << 20)
 #define MOST_SIGNS 3
@@ -54,14 +54,11 @@ static int add_stream(struct buffer *text, int descriptor)
 			return error_set("bpftrace's script is longer than 1 MiB");
 	}
 
-	int copy = memfd_create("script", MFD_CLOEXEC);
-	bool is_copied = copy >= 0 &&
-			 pwrite(copy, text->data + start, text->size - start, 0) >= 0 &&
-			 dup2(copy, descriptor) >= 0;
-	int result = is_copied ? 0 : error_errno("cannot keep bpftrace's script");
+	AUTO_CLOSE copy = file_in_memory("script", text->data + start, text->size - start);
 
-	close(copy);
-	return result;
+	if (copy < 0 || lseek(copy, 0, SEEK_SET) || dup2(copy, descriptor) < 0)
+		return error_errno("cannot keep bpftrace's script");
+	return 0;
 }
 
 /* The descriptor that a word names as an input, as with a shell's <(...); or -1. */

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/linux/btf_compare.h"
 #include "vmm/linux/btf_sizes.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/sites.h"
 #include "vmm/linux/structs.h"
 #include "vmm/linux/symbols.h"
-#include "vmm/machine/file.h"
 
 #define MAX_NOTES 4096
 #define MAX_ALIASES 1024

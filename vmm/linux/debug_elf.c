@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/decompress.h"
-#include "vmm/machine/file.h"
 
 #define UNPACKED_LIMIT (2048 * MIB)
 

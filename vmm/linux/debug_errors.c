@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "vmm/base/buffer.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 #define LARGEST_SOURCE (16 * MIB)
 

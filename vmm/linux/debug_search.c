@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
-#include "vmm/machine/file.h"
 
 #define SYSTEM_FOLDER "/usr/lib/debug"
 /* A module may be built while we run. */

@@ -10,8 +10,8 @@
 #include <zlib.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
-#include "vmm/machine/file.h"
 
 /* A developer makes a new kernel, of some megabytes of BTF, every few minutes. */
 #define CACHE_SIZE (256 * MIB)

@@ -1,9 +1,9 @@
 #include "vmm/linux/kconfig.h"
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/linux/memory.h"
 #include "vmm/linux/parts.h"
-#include "vmm/machine/file.h"
 
 #define EVERY_JOB (1U << 31)
 #define FOR_LAUNCHING (NEED_PROGRAMS | NEED_FOLDERS | NEED_ROOT)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 char *cache_path(const char *kind, const char *name)
 {

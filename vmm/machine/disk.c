@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
-#include "vmm/machine/file.h"
 
 #define MARK_NAME "user.exotrace.raw"
 #define SECTOR_SIZE 512

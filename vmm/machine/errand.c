@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/numbers.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 
 #define POLL_MS 10
 #define LARGEST_RESULT (256 * MIB)

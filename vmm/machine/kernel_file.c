@@ -2,8 +2,8 @@
 
 #include "arch/boot.h"
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/decompress.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/kernel_elf.h"
 
 #define MOST_WRAPPERS 3

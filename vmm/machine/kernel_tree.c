@@ -5,7 +5,7 @@
 
 #include "arch/boot.h"
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/kernel_elf.h"
 
 /* NULL if there is no such file. */

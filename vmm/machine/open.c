@@ -1,10 +1,10 @@
 /* Chooses the machine for a configuration. */
 #include "proto/exec.h"
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
 #include "vmm/machine/disk.h"
 #include "vmm/machine/exec/exec.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/kernel_file.h"
 #include "vmm/machine/launch.h"
 #include "vmm/machine/qemu/boot_disk.h"

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 
 static void change_ending(const char *path, const struct file_endings *endings)
 {

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "proto/probe.h"
+#include "vmm/base/file.h"
 #include "vmm/linux/kconfig.h"
-#include "vmm/machine/file.h"
 #include "vmm/run/signals.h"
 
 static unsigned int needs_of_patterns(const struct spec_list *patterns)

@@ -114,11 +114,16 @@ static bool needs_kernel(const struct loop *loop)
 	       options->btf || options->debuginfo.count || options_inspect(options);
 }
 
+/* A guest that is merely launched needs no more of its kernel than the log, for a panic. */
+static bool needs_only_log(const struct loop *loop)
+{
+	return !needs_kernel(loop) && !options_follow_reboots(loop->options);
+}
+
 /* Such a guest boots at its own pace, while we look for its log. */
 static bool is_only_watched(const struct loop *loop)
 {
-	return !needs_kernel(loop) && !options_follow_reboots(loop->options) &&
-	       !loop->options->machine.gdb;
+	return needs_only_log(loop) && !loop->options->machine.gdb;
 }
 
 /* Not sooner, since we steer the boot until here. */
@@ -292,8 +297,7 @@ static uint64_t begin(struct loop *loop)
 	if (progress)
 		return wait_after(progress);
 	loop->served.kernel = target_kernel(&loop->target);
-	/* A guest that is merely launched needs no more of its kernel than the log, for a panic. */
-	if (!needs_kernel(loop) && !options_follow_reboots(options) && engine_at_gate(engine))
+	if (needs_only_log(loop) && engine_at_gate(engine))
 		loop->lean_kernel = printk_lean_kernel(loop->served.kernel);
 	if (loop->lean_kernel)
 		begin_watching(loop);

@@ -2,11 +2,11 @@
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
 #include "vmm/base/numbers.h"
 #include "vmm/machine/dump/layout.h"
 #include "vmm/machine/dump/notes.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/launch.h"
 
 struct dump {

@@ -11,9 +11,9 @@
 #include <zlib.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/numbers.h"
 #include "vmm/machine/decompress.h"
-#include "vmm/machine/file.h"
 
 #define HEAD_SIZE 4096 /* also that of a flattened file's header */
 #define CHUNK_SIZE (64U << 10)

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
 #include "vmm/machine/exec/needs.h"
-#include "vmm/machine/file.h"
 
 #define MOST_ENTRIES 1000000
 

@@ -3,7 +3,7 @@
 
 #include <elf.h>
 
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 /* 0 for what is no ELF file. Files that can be loaded together have the same. */
 uint32_t elf_kind_of(const struct mapped_file *file);

@@ -1,8 +1,8 @@
 /* --root and --share: the folders of the host that the guest sees, and where it sees them. */
 #pragma once
 
+#include "vmm/base/file.h"
 #include "vmm/machine/exec/packing.h"
-#include "vmm/machine/file.h"
 
 /* Checks them, sets the packing's `root`, `start` and `starts_here`, and plans for the root. */
 int folders_settle(struct packing *packing);

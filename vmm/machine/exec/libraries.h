@@ -1,8 +1,8 @@
 /* Finds a program's loader and libraries on the host, as its loader would, but runs nothing. */
 #pragma once
 
+#include "vmm/base/file.h"
 #include "vmm/machine/exec/packing.h"
-#include "vmm/machine/file.h"
 
 /*
  * Adds them all, for the ELF file at `path`. One that is missing is ERROR_NOT_FOUND, after the

@@ -3,7 +3,7 @@
 
 #include "proto/module_index.h"
 #include "vmm/base/buffer.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 /* Start with zeros. */
 struct module_file {

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "vmm/base/file.h"
 #include "vmm/machine/exec/packing.h"
-#include "vmm/machine/file.h"
 
 /* Fails, with the remedy, if the program cannot run. `path` is for messages and $ORIGIN. */
 int needs_provide(struct packing *packing, const char *path, const struct mapped_file *file);

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/exec/init.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/command.h"
 
 #define ARCHIVE_LIMIT (2048ULL << 20)

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/kvm/host.h"
 
 #define TAP_PREFIX "tap="

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/icache.h"
 #include "vmm/machine/kvm/board.h"
 #include "vmm/machine/kvm/cpu.h"

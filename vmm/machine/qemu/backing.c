@@ -8,7 +8,7 @@
 #include <sys/sysmacros.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/qemu/proc.h"
 
 /* A line of /proc/PID/maps, and the search for a descriptor of its file. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/icache.h"
 #include "vmm/machine/qemu/private_code.h"
 

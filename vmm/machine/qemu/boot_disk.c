@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/partitions.h"
 #include "vmm/machine/qemu/command.h"
 #include "vmm/machine/qemu/target.h"

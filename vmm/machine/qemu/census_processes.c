@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/census.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/arguments.h"
 #include "vmm/machine/qemu/claim.h"
 #include "vmm/machine/qemu/proc.h"

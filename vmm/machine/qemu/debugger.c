@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/qemu/wire.h"
 
 #define INTERRUPT 3

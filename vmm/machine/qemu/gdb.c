@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/qemu/wire.h"
 
 #define INPUT_LIMIT (1 << 20)

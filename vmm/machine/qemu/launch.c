@@ -4,8 +4,8 @@
 #include <sys/wait.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/console.h"
 #include "vmm/machine/qemu/qemu.h"
 #include "vmm/machine/qemu/spawn.h"

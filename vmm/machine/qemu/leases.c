@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/proc.h"
 #include "vmm/machine/qemu/stub.h"
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/qemu/wire.h"
 
 #define PATIENCE_SECONDS 60

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 int proc_open(pid_t pid, int flags, const char *format, ...)
 {

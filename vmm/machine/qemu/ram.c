@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/hash.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/proc.h"
 
 #define STABLE_TRIES 8

@@ -8,8 +8,8 @@
 #include <stdatomic.h>
 #include <sys/socket.h>
 
+#include "vmm/base/file.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/wire.h"
 
 #define MOST_ID_DIGITS 9

@@ -11,7 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/qemu/proc.h"
 #include "vmm/machine/qemu/wire.h"
 

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/child.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/confine.h"
 #include "vmm/machine/qemu/target.h"
 #include "vmm/machine/qemu/wire.h"

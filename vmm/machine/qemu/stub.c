@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/file.h"
 #include "vmm/base/log.h"
-#include "vmm/machine/file.h"
 #include "vmm/machine/qemu/proc.h"
 
 /* A name is no longer than the "monitor.sock" that libvirt has made room for. */

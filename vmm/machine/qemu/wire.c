@@ -8,7 +8,7 @@
 #include <sys/un.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 #define READ_STEP 65536
 

@@ -3,7 +3,7 @@
 #include <sys/ioctl.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/kvm/ioctl.h"
 
 #define DISTRIBUTOR_BASE 0x08000000

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "vmm/base/error.h"
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 #include "vmm/machine/kvm/host.h"
 #include "vmm/machine/kvm/ioctl.h"
 

@@ -1,4 +1,4 @@
-#include "vmm/machine/file.h"
+#include "vmm/base/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
