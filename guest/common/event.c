@@ -79,6 +79,7 @@ const struct exo_step *event_format(struct exo_live *live, const struct exo_step
 	formatting.began = cpu_counter();
 	make_stand_in(formatting.stand_in, (const uint64_t *)ops->event_call);
 	words[0] = (uint64_t)formatting.stand_in;
+#pragma unroll
 	for (uint32_t i = 1; i < CPU_ARGUMENT_REGISTERS; i++)
 		words[i] = live->words[i];
 	/* No more than there are: the caller's frame may be the topmost of an interrupt's stack. */

@@ -39,11 +39,16 @@ static NOINLINE bool wait_for_room(struct exo_cpu *cpu, const struct exo_live *l
 	return found;
 }
 
+static ALWAYS_INLINE bool get_room(struct exo_cpu *cpu, const struct exo_live *live)
+{
+	return !RARELY(cpu->room < EXO_RECORD_MAX) || find_room(cpu, EXO_RECORD_MAX) ||
+	       wait_for_room(cpu, live);
+}
+
 static ALWAYS_INLINE bool record_in_ring(struct exo_cpu *cpu, const struct exo_live *live,
 					 uint32_t tag)
 {
-	if (RARELY(cpu->room < EXO_RECORD_MAX) && !find_room(cpu, EXO_RECORD_MAX) &&
-	    !wait_for_room(cpu, live))
+	if (!get_room(cpu, live))
 		return false;
 	fill_record((struct exo_record *)cpu->head, live, tag);
 	commit(cpu, exo_record_size(tag));
@@ -55,12 +60,13 @@ static bool record_pieces(struct exo_cpu *cpu, const struct exo_live *live,
 			  const struct payload *payload)
 {
 	uint32_t count = (payload->size + 7) / 8, site = exo_tag_site(ops_of(live)->tag);
+	const uint64_t *from = payload->words;
 
 	count_wait(live, payload->began, cpu_counter());
 	for (uint32_t at = 0; at < count; at += EXO_PIECE_WORDS) {
 		uint32_t words = count - at < EXO_PIECE_WORDS ? count - at : EXO_PIECE_WORDS;
 
-		if (!find_room(cpu, EXO_RECORD_MAX) && !wait_for_room(cpu, live))
+		if (!get_room(cpu, live))
 			return false;
 
 		struct exo_piece *piece = (struct exo_piece *)cpu->head;
@@ -69,7 +75,7 @@ static bool record_pieces(struct exo_cpu *cpu, const struct exo_live *live,
 		piece->offset = 8 * at;
 		piece->time = cpu_counter();
 		for (uint32_t i = 0; i < words; i++)
-			piece->words[i] = payload->words[at + i];
+			piece->words[i] = from[at + i];
 		commit(cpu, exo_record_size(piece->tag));
 	}
 	return true;
