@@ -172,13 +172,16 @@ def test_types_from_a_file_must_be_of_this_very_build(kernel, shared_guest, tmp_
     btf = images.Btf(shared_guest.fetch("cat /sys/kernel/btf/vmlinux"))
     right = run_with(btf.data)
     assert right.status == 0, right.stderr
-    wrong = {"tcp_prot says that": btf.with_struct_grown("tcp_sock", 8),
+    socket = "tcp_prot says that" if "CONFIG_INET" in kernel.config else "struct tcp_sock has"
+    wrong = {socket: btf.with_struct_grown("tcp_sock", 8),
              "struct iovec has other members": btf.with_first_member_moved("iovec")}
     renamed = btf.with_function_renamed("vfs_read")
     # The BTF of Linux 5.10 has no variables, and lacks too many functions for one more to count.
     if kernel.suite != "bullseye":
+        wrong[r"variables .*\bkstat .*as far apart"] = btf.with_per_cpu_variable_moved("kstat")
+    # That of a clang build lacks a function by itself.
+    if kernel.suite != "bullseye" and kernel.flavour != "clang":
         wrong["such as v?fs_read"] = renamed
-        wrong["variable kstat is not where"] = btf.with_per_cpu_variable_moved("kstat")
     if "CONFIG_KALLSYMS_ALL" in kernel.config:
         wrong["guest lacks 1 of"] = renamed
         wrong["init_net has no room"] = btf.with_struct_grown("net", 4096)

@@ -10,6 +10,7 @@
 #include "vmm/linux/btf_compare.h"
 #include "vmm/linux/btf_sizes.h"
 #include "vmm/linux/parts.h"
+#include "vmm/linux/settings.h"
 #include "vmm/linux/sites.h"
 #include "vmm/linux/structs.h"
 #include "vmm/linux/symbols.h"
@@ -106,7 +107,10 @@ static bool is_described(const struct kernel *kernel, gva_t function, bool *is_g
 	return false;
 }
 
-/* A file that describes next to all callsites was made to describe each one. */
+/*
+ * A file that describes next to all callsites was made to describe each one. But clang renames a
+ * static function after its alias, and BTF then has it under neither name.
+ */
 static int check_sites(const struct kernel *kernel)
 {
 	struct ftrace_sites sites = { 0 };
@@ -125,7 +129,8 @@ static int check_sites(const struct kernel *kernel)
 			example = site->name;
 	}
 	free(sites.list.items);
-	if (example && missing * 1000 < count * SKIPPED_FUNCTIONS_PER_THOUSAND)
+	if (example && missing * 1000 < count * SKIPPED_FUNCTIONS_PER_THOUSAND &&
+	    !settings_built_by_clang(kernel))
 		return error_set("it lacks %zu of the guest's functions, such as %.80s", missing,
 				 example);
 	return 0;
@@ -155,7 +160,7 @@ static int check_per_cpu_variables(const struct kernel *kernel)
 	const struct types *types = kernel->types.core;
 	const struct btf_type *section = type_record((struct type){
 		types->btf, types_lookup(types, ".data..percpu", BTF_KIND_DATASEC, 0) });
-	bool has_start = false;
+	const char *first = NULL;
 	uint32_t start = 0;
 
 	for (size_t i = 0; i < btf_vlen(section); i++) {
@@ -165,10 +170,12 @@ static int check_per_cpu_variables(const struct kernel *kernel)
 
 		if (!symbol_find(kernel, name, 0, &symbol))
 			continue;
-		if (has_start && !has_symbol_at(kernel, name, start + place->offset))
-			return error_set("the per-CPU variable %.80s is not where it says", name);
-		if (!has_start && !symbol_find(kernel, name, 1, &namesake)) {
-			has_start = true;
+		if (first && !has_symbol_at(kernel, name, start + place->offset))
+			return error_set(
+				"the per-CPU variables %.80s and %.80s are not as far apart as it says",
+				first, name);
+		if (!first && !symbol_find(kernel, name, 1, &namesake)) {
+			first = name;
 			start = symbol.address - place->offset;
 		}
 	}

@@ -33,7 +33,8 @@ static gva_t search_data(const struct kernel *kernel, gva_t after, const void *b
 	return image_search(space, (struct range){ start, end - start }, bytes, size);
 }
 
-bool settings_version(const struct kernel *kernel, const struct utsname *names, struct buffer *out)
+/* Who has built it and with what, as /proc/version has that in brackets. */
+static bool append_builder(const struct kernel *kernel, struct buffer *out)
 {
 	static const char start[] = "%s version %s (", end[] = ") %s\n";
 	struct reader reader = { .kernel = kernel };
@@ -48,9 +49,26 @@ bool settings_version(const struct kernel *kernel, const struct utsname *names, 
 	const char *behind = builder ? strstr(builder, end) : NULL;
 
 	if (behind)
-		buffer_printf(out, "%s version %s (%.*s) %s\n", names->sysname, names->release,
-			      (int)(behind - builder), builder, names->version);
+		buffer_append(out, builder, behind - builder);
 	return behind;
+}
+
+bool settings_version(const struct kernel *kernel, const struct utsname *names, struct buffer *out)
+{
+	AUTO_BUFFER builder = { 0 };
+
+	if (!append_builder(kernel, &builder))
+		return false;
+	buffer_printf(out, "%s version %s (%s) %s\n", names->sysname, names->release,
+		      buffer_text(&builder), names->version);
+	return true;
+}
+
+bool settings_built_by_clang(const struct kernel *kernel)
+{
+	AUTO_BUFFER builder = { 0 };
+
+	return append_builder(kernel, &builder) && strstr(buffer_text(&builder), "clang version");
 }
 
 bool settings_config(const struct kernel *kernel, struct buffer *out)

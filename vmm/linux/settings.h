@@ -12,6 +12,8 @@ int settings_uname(const struct kernel *kernel, struct utsname *out);
 bool settings_version(const struct kernel *kernel, const struct utsname *names, struct buffer *out);
 bool settings_config(const struct kernel *kernel, struct buffer *out);
 
+bool settings_built_by_clang(const struct kernel *kernel);
+
 /* The addresses of the ints behind two sysctls, or 0. */
 gva_t settings_pid_max(const struct kernel *kernel);
 gva_t settings_max_stack(const struct kernel *kernel);

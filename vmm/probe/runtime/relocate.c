@@ -2,7 +2,7 @@
 
 #include "arch/callsite.h"
 #include "vmm/base/error.h"
-#include "vmm/linux/symbols.h"
+#include "vmm/linux/settings.h"
 #include "vmm/linux/types.h"
 #include "vmm/linux/unwind.h"
 #include "vmm/probe/runtime/memory.h"
@@ -93,23 +93,13 @@ struct exo_runtime *runtime_relocate_image(struct runtime *runtime)
 	return result ? NULL : header;
 }
 
-static bool is_built_by_clang(const struct runtime *runtime)
-{
-	char banner[256];
-
-	return kernel_read_string(runtime->kernel, 0,
-				  symbol_address(runtime->kernel, "linux_banner"), banner,
-				  sizeof(banner)) > 0 &&
-	       strstr(banner, "clang version");
-}
-
 static int check_build(const struct runtime *runtime)
 {
 	if (runtime_function(runtime, "report_cfi_failure", "__cfi_check", NULL))
 		return error_of(ERROR_UNSUPPORTED,
 				"this kernel checks its indirect calls (CONFIG_CFI), "
 				"so it would stop at the tracer's code");
-	if (runtime->machine->arch->id == ARCH_RISCV64 && is_built_by_clang(runtime))
+	if (runtime->machine->arch->id == ARCH_RISCV64 && settings_built_by_clang(runtime->kernel))
 		return error_of(ERROR_UNSUPPORTED,
 				"clang passes arguments of riscv64 kernel functions in registers "
 				"that the trampolines use; build the kernel with GCC");
