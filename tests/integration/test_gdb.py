@@ -134,6 +134,27 @@ def test_a_paused_start_waits_for_gdb_which_can_kill_the_guest(kernel, tmp_path)
             assert vmm.wait() == 0
 
 
+@rig.each_cpu
+@pytest.mark.usually_on("x86_64")
+def test_a_start_that_waits_for_gdb_misses_no_call(kernel, tmp_path):
+    """A tracepoint cannot be armed while the guest stands."""
+    with launching.start(kernel, "--gdb", "gdb", "--paused", "--trace", "do_one_initcall",
+                         "--count", "--trace", "tp:initcall_start", "--count", "-o", "out.jsonl",
+                         "--modules", "none", "--exec", launching.busybox_command(kernel, "true"),
+                         append="initcall_debug loglevel=8", cwd=tmp_path) as vmm:
+        vmm.err.expect("waiting for a debugger")
+        with Gdb(f"/proc/{vmm.pid}/cwd/gdb") as gdb:
+            before = gdb.value("$pc")
+            gdb.ask("stepi 3")
+            assert gdb.value("$pc") != before
+            gdb.write("continue\n")
+            assert vmm.wait() == 0
+    logged = len(re.findall(r"\] calling  \S+ @ 1\b", vmm.stdout))
+    assert logged > 300
+    assert [(summary["hits"], summary["complete"]) for summary in
+            rig.of_type(rig.read_jsonl(tmp_path / "out.jsonl"), "summary")] == [(logged, True)] * 2
+
+
 def test_a_debugger_that_cannot_be_served_is_refused_before_the_boot(kernel, tmp_path):
     (tmp_path / "file").touch()
     for words, message in [

@@ -405,6 +405,9 @@ static int change(struct engine *engine, enum change_scope scope)
 
 	if (result || (scope == CHANGE_ANY && engine->probes.lags && !engine->change.retry_at))
 		return result ?: PROGRESS_MORE;
+	/* A guest that is held stays at its gate until its sites can be turned on. */
+	if (scope == CHANGE_ONLY_ASKED && engine->probes.lags)
+		return 0;
 	return engine->target->state == TARGET_RUNNING ? life_pass_gate(&engine->life) : 0;
 }
 
