@@ -10,8 +10,9 @@ PROBE = "ksys_readahead"
 
 
 def available(guest):
-    """In KiB."""
-    return int(guest.out("awk '/MemAvailable/ { print $2 }' /proc/meminfo"))
+    """In KiB. Linux 6.1 runs out of memory with a MemAvailable of 6 MiB: tracefs pins that."""
+    return int(guest.out("awk '/MemAvailable/ { n += $2 } /KReclaimable|CmaFree/ { n -= $2 } "
+                         "END { print n }' /proc/meminfo"))
 
 
 def leave_available(guest, kib):

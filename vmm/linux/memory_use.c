@@ -295,3 +295,25 @@ int memory_use_read(struct reader *reader, const struct memory_counters *counter
 	return out->bytes[MEMORY_TOTAL] > 0 ? 0 :
 					      error_set("cannot read the kernel's counts of pages");
 }
+
+uint64_t memory_in_doubt(const struct kernel *kernel)
+{
+	gva_t nodes = core_symbol(kernel, "vm_node_stat");
+	const gva_t counts[] = {
+		element(kernel, nodes, "enum node_stat_item", node_items[COUNTER_SLAB_RECLAIMABLE],
+			8),
+		element(kernel, nodes, "enum node_stat_item", node_items[COUNTER_OTHER_RECLAIMABLE],
+			8),
+		element(kernel, core_symbol(kernel, "vm_zone_stat"), "enum zone_stat_item",
+			"NR_FREE_CMA_PAGES", 8),
+	};
+	struct reader reader = { .kernel = kernel };
+	uint64_t pages = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
+		int64_t count = read_count(&reader, counts[i]);
+
+		pages += MAX(count, 0);
+	}
+	return pages * kernel_page_size(kernel);
+}

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
+#include "vmm/linux/memory_use.h"
 #include "vmm/linux/types.h"
 
 /* For what the kernel allocates on our behalf with GFP_KERNEL, such as page tables. */
@@ -82,8 +83,14 @@ int memory_available(struct runtime *runtime, uint64_t *out)
 
 	int result = ask(runtime, "si_mem_available", out);
 
+	if (result)
+		return result;
+
+	uint64_t doubtful = memory_in_doubt(runtime->kernel);
+
 	*out *= kernel_page_size(runtime->kernel);
-	return result;
+	*out -= MIN(*out, doubtful);
+	return 0;
 }
 
 int memory_check_room(struct runtime *runtime, uint64_t size)
