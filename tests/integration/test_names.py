@@ -46,15 +46,12 @@ def test_a_caller_in_a_bpf_program_is_named_as_in_kallsyms(shared_guest, vmm):
 
 
 def test_an_ftrace_trampoline_is_named(kernel, shared_guest, vmm):
-    """Only x86-64 makes one for a kprobe; the others enter ftrace or trap in the kernel's text."""
-    tracing = "/sys/kernel/tracing"
-    shared_guest.out(f"echo 'p:mine ksys_readahead' >{tracing}/kprobe_events;"
-                     f"echo 1 >{tracing}/events/kprobes/mine/enable;"
-                     f"echo stacktrace >{tracing}/events/kprobes/mine/trigger")
+    """Only x86-64 makes one for a user of ftrace; the others enter it in the kernel's text."""
+    commands = "/sys/kernel/tracing/set_ftrace_filter"
+    shared_guest.out(f"echo ksys_readahead:stacktrace >{commands}")
     with traced(vmm, "stack_trace_save", stack=True) as tracer:
         shared_guest.workload("calls --count 1 --cpu 0")
-    shared_guest.out(f"echo '!stacktrace' >{tracing}/events/kprobes/mine/trigger;"
-                     f"echo 0 >{tracing}/events/kprobes/mine/enable; echo >{tracing}/kprobe_events")
+    shared_guest.out(f"echo '!ksys_readahead:stacktrace' >{commands}")
     [entry] = tracer.of("entry")
     assert not [name for name in entry["stack"] if name.startswith("0x")]
     assert ("ftrace_trampoline" in entry["stack"]) == (kernel.arch == "x86_64")
