@@ -98,9 +98,12 @@ static NOINLINE int64_t copy_from_kernel(const struct exo_fetch *fetch, uint64_t
 	typedef uint64_t __attribute__((aligned(1))) loose_word;
 
 	if (fetch->kind == EXO_FETCH_OWN) {
+		uint64_t at = 0;
+
 #pragma nounroll
-		for (uint64_t at = 0; at < size; at += 8)
+		do
 			to[at / 8] = *(const loose_word *)(address + at);
+		while ((at += 8) < size);
 		return (int64_t)size;
 	}
 	if ((int64_t)address >= 0 || !lies_in_ram(address, size))
