@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Optional
 
 HEADER = "| What | CPU | Exotrace | Peer | Ratio | Target | Met |\n|---|---|--:|--:|--:|---|---|"
+MISSED = "**no**"
 
 
 class Median(float):
@@ -38,6 +39,7 @@ class Row:
     theirs: Optional[float] = None
     share: Optional[str] = None
     at_most: Optional[float] = None
+    held_at: Optional[float] = None  # see shortfalls.py
 
     def targets(self):
         """Each as its text and whether it is met."""
@@ -46,9 +48,12 @@ class Row:
         if self.at_most is not None:
             yield f"≤ {self.at_most:g}", self.ours <= self.at_most
 
-    @property
-    def met(self):
-        return all(met for _, met in self.targets())
+    def verdict(self):
+        if all(met for _, met in self.targets()):
+            return "yes" if any(self.targets()) else ""
+        if self.held_at and self.ours <= self.theirs * self.held_at:
+            return f"short, within {self.held_at:g}"
+        return MISSED
 
     def ratio(self):
         if not self.theirs or self.theirs < 0 or self.ours <= 0:
@@ -60,7 +65,6 @@ class Row:
     def markdown(self, arch):
         targets = ", ".join(text for text, _ in self.targets())
         theirs = "" if self.theirs is None else f"{self.peer}: {figure(self.theirs, self.unit)}"
-        verdict = "" if not targets else "yes" if self.met else "**no**"
         cells = [self.what, arch, figure(self.ours, self.unit), theirs, self.ratio(), targets,
-                 verdict]
+                 self.verdict()]
         return f"| {' | '.join(cells)} |"
