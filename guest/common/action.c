@@ -71,7 +71,7 @@ static NOINLINE const struct exo_step *rare_action(struct exo_live *live,
 	return (const struct exo_step *)step->next;
 }
 
-/* Only jumps, so that it needs no frame. */
+/* Only jumps, so that it saves no registers. */
 const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *step)
 {
 	if (step->action <= EXO_ACTION_HYPERCALL)

@@ -11,7 +11,7 @@ PROBE = "ksys_readahead"
 
 def available(guest):
     """In KiB. Linux 6.1 runs out of memory with a MemAvailable of 6 MiB: tracefs pins that."""
-    return int(guest.out("awk '/MemAvailable/ { n += $2 } /KReclaimable|CmaFree/ { n -= $2 } "
+    return int(guest.out("awk '/MemAvailable/ { n += $2 } /SReclaimable|CmaFree/ { n -= $2 } "
                          "END { print n }' /proc/meminfo"))
 
 

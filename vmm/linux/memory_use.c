@@ -11,6 +11,8 @@
 /* More than any machine has, and few enough that sums of them in bytes do not overflow. */
 #define MOST_PAGES (1LL << 40)
 #define KIB 1024
+/* Linux 6.1 pins 9 MiB with no module loaded. All of a large cache would rule out busy guests. */
+#define MOST_PINNED_SLAB (32 * MIB)
 
 enum counter {
 	COUNTER_TOTAL,
@@ -296,24 +298,20 @@ int memory_use_read(struct reader *reader, const struct memory_counters *counter
 					      error_set("cannot read the kernel's counts of pages");
 }
 
+static uint64_t read_bytes(const struct kernel *kernel, const char *array, const char *type,
+			   const char *item)
+{
+	int64_t pages = read_count(&(struct reader){ .kernel = kernel },
+				   element(kernel, core_symbol(kernel, array), type, item, 8));
+
+	return MAX(pages, 0) * kernel_page_size(kernel);
+}
+
 uint64_t memory_in_doubt(const struct kernel *kernel)
 {
-	gva_t nodes = core_symbol(kernel, "vm_node_stat");
-	const gva_t counts[] = {
-		element(kernel, nodes, "enum node_stat_item", node_items[COUNTER_SLAB_RECLAIMABLE],
-			8),
-		element(kernel, nodes, "enum node_stat_item", node_items[COUNTER_OTHER_RECLAIMABLE],
-			8),
-		element(kernel, core_symbol(kernel, "vm_zone_stat"), "enum zone_stat_item",
-			"NR_FREE_CMA_PAGES", 8),
-	};
-	struct reader reader = { .kernel = kernel };
-	uint64_t pages = 0;
+	uint64_t slab = read_bytes(kernel, "vm_node_stat", "enum node_stat_item",
+				   node_items[COUNTER_SLAB_RECLAIMABLE]);
 
-	for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
-		int64_t count = read_count(&reader, counts[i]);
-
-		pages += MAX(count, 0);
-	}
-	return pages * kernel_page_size(kernel);
+	return MIN(slab, MOST_PINNED_SLAB) +
+	       read_bytes(kernel, "vm_zone_stat", "enum zone_stat_item", "NR_FREE_CMA_PAGES");
 }
