@@ -229,7 +229,7 @@ static int read_word(const struct guest_ram *ram, gpa_t address, char *to, size_
 		size_t size;
 		char bytes[sizeof(uint64_t)];
 	} answers[1 << ANSWERS_SHIFT];
-	struct answer *last = &answers[address.value * HASH_MULTIPLIER >> (64 - ANSWERS_SHIFT)];
+	struct answer *last = &answers[hash_to_bits(address.value, ANSWERS_SHIFT)];
 
 	for (int i = 0; i <= STABLE_TRIES; i++) {
 		if (move(ram, address, to, size, false))

@@ -6,9 +6,9 @@
 
 static struct read_guess *guess_after(struct read_ahead *ahead, struct read_trail trail)
 {
-	uint64_t hash = (trail.earlier * HASH_MULTIPLIER + trail.last) * HASH_MULTIPLIER;
+	uint64_t key = trail.earlier * HASH_MULTIPLIER + trail.last;
 
-	return &ahead->guesses[hash >> (64 - READ_AHEAD_GUESSES_SHIFT)];
+	return &ahead->guesses[hash_to_bits(key, READ_AHEAD_GUESSES_SHIFT)];
 }
 
 static struct read_trail extend(struct read_trail trail, struct iovec piece)
