@@ -2,6 +2,6 @@
 
 test-programs: $(BUILD)/programs/bpf_random
 
-$(BUILD)/programs/bpf_random: tests/programs/bpf_random.c
+$(BUILD)/programs/bpf_random: $(wildcard tests/programs/bpf_random/*.[ch])
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Werror -O2 $< -o $@
+	$(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Werror -O2 $(filter %.c,$^) -o $@

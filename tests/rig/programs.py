@@ -9,14 +9,16 @@ from .process import CHECKOUT
 
 
 def put_program(guest, name):
-    """Compiles tests/programs/NAME.c for the guest's CPU, once, and installs it as /bin/NAME."""
-    source, arch = CHECKOUT / "tests/programs" / f"{name}.c", guest.kernel.arch
-    folder = cache.root() / "programs" / f"{name}-{arch}-{initramfs.fingerprint([source])}"
+    """Compiles tests/programs/NAME.c or NAME/ for the guest's CPU, once, as its /bin/NAME."""
+    programs, arch = CHECKOUT / "tests/programs", guest.kernel.arch
+    files = sorted(programs.glob(f"{name}/*.[ch]")) or [programs / f"{name}.c"]
+    sources = [file for file in files if file.suffix == ".c"]
+    folder = cache.root() / "programs" / f"{name}-{arch}-{initramfs.fingerprint(files)}"
     with cache.locked(folder):
         if not folder.exists():
             with cache.staged(folder) as new:
                 cache.run(initramfs.COMPILER[arch], "-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall",
-                          "-Werror", "-static", "-s", "-pthread", source, "-o", new / name)
+                          "-Werror", "-static", "-s", "-pthread", *sources, "-o", new / name)
     guest.put(f"/bin/{name}", (folder / name).read_bytes())
 
 
