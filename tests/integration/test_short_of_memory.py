@@ -1,5 +1,7 @@
 """A guest that is short of memory is traced in what it can spare, or left alone."""
 
+import re
+
 import pytest
 
 import rig
@@ -22,6 +24,18 @@ def leave_available(guest, kib):
         guest.out(f"dd if=/dev/zero bs=4k count={excess * 3 // 16} status=none >>/fill/file")
 
 
+def meminfo(guest, name):
+    return int(guest.out(f"grep {name}: /proc/meminfo").split()[1])
+
+
+def pin_slab(guest):
+    """A link in tmpfs pins its dentry and its long name, which both count as reclaimable."""
+    guest.out("mkdir -p /links; mount -t tmpfs -o nr_inodes=0 none /links; mkdir /links/all")
+    guest.out("touch $(printf '/links/all/%0250d ' $(seq 200))")
+    for copy in range(9):
+        guest.out(f"cp -al /links/all /links/{copy} && mv /links/{copy} /links/all")
+
+
 def vmalloc_pages(guest):
     return guest.out("grep -vE 'copy_process|dup_task|clone' /proc/vmallocinfo | "
                      "grep -o 'pages=[0-9]*' | sort")
@@ -39,6 +53,7 @@ def assert_refused(guest, *flags):
     assert done.status == 1 and "KiB of memory available" in done.stderr, done.stderr
     assert vmalloc_pages(guest) == before
     assert_unharmed(guest)
+    return int(re.search(r"has (\d+) KiB", done.stderr)[1])
 
 
 def assert_traced_in_small_rings(guest):
@@ -60,6 +75,22 @@ def test_five_mib_are_enough_for_a_function_and_too_little_for_all(kernel):
         assert_traced_in_small_rings(guest)
         assert_refused(guest, "--trace", "*", "--count")
         assert_traced_in_small_rings(guest)
+
+
+@pytest.mark.long
+def test_pinned_slab_is_not_taken_for_room(kernel):
+    with rig.PlainGuest(kernel, memory="256M") as guest:
+        pin_slab(guest)
+        leave_available(guest, 5 << 10)
+        assert meminfo(guest, "MemAvailable") > 56 << 10
+        told = assert_refused(guest, "--trace", PROBE, "--ring-size", "8M")
+        assert 2 << 10 < told < meminfo(guest, "MemFree")
+        with guest.attach("--trace", PROBE) as vmm:
+            workers = guest.workload("calls --count 50")
+            assert vmm.stop() == 0
+            assert len(rig.of_type(vmm.events(), "entry")) == 50 * len(workers)
+        assert available(guest) > 1 << 10
+        assert_unharmed(guest)
 
 
 @pytest.mark.long

@@ -33,9 +33,3 @@ struct memory_counters *memory_counters_find(const struct kernel *kernel);
 /* Fails if not even the total can be read. `out` is filled in any case. */
 int memory_use_read(struct reader *reader, const struct memory_counters *counters,
 		    struct memory_use *out);
-
-/*
- * The bytes of MemAvailable that the kernel may not be able to use for itself. The "reclaimable"
- * objects of tracefs and tmpfs are pinned, and the pages kept for CMA serve only movable data.
- */
-uint64_t memory_in_doubt(const struct kernel *kernel);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "vmm/base/error.h"
-#include "vmm/linux/memory_use.h"
 #include "vmm/linux/types.h"
 
 /* For what the kernel allocates on our behalf with GFP_KERNEL, such as page tables. */
@@ -42,6 +41,7 @@ static uint64_t gfp_flags(const struct kernel *kernel)
 int memory_check_kernel(struct runtime *runtime)
 {
 	runtime->gfp_flags = gfp_flags(runtime->kernel);
+	spare_counters_find(runtime->kernel, &runtime->spare);
 	if (runtime->guards.return_thunk &&
 	    !runtime_function(runtime, "execmem_alloc", "module_alloc", NULL))
 		return error_of(
@@ -85,11 +85,8 @@ int memory_available(struct runtime *runtime, uint64_t *out)
 
 	if (result)
 		return result;
-
-	uint64_t doubtful = memory_in_doubt(runtime->kernel);
-
-	*out *= kernel_page_size(runtime->kernel);
-	*out -= MIN(*out, doubtful);
+	*out = spare_pages(runtime->kernel, &runtime->spare, *out) *
+	       kernel_page_size(runtime->kernel);
 	return 0;
 }
 

@@ -13,7 +13,7 @@
 /* Refuses a kernel that lacks what these need, and sets `gfp_flags`. Writes nothing. */
 int memory_check_kernel(struct runtime *runtime);
 
-/* In bytes, the guest's MemAvailable less memory_in_doubt(). */
+/* In bytes, what spare_pages() leaves of the guest's MemAvailable. */
 int memory_available(struct runtime *runtime, uint64_t *out);
 
 /* Fails, and says what there is, unless `size` more bytes may be taken. */

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proto/abi.h"
+#include "vmm/linux/spare_memory.h"
 #include "vmm/linux/tasks.h"
 #include "vmm/probe/runtime/branches.h"
 #include "vmm/probe/runtime/code.h"
@@ -49,6 +50,7 @@ struct runtime {
 	struct branch_guards guards;
 	struct readers readers;
 	uint64_t gfp_flags;
+	struct spare_counters spare;
 	uint64_t ram; /* in bytes; 0 until it is needed */
 	uint64_t taken; /* bytes of the guest's memory, by this vmm */
 	gva_t image;
