@@ -133,6 +133,7 @@
 #define EXO_ACTION_COPY 11
 #define EXO_ACTION_TEST 12 /* of what the last of its `fetches` reads */
 #define EXO_ACTION_SPARE_OURS 13 /* to `other` inside a kernel function that we have called */
+#define EXO_ACTION_COPY_STRING 14 /* as COPY, of only the string that an argument points to */
 
 /* What a fetch adds its offset to, unless it is an argument register. */
 #define EXO_FROM_NOTHING 8

@@ -77,6 +77,8 @@ const struct exo_step *exo_action(struct exo_live *live, const struct exo_step *
 	if (step->action <= EXO_ACTION_HYPERCALL)
 		return step->action == EXO_ACTION_RECORD ? record_action(live, step) :
 							   hypercall_action(live, step);
+	if (step->action == EXO_ACTION_COPY_STRING)
+		return copy_string_and_record(live, step);
 	if (step->action == EXO_ACTION_COPY)
 		return copy_and_record(live, step);
 	if (step->action == EXO_ACTION_TEST)

@@ -8,12 +8,19 @@
 #define FAILED (-1)
 #define SERVING_SOFTIRQ 0x100
 #define TEST_WORDS 16
+#define STRING_WORDS (EXO_COPIES_WORDS - EXO_COPIES_FIRST - EXO_COPY_HEAD_WORDS)
+#define WORDS_AT_ONCE 4
 #define PIECE_HEAD offsetof(struct exo_piece, words)
 #define KIT exo_runtime.readers
 
 static bool holds(uint64_t start, uint64_t size, uint64_t address, uint64_t wanted)
 {
 	return address - start < size && wanted <= size - (address - start);
+}
+
+static bool is_users(uint64_t address)
+{
+	return !(address >> 56);
 }
 
 static uint64_t *behind(uint64_t *copy)
@@ -63,15 +70,21 @@ static ALWAYS_INLINE int64_t call_reader(uint64_t reader, uint64_t *to, uint64_t
 	return (int64_t)exo_call((uint64_t)to, address, size, 0, reader);
 }
 
+/* A reader counts the NUL, though some kernels not an empty string's. The last may be made up. */
+static ALWAYS_INLINE int64_t string_size(const struct exo_fetch *fetch, int64_t result,
+					 uint64_t size)
+{
+	if ((uint64_t)result < size)
+		return result ?: 1;
+	return result < 0 || size < fetch->size || size == 1 ? FAILED : (int64_t)size - 1;
+}
+
 /* Returns how many bytes a reader with this result has copied, or FAILED. */
 static ALWAYS_INLINE int64_t size_read(const struct exo_fetch *fetch, int64_t result, uint64_t size)
 {
 	if (fetch->kind == EXO_FETCH_BYTES)
 		return result ? FAILED : (int64_t)size;
-	/* It counts the NUL, though some kernels not an empty string's. The last may be made up. */
-	if ((uint64_t)result < size)
-		return result ?: 1;
-	return result < 0 || size < fetch->size || size == 1 ? FAILED : (int64_t)size - 1;
+	return string_size(fetch, result, size);
 }
 
 /* By way of the stack, where the kernel's check of a copy's object takes no lock. */
@@ -133,7 +146,7 @@ static ALWAYS_INLINE int64_t copy(const struct exo_fetch *fetch, uint64_t addres
 	if (RARELY(address - fetch->offset + LAST_ERRNO <= 2 * LAST_ERRNO) &&
 	    fetch->from != EXO_FROM_NOTHING)
 		return (int64_t)(*to = 0);
-	if (fetch->may_be_users && !(address >> 56))
+	if (fetch->may_be_users && is_users(address))
 		return copy_from_user(fetch, address, to, size);
 	return copy_from_kernel(fetch, address, to, size);
 }
@@ -170,6 +183,37 @@ static ALWAYS_INLINE uint64_t *fetch_all(struct exo_cpu *cpu, const struct exo_l
 	}
 	disable_faults(-1);
 	return NULL;
+}
+
+/* Appends the first copy, of the string at a user's address. Returns where it ends, or NULL. */
+static ALWAYS_INLINE uint64_t *add_string(struct exo_cpu *cpu, const struct exo_fetch *fetch,
+					  uint64_t address, uint64_t *at)
+{
+	uint64_t words[STRING_WORDS], *to = at + EXO_COPY_HEAD_WORDS;
+	uint64_t most = fetch->size < sizeof(words) ? fetch->size : sizeof(words);
+
+	_Static_assert(STRING_WORDS % WORDS_AT_ONCE == 0, "");
+	if (RARELY(!may_read_user()))
+		return NULL;
+	at[0] = address;
+	begin_calling(cpu);
+	disable_faults(1);
+
+	int64_t size = string_size(
+		fetch, call_reader(KIT.read_user[EXO_FETCH_STRING], words, address, most), most);
+
+	disable_faults(-1);
+	if (RARELY(size == FAILED))
+		return NULL;
+	at[1] = size;
+
+	uint64_t count = (uint64_t)(size + 7) / 8, i = 0;
+
+#pragma nounroll
+	do
+		__builtin_memcpy(to + i, words + i, WORDS_AT_ONCE * sizeof(*to));
+	while ((i += WORDS_AT_ONCE) < count);
+	return to + count;
 }
 
 /* Returns where it ends, or NULL. */
@@ -234,9 +278,9 @@ static NOINLINE void *cut_into_pieces(struct exo_piece *first, uint32_t site, ui
 	return (void *)((uint64_t)(words + count) + (pieces - 1) * PIECE_HEAD);
 }
 
-/* The pieces and their entry appear together. */
+/* The pieces and their entry appear together. `string` is for EXO_ACTION_COPY_STRING, or NULL. */
 static ALWAYS_INLINE bool try_copying(struct exo_cpu *cpu, const struct exo_live *live,
-				      const struct exo_step *step)
+				      const struct exo_step *step, const uint64_t *string)
 {
 	record_clock(cpu);
 	if (RARELY(cpu->head >= cpu->spare_end) && !find_spare_room(cpu))
@@ -249,7 +293,10 @@ static ALWAYS_INLINE bool try_copying(struct exo_cpu *cpu, const struct exo_live
 	first->time = cpu_counter();
 	words[EXO_COPIES_TASK] = cpu_task();
 	words[EXO_COPIES_STEP] = (uint64_t)step;
-	if (step->other) {
+	if (string) {
+		if (!(at = add_string(cpu, (const void *)step->other, *string, at)))
+			return false;
+	} else if (step->other) {
 		if (!(at = fetch_all(cpu, live, (const void *)step->other, at, end)))
 			return false;
 		at = behind(at);
@@ -257,7 +304,7 @@ static ALWAYS_INLINE bool try_copying(struct exo_cpu *cpu, const struct exo_live
 
 	uint32_t kind = ((const struct exo_step *)step->next)->low & EXO_KIND_CALL;
 
-	if (step->low && !(at = add_stack(live, kind, at, end)))
+	if (!string && step->low && !(at = add_stack(live, kind, at, end)))
 		return false;
 
 	uint32_t tag = ops_of(live)->tag & ~7U, site = exo_tag_site(tag), count = at - words;
@@ -272,7 +319,8 @@ static ALWAYS_INLINE bool try_copying(struct exo_cpu *cpu, const struct exo_live
 	return true;
 }
 
-const struct exo_step *copy_and_record(const struct exo_live *live, const struct exo_step *step)
+static ALWAYS_INLINE const struct exo_step *
+copy_or_pass(const struct exo_live *live, const struct exo_step *step, const uint64_t *string)
 {
 	uint64_t mask = cpu_mask_interrupts();
 	struct exo_cpu *cpu = own_block();
@@ -280,12 +328,28 @@ const struct exo_step *copy_and_record(const struct exo_live *live, const struct
 	if (can_read(cpu, live->sp)) {
 		WRITE(cpu->busy, EXO_BUSY_WRITING);
 		__atomic_signal_fence(__ATOMIC_SEQ_CST);
-		if (try_copying(cpu, live, step))
+		if (try_copying(cpu, live, step, string))
 			step = (const struct exo_step *)step->next;
 		RELEASE(cpu->busy, 0);
 	}
 	cpu_unmask_interrupts(mask);
 	return (const struct exo_step *)step->next;
+}
+
+NOINLINE const struct exo_step *copy_and_record(const struct exo_live *live,
+						const struct exo_step *step)
+{
+	return copy_or_pass(live, step, NULL);
+}
+
+const struct exo_step *copy_string_and_record(const struct exo_live *live,
+					      const struct exo_step *step)
+{
+	uint64_t address = live->words[((const struct exo_fetch *)step->other)->from];
+
+	if (RARELY(address <= LAST_ERRNO || !is_users(address)))
+		return copy_and_record(live, step);
+	return copy_or_pass(live, step, &address);
 }
 
 const struct exo_step *test_memory(const struct exo_live *live, const struct exo_step *step)

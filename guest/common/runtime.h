@@ -76,6 +76,8 @@ const struct exo_step *event_format(struct exo_live *live, const struct exo_step
 const struct exo_step *event_formatted(const struct exo_live *live, const struct exo_step *step);
 const struct exo_step *sampler_record(struct exo_live *live, const struct exo_step *step);
 const struct exo_step *copy_and_record(const struct exo_live *live, const struct exo_step *step);
+const struct exo_step *copy_string_and_record(const struct exo_live *live,
+					      const struct exo_step *step);
 const struct exo_step *test_memory(const struct exo_live *live, const struct exo_step *step);
 const struct exo_step *spare_ours(const struct exo_step *step);
 void watch_stepped(uint64_t registers);

@@ -6,7 +6,6 @@ docs/performance.md gives the reasons. A row that comes to meet its target leave
 SHORTFALLS = {
     ("instructions", "Entry with arguments"): {"x86_64": 0.11},
     ("instructions", "Entry and return"): {"x86_64": 0.095},
-    ("questions", "`--show` of a user string"): {"x86_64": 0.4},
     ("questions", "`--show` of a field two pointers deep"): {"x86_64": 0.46},
     ("bpftrace", "`--show` of a field two pointers deep"): {"x86_64": 1.5},
     ("bpftrace", "Rejected by a field of an argument"): {"x86_64": 1.95},

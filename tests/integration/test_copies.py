@@ -94,12 +94,29 @@ def test_names_of_any_length_and_place(shared_guest, vmm):
         assert wanted and [call["show"]["filename"] for call in chosen] == wanted
 
 
-def test_copies_of_any_size_go_round_a_small_ring(kernel):
+@pytest.mark.parametrize("shown", ["filename", "str(filename, 31)", "str(filename, 1)"])
+def test_a_string_alone_is_what_the_host_reads(shared_guest, vmm, shown):
+    """The guest has a shorter way for it."""
+    calls, path = compare(shared_guest, vmm, "pointers names 11 400", OPEN, when="dfd == -77",
+                          show=[shown])
+    assert (len(calls), path) == (400, "ring")
+
+
+def test_a_string_alone_may_be_the_kernels(shared_guest, vmm):
+    calls, path = compare(shared_guest, vmm, "pointers files", "anon_inode_getf*", when=MINE,
+                          show=["name"])
+    assert (path, {call["show"]["name"] for call in calls}) == ("ring", {"[eventfd]"})
+
+
+@pytest.mark.parametrize("spec", [{"show": ["filename"]},
+                                  {"show": ["filename", "current->mm->pgd == 0"], "stack": True}],
+                         ids=["a string", "more"])
+def test_copies_of_any_size_go_round_a_small_ring(kernel, spec):
     with rig.RestoredGuest(kernel) as guest:
         put_program(guest, "pointers")
         with guest.attach(*EXACT, "--ring-size", "64K", socket=True) as vmm:
             calls, path = compare(guest, vmm, "pointers names 9 3000", OPEN, when="dfd == -77",
-                                  show=["filename", "current->mm->pgd == 0"], stack=True)
+                                  **spec)
             assert vmm.stop() == 0
         guest.assert_clean_log()
     assert (len(calls), path) == (3000, "ring")
@@ -156,7 +173,8 @@ def test_plain_reads_and_stacks_need_no_host(shared_guest, vmm):
     assert len(entry["stack"]) >= 2
 
 
-def test_what_we_call_to_read_is_not_counted_as_the_guests(shared_guest, vmm):
+@pytest.mark.parametrize("more", [[], ["current->mm->map_count"]], ids=["alone", "with a field"])
+def test_what_we_call_to_read_is_not_counted_as_the_guests(shared_guest, vmm, more):
     """The names at no address make the kernel's own reads fault, and ours. The shell has a fault
     of its own now and then."""
     with (traced(vmm, "*_nofault", count=True) as reads,
@@ -164,7 +182,7 @@ def test_what_we_call_to_read_is_not_counted_as_the_guests(shared_guest, vmm):
           traced(vmm, "*_nofault", when="pid == 1") as rejected):
         shared_guest.out("pointers names 7 100")
         own = [each.client.call("tracer.read", id=each.id) for each in (reads, faults)]
-        with traced(vmm, OPEN, when="dfd == -77", show=["filename", "current->mm->map_count"]):
+        with traced(vmm, OPEN, when="dfd == -77", show=["filename", *more]):
             shared_guest.out("pointers names 7 100")
     assert own[1]
     for rows, counted in zip(own, (reads, faults)):

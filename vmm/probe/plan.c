@@ -72,6 +72,16 @@ static gva_t record_entry(struct planner *planner, unsigned int kind, gva_t leav
 					    .action = EXO_ACTION_HYPERCALL });
 }
 
+/* The most common question has a shorter way. */
+static bool wants_only_a_string(const struct planner *planner)
+{
+	const struct fetches *fetches = &planner->needs.fetches;
+
+	return fetches->count == 1 && !planner->needs.stack && fetches->items->is_string &&
+	       fetches->items->may_be_users && !fetches->items->offset &&
+	       planner->setup->runtime.readers.kit.read_user[EXO_FETCH_STRING];
+}
+
 /* Puts before a hypercall the step that tries to do without it. */
 static gva_t copy(struct planner *planner, gva_t hypercall)
 {
@@ -79,8 +89,10 @@ static gva_t copy(struct planner *planner, gva_t hypercall)
 
 	if (planner->site->path != PATH_COPIES)
 		return hypercall;
-	planner->copy_step = action(planner, EXO_ACTION_COPY, planner->needs.stack, hypercall,
-				    plan_fetches(planner, fetches->items, fetches->count, 0));
+	planner->copy_step = action(
+		planner, wants_only_a_string(planner) ? EXO_ACTION_COPY_STRING : EXO_ACTION_COPY,
+		planner->needs.stack, hypercall,
+		plan_fetches(planner, fetches->items, fetches->count, 0));
 	return planner->copy_step;
 }
 
