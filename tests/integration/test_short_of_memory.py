@@ -6,7 +6,7 @@ import pytest
 
 import rig
 
-pytestmark = rig.on_kernels("x86_64-trixie", long=rig.ALL)
+on_every_kernel = rig.on_kernels("x86_64-trixie", long=rig.ALL)
 
 PROBE = "ksys_readahead"
 
@@ -68,6 +68,7 @@ def assert_traced_in_small_rings(guest):
     assert_unharmed(guest)
 
 
+@on_every_kernel
 def test_five_mib_are_enough_for_a_function_and_too_little_for_all(kernel):
     with rig.RestoredGuest(kernel, memory="256M") as guest:
         leave_available(guest, 5 << 10)
@@ -77,8 +78,9 @@ def test_five_mib_are_enough_for_a_function_and_too_little_for_all(kernel):
         assert_traced_in_small_rings(guest)
 
 
-@pytest.mark.long
+@rig.on_kernels(long=[name for name in rig.ALL if not name.startswith("riscv64")])
 def test_pinned_slab_is_not_taken_for_room(kernel):
+    """An emulated riscv64 takes minutes to make the links."""
     with rig.PlainGuest(kernel, memory="256M") as guest:
         pin_slab(guest)
         leave_available(guest, 5 << 10)
@@ -94,6 +96,7 @@ def test_pinned_slab_is_not_taken_for_room(kernel):
 
 
 @pytest.mark.long
+@on_every_kernel
 def test_many_cpus_share_what_there_is(kernel):
     with rig.PlainGuest(kernel, memory="256M", cpus=16 if kernel.arch == "x86_64" else 8) as guest:
         leave_available(guest, 24 << 10)
@@ -101,6 +104,7 @@ def test_many_cpus_share_what_there_is(kernel):
 
 
 @pytest.mark.long
+@on_every_kernel
 def test_a_guest_with_next_to_nothing_keeps_it(kernel):
     with rig.PlainGuest(kernel, memory="256M") as guest:
         leave_available(guest, 1 << 10)
