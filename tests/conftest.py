@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -36,6 +37,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.long)
     rank = {f"test_{name}": number for number, name in enumerate(FIRST_FILES)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals_for_children():
+    """`nohup` and a script's `&` have signals ignored. Children inherit that, but no handler."""
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="module", autouse=True)

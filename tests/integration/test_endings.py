@@ -119,6 +119,13 @@ def test_an_attached_guest_outlives_every_ending(guest):
         assert vmm.wait() == 4
 
 
+def test_a_hangup_ends_no_run_under_nohup(guest):
+    with guest.attach("--trace", PROBE, "--limit", "2", program=("nohup", rig.VMM)) as vmm:
+        vmm.send_signal(signal.SIGHUP)
+        guest.workload("calls --count 5")
+        assert ending(vmm) == ("limit", 0)
+
+
 def test_a_reader_that_leaves_ends_the_run(guest):
     reader, writer = os.pipe()
     with guest.attach("--trace", PROBE, output=False, stdout=writer) as vmm:
