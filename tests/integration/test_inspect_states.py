@@ -11,6 +11,7 @@ import rig
 from rig import inspection
 from rig.debugger import Debugger
 from rig.inspection import inspect
+from rig.programs import put_program
 from rig.tracing import addresses_of
 
 # In the monitor's dump of a vCPU's registers.
@@ -135,7 +136,10 @@ def test_a_stack_is_whole_at_each_instruction_of_a_thunk_and_of_interrupt_entry(
 def test_a_task_that_has_never_run_is_at_the_start_of_its_first_function(kernel):
     with rig.RestoredGuest(kernel, cpus=1) as guest:
         wake, switch = addresses_of(guest, ("wake_up_new_task", "__switch_to"))
-        guest.out("while :; do /bin/true; done & sleep 0.1")
+        # QEMU translates all code anew after each stop, which takes a tick of the guest's. At a
+        # normal priority, the parent would lose the CPU each time before it has woken its child.
+        put_program(guest, "forker")
+        guest.out("forker")
         debugger = Debugger(guest)
         debugger.run_to(wake)
         stacks = [inspection.frames_of(stack) for stack in inspect(guest, "--stacks")]
