@@ -1,5 +1,6 @@
 """Trace events with their fields, and modules' tracepoints, against the guest's own tracefs."""
 
+import difflib
 import re
 import signal
 
@@ -41,7 +42,17 @@ def assert_within(theirs, ours):
     for cpu in {line[0] for line in theirs}:
         part, whole = ([line for line in lines if line[0] == cpu] for lines in (theirs, ours))
         assert any(whole[at:at + len(part)] == part for at in range(len(whole))
-                   if whole[at] == part[0]), (part[:5], whole[:40])
+                   if whole[at] == part[0]), "\n".join(difflib.unified_diff(
+                       [*map(str, part)], [*map(str, whole)], "theirs", "ours", lineterm=""))
+
+
+def printed_from(dat):
+    return [(line.cpu, line.tid, line.event, line.text) for line in formats.report(dat, "-N")]
+
+
+def without_state(text):
+    """Between two probes of a switch, another CPU can wake or reap the task that leaves."""
+    return re.sub(r"prev_state=\S+ ", "", text)
 
 
 def perf_holds_events(guest):
@@ -82,16 +93,16 @@ def test_records_are_the_guests_own_in_json_trace_dat_and_perfetto(guest, tmp_pa
         events = vmm.finish()
     assert rig.of_type(events, "summary")[0]["complete"]
     assert {line[2] for line in theirs} == {name.split(":")[1] for name in names}
+    printed = printed_from(dat)
     # An interrupt can come between the two probes of one event, so each kind is taken by itself.
-    printed = [(line.cpu, line.tid, line.event, line.text) for line in formats.report(dat, "-N")]
     for event in {line[2] for line in theirs}:
-        assert_within([line for line in theirs if line[2] == event],
-                      [line for line in printed if line[2] == event])
+        assert_within(*([(cpu, tid, without_state(text)) for cpu, tid, kind, text in lines
+                         if kind == event] for lines in (theirs, printed)))
 
     switches = rig.of_type(events, "entry", fn="sched:sched_switch")
     form = ("prev_comm={prev_comm} prev_pid={prev_pid} prev_prio={prev_prio} ==> "
             "next_comm={next_comm} next_pid={next_pid} next_prio={next_prio}")
-    assert_within([(cpu, tid, re.sub(r"prev_state=\S+ ", "", text))
+    assert_within([(cpu, tid, without_state(text))
                    for cpu, tid, event, text in theirs if event == "sched_switch"],
                   [(each["cpu"], each["tid"], form.format(**each["args"])) for each in switches])
     assert "/bin/true" in [each["args"]["filename"] for each in
@@ -104,6 +115,17 @@ def test_records_are_the_guests_own_in_json_trace_dat_and_perfetto(guest, tmp_pa
         (each["cpu"], each["args"]["next_pid"], each["ts"]) for each in switches
         if each["args"]["next_pid"]}
     assert not perf_holds_events(guest)
+
+
+@pytest.mark.usually_on("arm64", "x86_64")
+def test_on_one_cpu_a_switch_has_the_state_that_the_guest_sees(kernel, tmp_path):
+    dat = tmp_path / "switches.dat"
+    with rig.RestoredGuest(kernel, cpus=1) as guest:
+        with guest.attach("--trace", "tracepoint:sched:sched_switch", "-o", dat) as vmm:
+            theirs = guests_own(guest, "sched:sched_switch", "/bin/true; sleep 0.1")
+            vmm.finish()
+    assert {"R", "S", "Z"} <= set(re.findall(r"prev_state=(\w)", str(theirs)))
+    assert_within(theirs, printed_from(dat))
 
 
 def test_arguments_on_the_stack_are_passed_on_and_no_more_are_read(guest):
