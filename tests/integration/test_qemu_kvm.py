@@ -81,8 +81,7 @@ def check_durations_across_stops(guest):
 
 def address_in_qemu(guest, name):
     (address,) = addresses_of(guest, (name,))
-    physical = guest.monitor.human(f"gva2gpa {address:#x}").split()[-1]
-    return guest.monitor.human(f"gpa2hva {physical}").split()[-1]
+    return guest.monitor.human(f"gpa2hva {guest.monitor.physical(address):#x}").split()[-1]
 
 
 def watched_code(guest):

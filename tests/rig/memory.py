@@ -18,7 +18,7 @@ class Memory:
             self.ram = mmap.mmap(opened.fileno(), 0)
 
     def offset(self, address):
-        return int(self.guest.monitor.human(f"gva2gpa {address:#x}").split()[-1], 16) - (1 << 30)
+        return self.guest.monitor.physical(address) - (1 << 30)
 
     def word(self, address):
         return struct.unpack_from("<Q", self.ram, self.offset(address))[0]

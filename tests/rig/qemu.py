@@ -50,6 +50,12 @@ class Monitor(Connection):
 
         return wait_until(attempt, f"vCPU 0 to see {size} bytes at {address:#x}")
 
+    def physical(self, address):
+        """Through vCPU 0 too, which on arm64 cannot translate a kernel's address in user mode."""
+        found = wait_until(lambda: re.search(r"gpa: (\w+)", self.human(f"gva2gpa {address:#x}")),
+                           f"vCPU 0 to translate {address:#x}")
+        return int(found[1], 16)
+
 
 class PlainGuest(Guest):
     """Boots to a shell. `qmp` is the socket for vmm; `monitor` is a second one for the test.
