@@ -120,7 +120,10 @@ int machine_run_in_turns(struct machine *machine)
 int machine_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out)
 {
 	*out = (struct vcpu_registers){ 0 };
-	return machine->ops->registers(machine, cpu, out);
+	if (machine->ops->registers(machine, cpu, out))
+		return -1;
+	machine->has_nested |= out->nesting != NESTING_NONE;
+	return 0;
 }
 
 int machine_glance(struct machine *machine, unsigned int count, struct vcpu_registers *out)

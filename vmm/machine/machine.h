@@ -174,6 +174,7 @@ struct machine {
 	bool misses_code_writes; /* the guest can crash if it patches code that another vCPU runs */
 	bool loses_inits; /* a vCPU that is asked for its registers can miss the call to start */
 	const uint32_t *apic_ids; /* of each vCPU, where `loses_inits` */
+	bool has_nested; /* machine_registers() has shown a vCPU that may be in a nested guest */
 	bool counts_in_stops; /* the CPUs' counter runs on while the guest is stopped */
 	const struct machine_ram *ram; /* sorted, without overlaps; for the main thread */
 	size_t ram_count;

@@ -11,6 +11,7 @@
 #define ATTACH_PATIENCE_NS (2 * NS_PER_SECOND)
 #define FTRACE_PATIENCE_NS (60 * NS_PER_SECOND)
 #define FEWEST_ATTEMPTS 3
+#define FEWEST_NESTED_ATTEMPTS 200 /* a busy vCPU is seldom seen outside its nested guest */
 #define SEARCH_PERIOD_NS (50 * NS_PER_MS)
 #define BOOT_SEARCH_PERIOD_NS (250 * NS_PER_MS) /* each look holds the boot up */
 
@@ -166,10 +167,18 @@ static struct kernel *open_kernel(struct target *target)
 	return kernel;
 }
 
+/* The time may have run out only because we were stopped, in the middle of an attempt. */
+static bool has_searched_enough(const struct target *target)
+{
+	const struct machine *machine = target->machine;
+	uint64_t patience = machine->launched ? LAUNCH_PATIENCE_NS : ATTACH_PATIENCE_NS;
+	unsigned int fewest = machine->has_nested ? FEWEST_NESTED_ATTEMPTS : FEWEST_ATTEMPTS;
+
+	return target->attempts >= fewest && now_ns() - target->search_began_at > patience;
+}
+
 int target_find(struct target *target)
 {
-	uint64_t patience = target->machine->launched ? LAUNCH_PATIENCE_NS : ATTACH_PATIENCE_NS;
-
 	if (target->machine->dump)
 		return find_in_dump(target);
 	if (!target->machine->pauses && now_ns() < target->next_attempt_at)
@@ -187,9 +196,7 @@ int target_find(struct target *target)
 		now_ns() + (target->machine->launched ? BOOT_SEARCH_PERIOD_NS : SEARCH_PERIOD_NS);
 	if (!target_may_come_later())
 		return -1;
-	/* The time may have run out only because we were stopped, in the middle of an attempt. */
-	return let_guest_boot(target, target->attempts >= FEWEST_ATTEMPTS &&
-					      now_ns() - target->search_began_at > patience);
+	return let_guest_boot(target, has_searched_enough(target));
 }
 
 bool target_look_is_due(struct target *target)
