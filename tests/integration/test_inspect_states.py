@@ -94,6 +94,49 @@ def test_a_running_vcpu_has_a_whole_stack_around_exceptions(kernel):
         assert sum(len(stack) == 1 for stack in in_kernel) < len(in_kernel) / 2
 
 
+@rig.on_kernels("riscv64-trixie", long=["riscv64-trixie-backports"])
+def test_a_paused_vcpu_has_its_callers_all_the_way_through_an_exception(kernel):
+    """The way in is compared with the handler's stack, and the way out with where it leads."""
+    def stack():
+        return inspection.frames_of(rig.of_type(client.call("guest.stacks"), "stack", vcpu=0)[0])
+
+    def reach_above_kernel_code(address):
+        def is_there():
+            debugger.step()
+            debugger.run_to(address)
+            return len(stack()) > 3
+
+        rig.wait_until(is_there, "an exception that came in the kernel")
+
+    def step_through(function):
+        stacks = [stack()]
+        while stacks[-1][0][0] == function:
+            debugger.step()
+            stacks.append(stack())
+        return stacks[:-1]
+
+    with rig.RestoredGuest(kernel, cpus=1) as guest, guest.attach(socket=True) as vmm:
+        client = vmm.client()
+        enter, leave = addresses_of(guest, ("handle_exception", "ret_from_exception"))
+        debugger = Debugger(guest)
+        reach_above_kernel_code(enter)
+        entering = step_through("handle_exception")
+        _, _, *interrupted = stack()
+        assert len(entering) > 50 and len(interrupted) > 2
+        assert [frames[1:] for frames in entering[-3:]] == [interrupted] * 3
+        callers = interrupted[1:]
+        assert [frames[-len(callers):] for frames in entering] == [callers] * len(entering)
+
+        reach_above_kernel_code(leave)
+        leaving = step_through("ret_from_exception")
+        while back := dict(stack()[1:2]).get("ret_from_exception"):
+            debugger.run_to(leave + back)
+            leaving += step_through("ret_from_exception")
+        resumed = stack()
+        assert len(leaving) > 30 and len(resumed) > 2
+        assert [frames[1:] for frames in leaving] == [resumed] * len(leaving)
+
+
 @rig.on_kernels("x86_64-bookworm", long=["x86_64-trixie", "x86_64-trixie-backports"])
 def test_a_stack_is_whole_at_each_instruction_of_a_thunk_and_of_interrupt_entry(kernel):
     """A stack's outer part cannot change within either, wherever the vCPU stops."""

@@ -119,18 +119,25 @@ size_t unwind_sampled(const struct kernel *kernel, gva_t pc, gva_t link, const g
 	return depth;
 }
 
-/* Then the stack pointer is still the user's, or nothing but saved registers lies above it. */
+/*
+ * Then the stack pointer is still the user's, or nothing but saved registers lies above it. Kernel
+ * code, which can be as near the top of an interrupt stack, has its frame pointer on that stack.
+ */
 static bool is_leaving_or_entering_user(const struct kernel *kernel,
 					const struct vcpu_registers *registers)
 {
+	uint64_t size = kernel->task->stack_size;
 	gva_t sp = registers->sp;
 
-	if (!range_has(kernel->frames->exception_path, registers->pc))
+	if (!size || !range_has(kernel->frames->exception_path, registers->pc))
 		return false;
-	/* The test for a stack overflow borrows the register for a single bit. */
+
+	uint64_t stack = address_is_kernel(registers->fp) ? (registers->fp - 1) / size : 0;
+
+	/* The test for a stack overflow divides the register by the size, then keeps one bit. */
 	if (!address_is_kernel(sp))
-		return sp > 1;
-	return -sp % kernel->task->stack_size <= align_up(struct_size(kernel, "pt_regs"), 16);
+		return sp > 1 && sp != stack;
+	return -sp % size <= kernel->frames->saved.room && sp / size != stack;
 }
 
 size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers,
@@ -176,7 +183,10 @@ bool unwind_depends_on_timing(const struct kernel *kernel)
 
 bool unwind_is_badly_timed(const struct kernel *kernel, const struct vcpu_registers *registers)
 {
+	gva_t all_saved = kernel->frames->stages.all_saved;
+
 	return range_has(kernel->frames->exception_path, registers->pc) &&
+	       (!all_saved || registers->pc < all_saved) &&
 	       !is_leaving_or_entering_user(kernel, registers);
 }
 

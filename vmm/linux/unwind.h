@@ -37,7 +37,7 @@ size_t unwind_listed(const struct kernel *kernel, const gva_t *addresses, size_t
 /* From what the guest's own unwinder has found behind an interrupt at `pc`. */
 size_t unwind_sampled(const struct kernel *kernel, gva_t pc, gva_t link, const gva_t *addresses,
 		      size_t count, struct stack_frame *frames);
-/* RISC-V's way into and out of an exception borrows the frame pointer, so a trace ends there. */
+/* Until RISC-V's entry code has saved the interrupted address, a trace may lack that frame. */
 bool unwind_depends_on_timing(const struct kernel *kernel);
 bool unwind_is_badly_timed(const struct kernel *kernel, const struct vcpu_registers *registers);
 /* Of a task that is not on a CPU. */

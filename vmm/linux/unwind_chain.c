@@ -86,17 +86,31 @@ static gva_t saved_find(struct unwinder *unwinder, const struct frame *frame)
 	/* x86's entry code points the frame pointer at them, and marks it. */
 	if (kernel_arch(kernel)->id == ARCH_X86_64)
 		return frame->fp % 8 == 1 ? frame->fp - 1 : 0;
-	if (!frame->interrupted && range_has(kernel->frames->exception_code, frame->pc))
+	if (!frame->interrupted && range_has(kernel->frames->exception_path, frame->pc))
 		return frame->sp;
 	if (kernel->frames->saved.record.size && record_read(unwinder, frame->fp, &record))
 		return saved_around_record(unwinder, frame->fp, record);
 	return 0;
 }
 
+/* Whether it was stopped in RISC-V's entry code, at that stage or a later one. */
+static bool has_reached(const struct frame_layout *layout, const struct frame *frame, gva_t stage)
+{
+	return frame->interrupted && stage && frame->pc >= stage &&
+	       range_has(layout->exception_path, frame->pc);
+}
+
 bool chain_step(struct unwinder *unwinder, struct frame *frame)
 {
+	const struct frame_layout *layout = unwinder->kernel->frames;
 	struct record record;
 
+	if (has_reached(layout, frame, layout->stages.popped))
+		return frame_from_saved(unwinder, frame->sp - layout->saved.room, frame);
+	if (has_reached(layout, frame, layout->stages.all_saved))
+		return frame_from_saved(unwinder, frame->sp, frame);
+	if (has_reached(layout, frame, layout->stages.fp_saved))
+		frame->fp = stack_field(unwinder, frame->sp, layout->saved.fp);
 	if (frame->interrupted && step_by_link(unwinder, frame))
 		return true;
 

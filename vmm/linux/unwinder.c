@@ -1,5 +1,7 @@
 #include "vmm/linux/unwinder.h"
 
+#include <string.h>
+
 #include "vmm/linux/parts.h"
 #include "vmm/linux/symbols.h"
 
@@ -21,6 +23,37 @@ static struct field saved_word(const struct kernel *kernel, const char *path, un
 	return (struct field){ field.offset + 8 * index, MIN(field.size, 8) };
 }
 
+/*
+ * The status is read into a register that has been saved. A zero in sscratch tells the next
+ * exception that it comes from the kernel, so by then this one's state is safe.
+ */
+static struct exception_stages stages_find(const struct kernel *kernel, struct range path)
+{
+	enum {
+		REGISTER_FIELDS = 0x000f8f80,
+		READ_AND_CLEAR_SSTATUS = 0x10003073,
+		ZERO_SSCRATCH = 0x14001073,
+		SRET = 0x10200073
+	};
+	struct exception_stages found = { 0 };
+	uint8_t code[2048] = { 0 };
+
+	if (path.size + 4 > sizeof(code) || kernel_read(kernel, path.start, code, path.size))
+		return found;
+	for (size_t at = 0; at < path.size; at += (code[at] & 3) == 3 ? 4 : 2) {
+		uint32_t word;
+
+		memcpy(&word, code + at, sizeof(word));
+		if (!found.fp_saved && (word & ~REGISTER_FIELDS) == READ_AND_CLEAR_SSTATUS)
+			found.fp_saved = path.start + at;
+		else if (found.fp_saved && !found.all_saved && word == ZERO_SSCRATCH)
+			found.all_saved = path.start + at;
+		else if (found.all_saved && word == SRET)
+			found.popped = path.start + at;
+	}
+	return found.popped ? found : (struct exception_stages){ 0 };
+}
+
 struct frame_layout *frame_layout_find(const struct kernel *kernel)
 {
 	const struct saved_names *names = &saved_names[kernel_arch(kernel)->id];
@@ -36,6 +69,7 @@ struct frame_layout *frame_layout_find(const struct kernel *kernel)
 		.link = saved_word(kernel, names->link, names->link_index),
 		.status = saved_word(kernel, names->status, 0),
 		.record = field_find(kernel, "pt_regs", "stackframe"),
+		.room = align_up(struct_size(kernel, "pt_regs"), 16),
 		.mode_mask = names->mode_mask,
 		.mode_of_user = names->mode_of_user,
 	};
@@ -47,6 +81,7 @@ struct frame_layout *frame_layout_find(const struct kernel *kernel)
 			layout->exception_code = (struct range){ enter, leave.address + 1 - enter };
 			layout->exception_path =
 				(struct range){ enter, leave.address + leave.size - enter };
+			layout->stages = stages_find(kernel, layout->exception_path);
 		}
 	}
 	return layout;

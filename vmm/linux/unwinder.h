@@ -9,7 +9,15 @@
 /* In struct pt_regs. */
 struct saved_fields {
 	struct field pc, sp, fp, link, status, record;
+	size_t room; /* that it takes on a stack */
 	uint64_t mode_mask, mode_of_user; /* bits of `status` */
+};
+
+/* How far RISC-V's entry code has come with struct pt_regs, by the instruction that is to run. */
+struct exception_stages {
+	gva_t fp_saved; /* from here on the frame pointer is there, and its register borrowed */
+	gva_t all_saved;
+	gva_t popped; /* the last instruction: they lie just below the stack pointer */
 };
 
 /* The frames that follow no compiler's rules: those of exceptions, and the tracer's own. */
@@ -17,6 +25,7 @@ struct frame_layout {
 	struct saved_fields saved;
 	struct range exception_code; /* RISC-V: where the handlers of exceptions return to */
 	struct range exception_path; /* RISC-V: that, and the way back out */
+	struct exception_stages stages; /* within that path; all 0 if it is not understood */
 	VECTOR(gva_t) hidden_returns;
 };
 
