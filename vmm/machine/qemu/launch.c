@@ -225,6 +225,7 @@ static void launched_destroy(struct machine *machine)
 	file_close(&launched->process.stub);
 	file_close(&launched->process.console);
 	file_close(&launched->process.messages);
+	file_close(&launched->process.serial);
 	free(launched);
 }
 
@@ -265,6 +266,7 @@ static int connect_to_qemu(struct launched *launched)
 	if (monitor_command(&qemu->monitor, "qmp_capabilities", NULL) ||
 	    vcpus_learn(&qemu->vcpus) || qemu_open_ram(qemu, true))
 		return -1;
+	spawn_make_serial_wait(&launched->process);
 
 	struct keeper_setup setup = qemu_keeper_setup(qemu);
 

@@ -165,7 +165,19 @@ int spawn_qemu(struct spawned *spawned, const struct machine_config *config,
 
 	int result = start(spawned, config, files, inherited, accelerator);
 
+	spawned->serial = inherited[CONSOLE];
+	inherited[CONSOLE] = -1;
 	for (int i = 0; i < INHERITED_COUNT; i++)
 		file_close(&inherited[i]);
 	return result;
+}
+
+/*
+ * QEMU's 16550 sends each character by itself, so a few hundred fill the socket. It then reports
+ * itself busy, and Linux soon writes over the character that waits. A send that blocks loses none.
+ */
+void spawn_make_serial_wait(struct spawned *spawned)
+{
+	fcntl(spawned->serial, F_SETFL, 0);
+	file_close(&spawned->serial);
 }
