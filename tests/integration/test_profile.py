@@ -14,6 +14,7 @@ from rig.tracing import EXACT
 pytestmark = rig.on_kernels(*rig.kernels.ONE_PER_CPU, long=rig.ALL)
 
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
+OWN_CALLS_OF_PERF = {"begin_new_exec", "perf_event_mmap", "do_exit"}
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,9 @@ def test_samples_fall_three_to_one_and_start_at_the_interrupted_code(guest, tmp_
     assert total > 100 and abs(first / total - 0.75) < 5 * math.sqrt(0.75 * 0.25 / total)
     hottest = max((frames for frames in ours if len(frames) > 2), key=ours.get)
     assert hottest[hottest.index("vfs_read") + 1] == "read_zero" and len(hottest) < 16
-    assert not any("perf_" in frame for frames in ours for frame in frames)
+    # The timer's frames are not shown. The process itself calls perf as it starts, maps and ends.
+    assert [frames for frames in ours if any("perf_" in frame for frame in frames) and
+            (not OWN_CALLS_OF_PERF & set(frames) or "perf_swevent_hrtimer" in frames)] == []
     assert 0.1 < ours["two_paths", "[user]"] / sum(ours.values()) < 0.4
     assert stacks["swapper/0", "[idle]"] > 50
     assert timers(guest) == (0, False)
