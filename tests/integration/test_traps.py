@@ -176,9 +176,10 @@ def test_watchpoints_see_reads_on_request_and_are_cleaned_up(guest):
         rig.wait_until(lambda: rig.of_type(vmm.events(), "entry", comm="cat"), "the read")
         assert vmm.stop(signal.SIGKILL) == -signal.SIGKILL
     guest.out(f"echo 0 >{CPU1} && echo 1 >{CPU1} && count_writes {address} 0 3")
-    assert guest.sh(f"count_writes {address} 4 1").status and hotplug_states(guest) == 1
+    take_all = [f"taskset {cpus} count_writes {address} 4 1" for cpus in (1, 2)]
+    assert all(guest.sh(command).status for command in take_all) and hotplug_states(guest) == 1
     assert rig.run("--qmp", guest.qmp, "--cleanup").status == 0
-    guest.out(f"count_writes {address} 4 1")
+    guest.out(" && ".join(take_all))
     assert not hotplug_states(guest)
 
 
