@@ -13,6 +13,7 @@ import pytest
 
 import rig
 from rig import dumps, inspection
+from rig.debugger import Debugger
 from rig.dumps import dump, listings
 from rig.libvirt import LibvirtGuest
 
@@ -231,6 +232,26 @@ def test_vcpus_that_are_outside_the_kernel_are_told(taken, folder):
     vmm = rig.run("--dump", copy, "--lsmod", "--json")
     assert (vmm.status, rig.parse_jsonl(vmm.stdout)) == (0, rig.of_type(taken.live, "module"))
     assert "may be from an earlier boot" in vmm.stderr
+
+
+@rig.on_kernels("riscv64-trixie")
+def test_a_vcpu_that_has_just_entered_the_firmware_has_no_stack(kernel, folder):
+    def came_from_the_kernel():
+        debugger.step()
+        debugger.run_to(int(entry, 16))
+        vcpus = re.findall(r"\bpc +(\w+).*?x2/sp +(\w+)", guest.monitor.human("info registers -a"),
+                           re.DOTALL)
+        return (any(pc == entry and sp.startswith("ff") for pc, sp in vcpus)
+                and any(pc.startswith("ff") for pc, _ in vcpus))
+
+    with rig.RestoredGuest(kernel) as guest:
+        guest.out("while :; do taskset 1 true; taskset 2 true; done & sleep 0.1")
+        entry = re.search(r"mtvec +(\w+)", guest.monitor.human("info registers"))[1]
+        debugger = Debugger(guest)
+        rig.wait_until(came_from_the_kernel, "a call of the firmware")
+        events = assert_dump_is_like_guest(guest, folder / "dump")
+    assert [stack["stack"] for stack in vcpus_in(events)
+            if int(stack["pc"], 16) == int(entry, 16)] == [[]]
 
 
 def elf_core(machine, notes=b""):

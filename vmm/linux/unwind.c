@@ -140,6 +140,17 @@ static bool is_leaving_or_entering_user(const struct kernel *kernel,
 	return -sp % size <= kernel->frames->saved.room && sp / size != stack;
 }
 
+/*
+ * A crashed kernel saves the registers of the fault, which may be a call through any bad pointer.
+ * In other dumps only a null pointer is told from the firmware, which is entered on the same stack.
+ */
+static bool has_strayed(const struct kernel *kernel, const struct vcpu_registers *registers)
+{
+	const struct machine_dump *dump = kernel_machine(kernel)->dump;
+
+	return dump && address_is_kernel(registers->sp) && (dump->has_tids || !registers->pc);
+}
+
 size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *registers,
 		   struct stack_frame *frames)
 {
@@ -151,11 +162,9 @@ size_t unwind_vcpu(const struct kernel *kernel, const struct vcpu_registers *reg
 		.interrupted = true,
 	};
 
-	/* A vmcore has the registers of the fault, which may be a call through a null pointer. */
-	bool has_strayed = kernel_machine(kernel)->dump && address_is_kernel(registers->sp);
-
 	/* A RISC-V vCPU may be in the firmware, on behalf of the kernel or parked by it. */
-	if (registers->user || (!address_is_kernel(registers->pc) && !has_strayed))
+	if (registers->user ||
+	    (!address_is_kernel(registers->pc) && !has_strayed(kernel, registers)))
 		return 0;
 	if (!is_leaving_or_entering_user(kernel, registers))
 		return unwind_from(kernel, frame, frames);
