@@ -64,9 +64,7 @@ def check_session(guest, socket):
         gdb.ask("maintenance flush register-cache")
         assert gdb.value(offset) == 5
         before = gdb.value("$pc")
-        # For riscv64, QEMU 10 reports about one step in 300 without making it, also without vmm.
-        for _ in range(2 if guest.kernel.arch == "riscv64" else 1):
-            gdb.ask("stepi")
+        gdb.ask("stepi")
         assert gdb.value("$pc") != before
 
         # No stop is lost or told twice where it meets one of our pauses.
@@ -112,6 +110,30 @@ def test_gdb_stops_a_traced_guest_which_can_then_be_inspected(kernel, env):
     with rig.LaunchedGuest(kernel, "--gdb", socket, "--trace", "ksys_readahead", "--ret",
                            socket=True, env=env and rig.qemu10()) as guest:
         check_session(guest, socket)
+    socket.parent.rmdir()
+
+
+@pytest.mark.long
+@rig.on_kernels("riscv64-trixie")
+@pytest.mark.parametrize("env", [None, "qemu10"])
+def test_a_breakpoint_is_hit_once_for_each_call(kernel, env):
+    """gdb steps off it each time, and QEMU by itself reports some steps that it has not made."""
+    socket = short_folder() / "gdb"
+    with rig.LaunchedGuest(kernel, "--gdb", socket, socket=True,
+                           env=env and rig.qemu10()) as guest:
+        client = guest.vmm.client()
+        guest.wait_for_shell()
+        with Gdb(socket) as gdb:
+            gdb.ask("set $hits = 0")
+            gdb.ask(f"break *{address_of(client, 'ksys_readahead')} if ++$hits && $a1 % 100 == 99")
+            gdb.write("continue\n")
+            wait_until_running(client)
+            guest.send("workload calls --count 3000 --cpu 1")
+            for calls in range(100, 3001, 100):
+                assert "Breakpoint 1" in gdb.reply()
+                assert (gdb.value("$a1") + 1, gdb.value("$hits")) == (calls, calls)
+                gdb.write("continue\n")
+        guest.finish()
     socket.parent.rmdir()
 
 

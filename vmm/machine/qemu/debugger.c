@@ -107,15 +107,18 @@ static void report_stop(struct debugger *debugger, const char *reply)
 	answer(debugger, reply);
 }
 
-/* `by_us` says that an interrupt was our own doing. */
-static void pass_stop_on(struct debugger *debugger, bool by_us)
+/* `by_us` says that an interrupt was our own doing. True if a step has to be made again. */
+static bool pass_stop_on(struct debugger *debugger, bool by_us)
 {
+	bool is_awaited = debugger->resumption.size;
+	bool was_skipped = is_awaited && step_was_skipped(&debugger->step, debugger->stub);
 	const char *reply = buffer_text(&debugger->stub->stop);
 
-	if (debugger->resumption.size && *reply == 'T' && !text_behind(reply, STOP_SHUT_DOWN) &&
+	if (is_awaited && !was_skipped && *reply == 'T' && !text_behind(reply, STOP_SHUT_DOWN) &&
 	    !(by_us && text_behind(reply, STOP_INTERRUPTED)))
 		report_stop(debugger, reply);
 	debugger->stub->stop.size = 0;
+	return was_skipped;
 }
 
 int debugger_release(struct debugger *debugger, bool is_to_run)
@@ -127,11 +130,12 @@ int debugger_release(struct debugger *debugger, bool is_to_run)
 		return 0;
 	debugger->has_meddled = debugger->client >= 0 || !is_to_run;
 
-	int result = debugger->resumption.size ?
-			     gdb_continue_as(debugger->stub, buffer_text(&debugger->resumption)) :
-			     gdb_continue(debugger->stub);
+	const char *packet = debugger->resumption.size ? buffer_text(&debugger->resumption) : "c";
+	int result;
 
-	pass_stop_on(debugger, false);
+	do
+		result = gdb_continue_as(debugger->stub, packet);
+	while (pass_stop_on(debugger, false));
 	return result;
 }
 
@@ -250,6 +254,9 @@ static void obey(struct debugger *debugger, char *packet, bool paused)
 		pass_on(debugger, packet);
 	} else if (is_whole && *packet &&
 		   (strchr("csCS", *packet) || text_behind(packet, "vCont;"))) {
+		if (!debugger->native)
+			step_begin(&debugger->step, debugger->stub, packet);
+		debugger->disturbed = true;
 		restore_state(debugger);
 		let_run(debugger, packet, paused);
 	} else if (*packet == '?') {
@@ -318,12 +325,12 @@ void debugger_end(struct debugger *debugger)
 	file_close(&debugger->listener);
 }
 
-static void read_stub(struct debugger *debugger)
+static void read_stub(struct debugger *debugger, bool paused)
 {
 	if (gdb_listen(debugger->stub))
 		debugger_end(debugger);
-	else
-		pass_stop_on(debugger, false);
+	else if (pass_stop_on(debugger, false) && !paused)
+		debugger_release(debugger, false);
 }
 
 void debugger_serve(struct debugger *debugger, int fd, bool paused)
@@ -338,7 +345,7 @@ void debugger_serve(struct debugger *debugger, int fd, bool paused)
 		if (poll(watched, ARRAY_SIZE(watched), -1) <= 0)
 			continue;
 		if (watched[1].revents)
-			read_stub(debugger);
+			read_stub(debugger, paused);
 		else if (watched[2].revents)
 			read_client(debugger, paused);
 		else if (watched[3].revents && debugger->listener >= 0)

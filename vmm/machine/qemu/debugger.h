@@ -9,6 +9,7 @@
 
 #include "vmm/base/map.h"
 #include "vmm/machine/qemu/gdb.h"
+#include "vmm/machine/qemu/step.h"
 
 /* In memory that vmm and the keeper share. */
 struct debugger_wishes {
@@ -37,6 +38,7 @@ struct debugger {
 	struct buffer input;
 
 	struct buffer resumption; /* the packet that the client awaits a stop for, if it does */
+	struct step step;
 	struct buffer thread; /* the packets that have set the stub's state for it */
 	struct buffer address_mode;
 	struct map breakpoints; /* how often each is set, by its packet without the Z */
