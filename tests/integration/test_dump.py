@@ -393,6 +393,15 @@ def crashed(kernel, tmp_path_factory):
     shutil.rmtree(folder)
 
 
+def first_tid_in(vmcore):
+    """What the crashing kernel wrote down for its first CPU: pr_pid of the first note."""
+    with open(vmcore, "rb") as file:
+        file.seek(next(offset for kind, offset, _, _ in dumps.segments(vmcore) if kind == PT_NOTE))
+        name, tid = struct.unpack("<12x8s32xI", file.read(56))
+    assert name.startswith(b"CORE\0")
+    return tid
+
+
 def assert_is_the_crashed_kernel(events, crashed):
     assert [module["name"] for module in rig.of_type(events, "module")] == crashed.modules
     assert rig.of_type(events, "task", pid=crashed.sleeper, comm="sleep", state="S")
@@ -400,7 +409,9 @@ def assert_is_the_crashed_kernel(events, crashed):
     assert inspection.frames_of(stack)[-len(crashed.asleep):] == crashed.asleep
     assert "Kernel panic - not syncing: sysrq triggered crash" in log_in(events)
     spinning, panicking = vcpus_in(events)
-    assert (spinning["cpu"], spinning["tid"]) == (0, crashed.spinner)
+    # That is the spinner, unless a kernel thread has just taken its place.
+    assert (spinning["cpu"], spinning["tid"]) == (0, first_tid_in(crashed.vmcore))
+    assert rig.of_type(events, "task", pid=crashed.spinner, state="R")
     assert panicking["cpu"] == 2
     assert panicking["tid"] == int(re.search(r"CPU: 2 .*PID: (\d+)", crashed.console)[1])
     logged = inspection.frames_in(crashed.console)

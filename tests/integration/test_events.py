@@ -50,9 +50,20 @@ def printed_from(dat):
     return [(line.cpu, line.tid, line.event, line.text) for line in formats.report(dat, "-N")]
 
 
-def without_state(text):
-    """Between two probes of a switch, another CPU can wake or reap the task that leaves."""
-    return re.sub(r"prev_state=\S+ ", "", text)
+def named_by_others(lines):
+    """A new kernel thread can run while its maker gives it a name and a priority."""
+    return {found[1] for _, tid, event, text in lines if event == "task_rename"
+            if (found := re.match(r"pid=(\d+) oldcomm=kthreadd ", text)) and int(found[1]) != tid}
+
+
+def settled(text, newborn):
+    """Without what another CPU can change between two probes of a switch.
+
+    It can wake or reap the task that leaves, and set up those whose pids are `newborn`.
+    """
+    return re.sub(r"(prev|next)_comm=.*? \1_pid=(\d+) \1_prio=\S+",
+                  lambda task: f"{task[1]}_pid={task[2]}" if task[2] in newborn else task[0],
+                  re.sub(r"prev_state=\S+ ", "", text))
 
 
 def perf_holds_events(guest):
@@ -93,18 +104,19 @@ def test_records_are_the_guests_own_in_json_trace_dat_and_perfetto(guest, tmp_pa
         events = vmm.finish()
     assert rig.of_type(events, "summary")[0]["complete"]
     assert {line[2] for line in theirs} == {name.split(":")[1] for name in names}
-    printed = printed_from(dat)
+    printed, newborn = printed_from(dat), named_by_others(theirs)
     # An interrupt can come between the two probes of one event, so each kind is taken by itself.
     for event in {line[2] for line in theirs}:
-        assert_within(*([(cpu, tid, without_state(text)) for cpu, tid, kind, text in lines
+        assert_within(*([(cpu, tid, settled(text, newborn)) for cpu, tid, kind, text in lines
                          if kind == event] for lines in (theirs, printed)))
 
     switches = rig.of_type(events, "entry", fn="sched:sched_switch")
     form = ("prev_comm={prev_comm} prev_pid={prev_pid} prev_prio={prev_prio} ==> "
             "next_comm={next_comm} next_pid={next_pid} next_prio={next_prio}")
-    assert_within([(cpu, tid, without_state(text))
+    assert_within([(cpu, tid, settled(text, newborn))
                    for cpu, tid, event, text in theirs if event == "sched_switch"],
-                  [(each["cpu"], each["tid"], form.format(**each["args"])) for each in switches])
+                  [(each["cpu"], each["tid"], settled(form.format(**each["args"]), newborn))
+                   for each in switches])
     assert "/bin/true" in [each["args"]["filename"] for each in
                            rig.of_type(events, "entry", fn="sched:sched_process_exec")]
     # This plugin, like KernelShark's, knows the event by its system and its fields.
