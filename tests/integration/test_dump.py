@@ -19,7 +19,6 @@ from rig.libvirt import LibvirtGuest
 
 PT_LOAD, PT_NOTE = 1, 4
 MIB = 1 << 20
-USER_MODE = {"arm64": r"EL0t", "riscv64": r"\bpc +0000(?!00008)", "x86_64": r"CPL=3"}
 WIDEST_CPU = {"arm64": "max,pauth-impdef=on", "riscv64": "rv64", "x86_64": "max"}
 # One CPU is enough for what happens to a file.
 one_kernel = rig.on_kernels(rig.ONE_PER_CPU[0])
@@ -30,20 +29,6 @@ def folder(tmp_path):
     """pytest would keep the gigabytes."""
     yield tmp_path
     shutil.rmtree(tmp_path)
-
-
-def stop_in_user_mode(guest, vcpus):
-    def caught():
-        guest.monitor.call("stop")
-        registers = guest.monitor.human("info registers -a")
-        if len(re.findall(USER_MODE[guest.kernel.arch], registers)) == vcpus:
-            return True
-        guest.monitor.call("cont")
-        return False
-
-    guest.out(f"for cpu in $(seq {vcpus}); do taskset $cpu sh -c 'while :; do :; done' & done")
-    guest.out("sleep 0.3")
-    rig.wait_until(caught, "vCPUs in user mode")
 
 
 def panic(guest, cpu=0):
@@ -98,7 +83,7 @@ def taken(kernel, tmp_path_factory):
         sleeper = inspection.start_sleeper(guest)
         asleep = inspection.frames_in(guest.out(f"cat /proc/{sleeper}/stack"))[1:]
         modules = [row[0] for row in inspection.modules_said(guest)]
-        stop_in_user_mode(guest, 1)
+        inspection.stop_in_user_mode(guest, 1)
         taken = SimpleNamespace(
             triage=rig.run("--qmp", guest.qmp, "--triage").stdout,
             live=listings("--qmp", guest.qmp), sleeper=sleeper, asleep=asleep, modules=modules,
@@ -313,7 +298,7 @@ def test_an_isolated_and_then_panicked_guest_is_dumped(kernel, folder):
     """The widest CPU brings pointer authentication, 52-bit addresses and five-level paging."""
     with rig.PlainGuest(kernel, cpu=WIDEST_CPU[kernel.arch], kpti=True, append="pti=on",
                         memory="512M") as guest:
-        stop_in_user_mode(guest, 2)
+        inspection.stop_in_user_mode(guest, 2)
         events = assert_dump_is_like_guest(guest, folder / "dump")
         assert [(stack["user"], stack["comm"]) for stack in vcpus_in(events)] == [(True, "sh")] * 2
         guest.monitor.call("cont")
@@ -329,7 +314,7 @@ def test_an_isolated_and_then_panicked_guest_is_dumped(kernel, folder):
 @pytest.mark.parametrize("append", ["no4lvl", "no5lvl"])
 def test_shallower_page_tables_are_found(kernel, folder, append):
     with rig.PlainGuest(kernel, append=append, memory="512M") as guest:
-        stop_in_user_mode(guest, 1)
+        inspection.stop_in_user_mode(guest, 1)
         assert_dump_is_like_guest(guest, folder / "dump")
 
 

@@ -14,22 +14,7 @@ from rig.inspection import inspect
 from rig.programs import put_program
 from rig.tracing import addresses_of
 
-# In the monitor's dump of a vCPU's registers.
-USER_MODE = {"arm64": r"EL0t", "riscv64": r"\bpc +0000(?!00008)", "x86_64": r"CPL=3"}
 WIDEST_CPU = {"arm64": "max,pauth-impdef=on", "riscv64": "rv64", "x86_64": "max"}
-
-
-def stop_in_user_mode(guest):
-    def caught():
-        guest.monitor.call("stop")
-        if len(re.findall(USER_MODE[guest.kernel.arch],
-                          guest.monitor.human("info registers -a"))) == 2:
-            return True
-        guest.monitor.call("cont")
-        return False
-
-    guest.out("for cpu in 1 2; do taskset $cpu sh -c 'while :; do :; done' & done; sleep 0.3")
-    rig.wait_until(caught, "both vCPUs in user mode")
 
 
 def panic(guest, cpu=0):
@@ -50,7 +35,7 @@ def test_an_isolated_and_then_panicked_guest_is_read(kernel):
         sleeper = inspection.start_sleeper(guest)
         asleep = inspection.frames_in(guest.out(f"cat /proc/{sleeper}/stack"))[1:]
 
-        stop_in_user_mode(guest)
+        inspection.stop_in_user_mode(guest, 2)
         vcpus = [stack for stack in inspect(guest, "--stacks") if "cpu" in stack]
         assert [(stack["user"], stack["comm"]) for stack in vcpus] == [(True, "sh")] * 2
         assert guest.monitor.state() == "paused"

@@ -10,6 +10,9 @@ from .vmm import of_type, parse_jsonl, run
 KINDS = {"--ps": "task", "--lsmod": "module", "--dmesg": "log", "--stacks": "stack",
          "--list": "function"}
 
+# In the monitor's dump of a vCPU's registers.
+USER_MODE = {"arm64": r"EL0t", "riscv64": r"\bpc +0000(?!00008)", "x86_64": r"CPL=3"}
+
 
 def inspect(guest, flag, *arguments):
     """The JSON objects that one of --ps, --lsmod, --dmesg, --stacks and --list prints."""
@@ -102,3 +105,19 @@ def pauses_of(guest):
     yield pauses
     wait_until(lambda: guest.monitor.state() == "running", "the guest to run again")
     pauses += [end - start for start, end in zip(times_of("STOP"), times_of("RESUME"))]
+
+
+def stop_in_user_mode(guest, cpus):
+    """With a spinning sh on the first CPU or the first two. The shell stays on the first."""
+    def caught():
+        guest.monitor.call("stop")
+        registers = guest.monitor.human("info registers -a")
+        if len(re.findall(USER_MODE[guest.kernel.arch], registers)) == cpus:
+            return True
+        guest.monitor.call("cont")
+        return False
+
+    guest.out(f"taskset -p 1 $$; for cpu in $(seq {cpus}); do "
+              "taskset $cpu sh -c '>/tmp/spins$$; while :; do :; done' & "
+              "until [ -e /tmp/spins$! ]; do sleep 0.1; done; done")
+    wait_until(caught, "vCPUs in user mode")
