@@ -58,7 +58,9 @@ def test_the_guests_ftrace_counts_the_workloads_calls(shared_guest):
         assert [(w["cpu"], w["outcomes"]) for w in workers] == [(0, {"EBADF": 50}),
                                                                 (1, {"EBADF": 50})]
         shared_guest.out("echo 0 >tracing_on")
-        counts[call] = int(shared_guest.sh(f"grep -c 'known-.* {function} ' trace").output)
+        # ftrace now and then fails to note a task's name, but never its number.
+        tids = "|".join(str(w["tid"]) for w in workers)
+        counts[call] = int(shared_guest.sh(f"grep -cE -e '-({tids}) .* {function} ' trace").output)
     shared_guest.out("echo nop >current_tracer; echo >set_ftrace_filter; echo 1 >tracing_on")
     assert counts == dict.fromkeys(REACHES, 100)
 

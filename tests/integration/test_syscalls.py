@@ -147,13 +147,14 @@ def test_a_call_shares_its_wrapper_with_other_tracers_and_leaves_it_as_it_was(gu
                 guest.out(f"(cd {TRACEFS} && echo {wrapper} >set_ftrace_filter && "
                           "echo function >current_tracer)")
                 run_calls(guest)
-                theirs = guest.out(f"grep -c calls-.*{wrapper} {TRACEFS}/trace")
+                theirs = re.findall(rf"-(\d+) .* {wrapper} ", guest.out(f"cat {TRACEFS}/trace"))
                 guest.out(f"(cd {TRACEFS} && echo nop >current_tracer && echo >set_ftrace_filter)")
             run_calls(guest)
         with traced(vmm, "sys:openat", when='filename == "/init"', override="-EROFS"):
             assert "Read-only file system" in guest.sh("cat /init").output
         assert code_of(guest, wrapper) == before
-    assert theirs == "1" and [event["ret"] for event in function.of("return")] == [6]
+    assert [(event["ret"], theirs.count(str(event["tid"])))
+            for event in function.of("return")] == [(6, 1)]
     assert [event["ret"] for event in call.of("return", depth=0)] == [6, 6]
     assert "shmem_file_llseek" in {event["fn"] for event in call.of("entry") if event["depth"]}
     assert call.summary["missed_returns"] == call.summary["lost"] == 0
