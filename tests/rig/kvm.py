@@ -78,8 +78,14 @@ class OnKvmHost:
     def vmmctl(self, *words):
         """Stands for `vmm.client()`. Returns its JSON lines."""
         self.vmm.wait_for_socket()
-        output = self.host(shlex.join(["vmmctl", "--socket", str(self.vmm.socket), "--json",
-                                       *map(str, words)]))
+        program = shlex.join(["vmmctl", "--socket", str(self.vmm.socket)])
+        try:
+            output = self.host(f"{program} --json {shlex.join(map(str, words))}")
+        except RigError as error:
+            if "seems to be hung" not in str(error):
+                raise
+            state = self.host(f"{program} status; {program} stacks; {program} dmesg | tail -n 30")
+            raise RigError(f"{error}\n{state}") from None
         return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
     def put(self, path, data):
