@@ -15,11 +15,11 @@ import rig
 from rig import dumps, inspection
 from rig.debugger import Debugger
 from rig.dumps import dump, listings
+from rig.inspection import WIDEST_CPU, panic
 from rig.libvirt import LibvirtGuest
 
 PT_LOAD, PT_NOTE = 1, 4
 MIB = 1 << 20
-WIDEST_CPU = {"arm64": "max,pauth-impdef=on", "riscv64": "rv64", "x86_64": "max"}
 # One CPU is enough for what happens to a file.
 one_kernel = rig.on_kernels(rig.ONE_PER_CPU[0])
 
@@ -29,10 +29,6 @@ def folder(tmp_path):
     """pytest would keep the gigabytes."""
     yield tmp_path
     shutil.rmtree(tmp_path)
-
-
-def panic(guest, cpu=0):
-    return guest.send(f"dmesg -n 7; taskset {1 << cpu} sh -c 'echo c >/proc/sysrq-trigger'")
 
 
 def listings_of(path, *flags):

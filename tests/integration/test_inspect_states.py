@@ -10,15 +10,9 @@ import pytest
 import rig
 from rig import inspection
 from rig.debugger import Debugger
-from rig.inspection import inspect
+from rig.inspection import WIDEST_CPU, inspect, panic
 from rig.programs import put_program
 from rig.tracing import addresses_of
-
-WIDEST_CPU = {"arm64": "max,pauth-impdef=on", "riscv64": "rv64", "x86_64": "max"}
-
-
-def panic(guest, cpu=0):
-    return guest.send(f"dmesg -n 7; taskset {1 << cpu} sh -c 'echo c >/proc/sysrq-trigger'")
 
 
 @rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "arm64-trixie+16k", "arm64-trixie+clang"])

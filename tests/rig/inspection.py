@@ -12,6 +12,7 @@ KINDS = {"--ps": "task", "--lsmod": "module", "--dmesg": "log", "--stacks": "sta
 
 # In the monitor's dump of a vCPU's registers.
 USER_MODE = {"arm64": r"EL0t", "riscv64": r"\bpc +0000(?!00008)", "x86_64": r"CPL=3"}
+WIDEST_CPU = {"arm64": "max,pauth-impdef=on", "riscv64": "rv64", "x86_64": "max"}
 
 
 def inspect(guest, flag, *arguments):
@@ -121,3 +122,7 @@ def stop_in_user_mode(guest, cpus):
               "taskset $cpu sh -c '>/tmp/spins$$; while :; do :; done' & "
               "until [ -e /tmp/spins$! ]; do sleep 0.1; done; done")
     wait_until(caught, "vCPUs in user mode")
+
+
+def panic(guest, cpu=0):
+    return guest.send(f"dmesg -n 7; taskset {1 << cpu} sh -c 'echo c >/proc/sysrq-trigger'")
