@@ -1,6 +1,6 @@
 #include "vmm/machine/qemu/step.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 
 /* An instruction that jumps to itself changes no register either, however often it is made. */
 #define TRIES 8
@@ -18,7 +18,7 @@ static const char *parse_thread(const char *text, unsigned long *number)
 
 static bool read_registers(const struct step *step, struct gdb *stub)
 {
-	gdb_queue(stub, "%s", step->choice);
+	gdb_queue(stub, "Hg%lx", step->thread);
 	gdb_queue(stub, "g");
 	return !gdb_flush(stub) && !stub->refused;
 }
@@ -30,8 +30,7 @@ void step_begin(struct step *step, struct gdb *stub, const char *resumption)
 	step->tries_left = 0;
 	if (!thread)
 		return;
-	snprintf(step->choice, sizeof(step->choice), "Hg%.*s",
-		 (int)(parse_thread(thread, &step->thread) - thread), thread);
+	parse_thread(thread, &step->thread);
 	if (!read_registers(step, stub))
 		return;
 	step->registers.size = 0;

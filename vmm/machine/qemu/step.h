@@ -8,7 +8,6 @@
 
 struct step {
 	unsigned long thread;
-	char choice[48]; /* the packet that chooses that thread */
 	struct buffer registers; /* before the step */
 	unsigned int tries_left;
 };
