@@ -10,14 +10,16 @@ import rig
 from rig import cores, process, restored
 
 # These mostly wait, and so run beside the files that have the cores.
-WAITING_FILES = "wait leases machine_attach shared_socket libvirt via_holder reports".split()
+WAITING_FILES = """
+    wait leases machine_attach shared_socket libvirt via_holder reports idle_guest
+""".split()
 # The slow files come first, so that no worker is left alone with one at the end. Files that wait
 # are kept apart, and so are the two with emulated hosts, which suffer most from each other.
 FIRST_FILES = """
     kvm wait boot_disk self_patching leases answers hung machine_attach trace everything
     shared_socket qemu_kvm endings reports sharing attach libvirt inspect_states inspect via_holder
-    machine events bpf_tools dump syscalls tracers exec backtraces stacks killed hostile accounting
-    user_memory debian threads nested snapshots hotplug values
+    machine events bpf_tools dump syscalls tracers idle_guest exec backtraces stacks killed hostile
+    accounting user_memory debian threads nested snapshots hotplug values
 """.split()
 
 

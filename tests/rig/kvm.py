@@ -82,7 +82,7 @@ class OnKvmHost:
         try:
             output = self.host(f"{program} --json {shlex.join(map(str, words))}")
         except RigError as error:
-            if "seems to be hung" not in str(error):
+            if "--stacks and --dmesg" not in str(error):
                 raise
             state = self.host(f"{program} status; {program} stacks; {program} dmesg | tail -n 30")
             raise RigError(f"{error}\n{state}") from None

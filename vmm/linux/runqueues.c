@@ -80,6 +80,18 @@ void runqueues_free(struct runqueues *queues)
 	free(queues->cpus.items);
 }
 
+bool runqueues_are_idle(const struct kernel *kernel)
+{
+	struct reader reader = { .kernel = kernel };
+	struct runqueues queues = { 0 };
+	bool idle = !runqueues_find(kernel, &queues) && !runqueues_read(&reader, &queues);
+
+	for (size_t i = 0; idle && i < queues.cpus.count; i++)
+		idle = queues.cpus.items[i].idle || !queues.cpus.items[i].online;
+	runqueues_free(&queues);
+	return idle;
+}
+
 int64_t runqueue_time_since(const struct runqueue *queue, uint64_t now, const struct task *task)
 {
 	/* It may have run since the clocks were read. */

@@ -28,6 +28,9 @@ int runqueues_find(const struct kernel *kernel, struct runqueues *out);
 int runqueues_read(struct reader *reader, struct runqueues *queues);
 void runqueues_free(struct runqueues *queues);
 
+/* Whether each CPU runs its idle task. False if there is no telling. */
+bool runqueues_are_idle(const struct kernel *kernel);
+
 /* As cpu_is_offline() has it, for many CPUs in a row. */
 bool runqueues_is_online(struct reader *reader, unsigned int cpu);
 

@@ -4,9 +4,14 @@
 #include <string.h>
 
 #include "vmm/base/error.h"
+#include "vmm/base/log.h"
+#include "vmm/linux/runqueues.h"
 #include "vmm/probe/runtime/runtime.h"
 
 #define PATIENCE_NS (30 * NS_PER_SECOND)
+/* An idle guest does not tick until a timer is due, and its rarest come every two minutes. */
+#define IDLE_PATIENCE_NS (150 * NS_PER_SECOND)
+#define IDLE_LOOK_NS (10 * NS_PER_SECOND)
 /* A service that is polling answers most calls within this. */
 #define SPIN_NS (300 * NS_PER_US)
 
@@ -37,10 +42,32 @@ bool service_awaits(const struct runtime *runtime, const struct service_call *ca
 static int give_up(struct runtime *runtime)
 {
 	runtime->stuck = true;
+	if (runtime->service.idle_ns >= IDLE_PATIENCE_NS)
+		return error_of(
+			ERROR_STUCK,
+			"the guest has been idle for %llu s without a timer tick, which vmm "
+			"needs: give it something to do, or see --stacks and --dmesg",
+			IDLE_PATIENCE_NS / NS_PER_SECOND);
 	return error_of(ERROR_STUCK,
 			"the guest's kernel has run no work item for %llu s: it seems to be "
 			"hung, which --stacks and --dmesg can explain",
 			PATIENCE_NS / NS_PER_SECOND);
+}
+
+/* Nothing can wake an idle guest from outside without its programs taking notice. */
+static void allow_for_idleness(struct runtime *runtime)
+{
+	struct service *service = &runtime->service;
+
+	if (now_ns() < service->idle_look_at)
+		return;
+	service->idle_look_at = now_ns() + IDLE_LOOK_NS;
+	if (is_serving(runtime) || !runqueues_are_idle(runtime->kernel))
+		return;
+	if (!service->idle_ns)
+		log_line("waiting for the idle guest's next timer tick: any work there brings one");
+	service->idle_ns += IDLE_LOOK_NS;
+	service->deadline = service->idle_ns < IDLE_PATIENCE_NS ? now_ns() + PATIENCE_NS : 0;
 }
 
 /* Says whether there is any sense in waiting on. */
@@ -56,7 +83,10 @@ static int look_around(struct runtime *runtime)
 		service->deadline = now_ns() + PATIENCE_NS;
 	if (status.held && !is_serving(runtime))
 		return PROGRESS_HELD;
-	return !service->gate && now_ns() > service->deadline ? give_up(runtime) : PROGRESS_WAITING;
+	if (service->gate)
+		return PROGRESS_WAITING;
+	allow_for_idleness(runtime);
+	return now_ns() > service->deadline ? give_up(runtime) : PROGRESS_WAITING;
 }
 
 static int begin_turns(struct runtime *runtime)
@@ -145,6 +175,8 @@ static void expect(struct service *service, const struct service_call *call)
 {
 	service->state = SERVICE_ASKED;
 	service->asked = *call;
+	service->idle_ns = 0;
+	service->idle_look_at = now_ns() + IDLE_LOOK_NS;
 	service->deadline = now_ns() + PATIENCE_NS;
 }
 

@@ -37,6 +37,7 @@ struct service {
 	enum gate gate;
 	struct service_call asked;
 	uint64_t deadline;
+	uint64_t idle_ns, idle_look_at; /* of a guest that has not ticked since it was asked */
 	bool lingers; /* closing leaves the work item polling, for under a second: more is to come
 		       */
 };
