@@ -40,6 +40,14 @@ def test_an_emulated_x86_host_runs_nothing_on_its_first_cpu():
     assert host.status == 0 and host.stdout.split() == ["Cpus_allowed_list:", "1-2"]
 
 
+def test_an_emulated_x86_host_loads_kvm_once_the_rate_of_its_tsc_is_settled():
+    host = rig.run("--no-build", "--cpu", "EPYC", "--cpus", 1, "x86_64", "--", "sh", "-c",
+                   "cat /sys/devices/system/clocksource/*0/available_clocksource; dmesg",
+                   program=rig.KVM_HOST)
+    assert host.status == 0 and "tsc-early" not in host.stdout.splitlines()[0]
+    assert "Refined TSC" not in host.stdout[host.stdout.index("kvm_amd:"):]
+
+
 def test_wrong_usage_is_explained():
     for words, reason in [(["arm64"], "a command must follow"), (["mips", "--", "true"], "mips"),
                           (["arm64", "/no/such", "--", "true"], "does not exist")]:
