@@ -41,8 +41,8 @@ def host(kernel):
         started.put("/root/exotrace.deb", package())
         started.out("folder=/etc/systemd/system/exotrace@.service.d; mkdir $folder && "
                     f"printf %b {shlex.quote(SLOWLY.encode('unicode_escape').decode())} "
-                    f">$folder/slowly.conf && dpkg -i exotrace.deb && systemctl start {UNIT}",
-                    PATIENCE)
+                    ">$folder/slowly.conf && apt install ./exotrace.deb </dev/null && "
+                    f"systemctl enable --now {UNIT} && systemctl is-enabled {UNIT}", PATIENCE)
         await_metric(started, "guest_up{.*} 0")
         started.start_domain()
         started.unpatched = started.code()
