@@ -11,7 +11,8 @@
 #define STATUS_SIZE 392
 #define NOTES_SIZE (20 + STATUS_SIZE + 24 + sizeof(vmcoreinfo))
 
-static const char vmcoreinfo[64] = "OSRELEASE=6\nPAGESIZE=4096\nSYMBOL(swapper_pg_dir)=1000\n";
+static const char sound_text[] = "OSRELEASE=6\nPAGESIZE=4096\nSYMBOL(swapper_pg_dir)=1000\n";
+static char vmcoreinfo[128];
 static char file[7 * PAGE];
 
 static void put(size_t offset, uint64_t value, size_t size)
@@ -58,6 +59,8 @@ static void make_kdump(void)
 	put(432, 1, 4);
 	put(436, 2, 4);
 	put(440, 8, 4);
+	put(PAGE + 32, PAGE + 104 + NOTES_SIZE - sizeof(vmcoreinfo), 8);
+	put(PAGE + 40, sizeof(vmcoreinfo), 8);
 	put(PAGE + 48, PAGE + 104, 8);
 	put(PAGE + 56, NOTES_SIZE, 8);
 	put(PAGE + 96, 8, 8);
@@ -88,9 +91,29 @@ static bool try_file(size_t size)
 	return true;
 }
 
+/* The guest writes this text, and each byte of the input chooses a piece of it. */
+static void try_text(const uint8_t *data, size_t size)
+{
+	static const char *const pieces[] = { "a",	 "b",	      ".",	   "(",
+					      ")",	 "=",	      "\n",	   "=1\n",
+					      ")=1\n",	 "SIZE",      "SIZE(",	   "SYMBOL(",
+					      "NUMBER(", "phys_base", "OSRELEASE", "lines" };
+
+	memset(vmcoreinfo, 0, sizeof(vmcoreinfo));
+	for (size_t i = 0; i < size; i++)
+		strncat(vmcoreinfo, pieces[data[i] % ARRAY_SIZE(pieces)],
+			sizeof(vmcoreinfo) - 1 - strlen(vmcoreinfo));
+	memset(file, 0, sizeof(file));
+	(size % 2 ? make_elf : make_kdump)();
+	try_file(sizeof(file));
+}
+
 /* Each change is a block, an offset of two bytes in its first quarter, and a value. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+	try_text(data, size);
+	memset(vmcoreinfo, 0, sizeof(vmcoreinfo));
+	memcpy(vmcoreinfo, sound_text, sizeof(sound_text));
 	for (int is_elf = 0; is_elf < 2; is_elf++) {
 		memset(file, 0, sizeof(file));
 		(is_elf ? make_elf : make_kdump)();

@@ -261,6 +261,8 @@ def note(kind, data, name=b"CORE"):
     ("notes are damaged", elf_core(183, note(1, bytes(392))[:-4])),
     ("gdb's core of a process", elf_core(62)[:60] + b"\x09" + elf_core(62)[61:]),
     ("no valid page size", elf_core(62, note(0, b"PAGESIZE=0\n\0", b"VMCOREINFO"))),
+    *(("no kernel writes", elf_core(62, note(1, bytes(336)) + note(0, text, b"VMCOREINFO")))
+      for text in (b".AGESIZE=4096\n\0\0", b"SIZE(a)=1\nSIZE(a.b)=2\n\0\0", b"A=1\nA.b=2\n\0\0")),
     ("more than 1024 CPUs", elf_core(183, note(1, bytes(392)) * 1025)),
     ("has no Linux kernel", elf_core(243, note(1, bytes(376)))),
     ("no valid place", b"makedumpfile".ljust(4096, b"\0") + struct.pack(">qq", -2, 1) + b"x"),

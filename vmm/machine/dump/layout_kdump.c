@@ -1,6 +1,7 @@
 /* makedumpfile's format: two headers, bitmaps of the pages, a table of them, and their data. */
 #include "vmm/base/error.h"
 #include "vmm/machine/dump/layout.h"
+#include "vmm/machine/dump/vmcoreinfo.h"
 
 #define LARGEST_PAGE 65536
 #define STATUS_INCOMPLETE 8 /* makedumpfile found the disk full */
@@ -108,12 +109,23 @@ static int check_header(struct dump_layout *layout, struct kdump_header *header)
 	return 0;
 }
 
+/* It need not lie within the notes. */
+static int check_vmcoreinfo(const struct dump_source *source, const struct kdump_subheader *header)
+{
+	char text[VMCOREINFO_LIMIT];
+
+	if (header->vmcoreinfo_size > sizeof(text))
+		return error_set("its header is damaged: VMCOREINFO is larger than any kernel's");
+	return dump_source_read(source, header->vmcoreinfo_offset, text, header->vmcoreinfo_size) ?:
+		       vmcoreinfo_check(text, header->vmcoreinfo_size);
+}
+
 static int read_subheader(struct dump_layout *layout, const struct dump_source *source)
 {
 	struct kdump_subheader header;
 
 	if (dump_source_read(source, layout->page_size, &header, sizeof(header)) ||
-	    dump_source_need(source, header.vmcoreinfo_offset, header.vmcoreinfo_size) ||
+	    check_vmcoreinfo(source, &header) ||
 	    dump_source_need(source, header.erased_offset, header.erased_size))
 		return -1;
 	if (header.split)

@@ -6,6 +6,7 @@
 #include "arch/paging.h"
 #include "vmm/base/error.h"
 #include "vmm/base/numbers.h"
+#include "vmm/machine/dump/vmcoreinfo.h"
 
 /* Offsets in struct elf_prstatus, and its size for each CPU. */
 #define STATUS_PID 32
@@ -51,7 +52,6 @@ enum {
 
 #define PSTATE_LEVEL 0xc
 #define PSTATE_32_BIT 0x10
-#define VMCOREINFO_LIMIT 65536
 
 struct note {
 	uint32_t type;
@@ -129,49 +129,6 @@ static void take_system_registers(struct vcpu_registers *registers, const struct
 	registers->nesting = nesting_of_x86_64(0, registers->page_control);
 }
 
-/* `key` runs from the end of the last line to the value. 0 if it is missing. */
-static uint64_t value_of(const char *text, const char *key, int base)
-{
-	const char *found = strstr(text, key);
-
-	return found ? strtoull(found + strlen(key), NULL, base) : 0;
-}
-
-static gpa_t root_in_vmcoreinfo(const struct arch *arch, const struct note *note)
-{
-	static const char *const offsets[ARCH_COUNT] = {
-		[ARCH_ARM64] = "\nNUMBER(kimage_voffset)=",
-		[ARCH_RISCV64] = "\nNUMBER(va_kernel_pa_offset)=",
-	};
-	char text[VMCOREINFO_LIMIT + 1] = { 0 };
-
-	memcpy(text, note->bytes, MIN(note->size, VMCOREINFO_LIMIT));
-
-	gva_t root = value_of(text, "\nSYMBOL(swapper_pg_dir)=", 16);
-
-	if (arch->id != ARCH_X86_64)
-		return GPA(root - value_of(text, offsets[arch->id], 0));
-	return GPA(root - arch->paging->image_window + value_of(text, "\nNUMBER(phys_base)=", 0));
-}
-
-/* libkdumpfile sizes its cache by each such line, whatever number the guest has put there. */
-static bool has_sound_page_size(const struct note *note)
-{
-	static const char key[] = "PAGESIZE";
-	const char *at = note->bytes, *end = at + note->size;
-
-	while ((at = memmem(at, end - at, key, strlen(key)))) {
-		char value[8] = { 0 };
-
-		at += strlen(key);
-		memcpy(value, at, MIN((size_t)(end - at), sizeof(value) - 1));
-		if (strncmp(value, "=4096\n", 6) != 0 && strcmp(value, "=16384\n") != 0 &&
-		    strcmp(value, "=65536\n") != 0)
-			return false;
-	}
-	return true;
-}
-
 static bool note_is(const struct note *note, const char *name, uint32_t type)
 {
 	return note->type == type && note->name_size == strlen(name) + 1 &&
@@ -206,8 +163,8 @@ int dump_notes_read(struct machine *machine, const struct buffer *notes)
 
 	for (size_t at = 0; (found = note_next(notes, &at, &note)) > 0;) {
 		if (memmem(note.name, note.name_size, "VMCOREINFO", strlen("VMCOREINFO")) &&
-		    !has_sound_page_size(&note))
-			return error_set("its notes are damaged: they give no valid page size");
+		    vmcoreinfo_check(note.bytes, note.size))
+			return -1;
 		if (note_is(&note, "CORE", NT_AUXV))
 			return error_set("it is the core file of a process, and not of a machine");
 		if (note_is(&note, "CORE", NT_PRSTATUS) && take_status(machine, &note))
@@ -216,7 +173,7 @@ int dump_notes_read(struct machine *machine, const struct buffer *notes)
 		    completed < machine->cpus)
 			take_system_registers(&dump->registers[completed++], &note);
 		if (note_is(&note, "VMCOREINFO", 0) && machine->arch)
-			dump->root_hint = root_in_vmcoreinfo(machine->arch, &note);
+			dump->root_hint = vmcoreinfo_root(machine->arch, note.bytes, note.size);
 	}
 	dump->has_system_registers = completed && completed == machine->cpus;
 	/* QEMU's numbers have gaps where vCPUs were unplugged. */
