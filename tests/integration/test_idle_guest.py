@@ -7,9 +7,9 @@ import pytest
 import rig
 from rig.tracing import code_of
 
-NO_TIMERS = ("nowatchdog psi=0 ipv6.disable=1 deferred_probe_timeout=0 "
-             "sysctl.vm.compaction_proactiveness=0 sysctl.kernel.hung_task_timeout_secs=0 "
-             "initcall_blacklist=regulator_init_complete")
+NO_WATCHDOGS = "nowatchdog sysctl.kernel.hung_task_timeout_secs=0"
+NO_TIMERS = (f"{NO_WATCHDOGS} psi=0 ipv6.disable=1 deferred_probe_timeout=0 "
+             "sysctl.vm.compaction_proactiveness=0 initcall_blacklist=regulator_init_complete")
 TRACER = ("--trace", "ksys_readahead", "--count")
 WATCHED = ("ksys_readahead", "update_process_times")
 # For the frees that a command leaves to RCU.
@@ -48,7 +48,9 @@ def test_a_guest_that_sleeps_for_long_is_traced_when_it_wakes(kernel):
 @pytest.mark.long
 @rig.on_kernels("arm64-bookworm")
 def test_a_guest_whose_timer_is_dead_is_left_as_it_was(kernel):
-    with rig.PlainGuest(kernel, cpus=1, append="rcupdate.rcu_cpu_stall_suppress=1") as guest:
+    """The guest's watchdogs are off, since they would report the dead timer itself."""
+    append = f"{NO_WATCHDOGS} rcupdate.rcu_cpu_stall_suppress=1"
+    with rig.PlainGuest(kernel, cpus=1, append=append) as guest:
         original = code_of(guest, *WATCHED, size=256)
         guest.out(f"devmem {GIC_DISABLE:#x} 32 {TIMER_BIT}")
         assert attach_and_wait(guest).stop() == 0
