@@ -98,9 +98,22 @@ int64_t runqueue_time_since(const struct runqueue *queue, uint64_t now, const st
 	return MAX((int64_t)(queue->task_clock + (now - queue->clock) - task->ran_at), 0);
 }
 
-int64_t runqueues_time_off_cpu(const struct runqueues *queues, const struct task *task)
+/* The scheduler clears `ran_at` when it moves a task, which it may do just after that blocks. */
+static int64_t time_since_last_turn(const struct kernel *kernel, gva_t task, uint64_t now)
 {
-	if (task->state == 'R' || !task->ran_at || task->cpu >= queues->cpus.count)
+	uint64_t began = member_read(kernel, task, "task_struct", "sched_info.last_arrival");
+	uint64_t lasted = member_read(kernel, task, "task_struct", "se.sum_exec_runtime") -
+			  member_read(kernel, task, "task_struct", "se.prev_sum_exec_runtime");
+
+	return began ? MAX((int64_t)(now - began - lasted), 0) : -1;
+}
+
+int64_t runqueues_time_off_cpu(const struct kernel *kernel, const struct runqueues *queues,
+			       const struct task *task)
+{
+	if (task->state == 'R' || task->cpu >= queues->cpus.count)
 		return -1;
+	if (!task->ran_at)
+		return time_since_last_turn(kernel, task->address, queues->now);
 	return runqueue_time_since(&queues->cpus.items[task->cpu], queues->now, task);
 }

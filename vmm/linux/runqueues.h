@@ -38,4 +38,5 @@ bool runqueues_is_online(struct reader *reader, unsigned int cpu);
 int64_t runqueue_time_since(const struct runqueue *queue, uint64_t now, const struct task *task);
 
 /* How long ago a task that cannot run last ran; else, or if there is no telling, -1. */
-int64_t runqueues_time_off_cpu(const struct runqueues *queues, const struct task *task);
+int64_t runqueues_time_off_cpu(const struct kernel *kernel, const struct runqueues *queues,
+			       const struct task *task);

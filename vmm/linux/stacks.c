@@ -119,7 +119,7 @@ static int unwind_at_rest(struct stack_survey *survey, struct stack *stack)
 	if (!has_rested(survey, &task, switches))
 		return 0;
 	stack->holder = holder;
-	stack->blocked_ns = runqueues_time_off_cpu(&survey->queues, &task);
+	stack->blocked_ns = runqueues_time_off_cpu(survey->kernel, &survey->queues, &task);
 	stack->depth = depth;
 	survey->out->frames.count += depth;
 	return 1;
