@@ -1,7 +1,7 @@
 """How long a task has been blocked, where the scheduler has forgotten when it last ran."""
 
 import rig
-from rig.inspection import lines_of
+from rig.inspection import lines_of, uptime_said
 
 # Since Linux 6.12 a task can stay queued after it blocks, and a busy guest then moves some.
 UNTIL_ONE_IS_MOVED = """
@@ -24,9 +24,9 @@ read -r after _ </proc/uptime; sleep 1; echo $before $after $moved
 def test_a_task_that_was_moved_after_it_blocked_is_timed(kernel):
     with rig.PlainGuest(kernel) as guest:
         before, after, *moved = guest.out(UNTIL_ONE_IS_MOVED.strip()).split()
-        first = float(guest.out("cat /proc/uptime").split()[0])
+        first = uptime_said(guest)
         stacks = lines_of(guest, "--stacks")
-        last = float(guest.out("cat /proc/uptime").split()[0])
+        last = uptime_said(guest)
     for tid in moved:
         (stack,) = rig.of_type(stacks, "stack", tid=int(tid))
         seconds = stack["blocked_ns"] / 10**9

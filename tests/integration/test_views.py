@@ -10,7 +10,7 @@ import pytest
 
 import rig
 from rig import inspection, schema
-from rig.inspection import files_said, frames_of_top, lines_of, text_of
+from rig.inspection import files_said, frames_of_top, lines_of, text_of, uptime_said
 from rig.programs import put_program
 
 pytestmark = rig.on_kernels("arm64-bookworm", "x86_64-trixie-backports",
@@ -126,10 +126,6 @@ def test_ps_as_text(guest):
 def on_frozen_file_system(lines):
     """A kernel thread may be in state D too, for a moment."""
     return [stack for stack in rig.of_type(lines, "stack") if "mnt_want_write" in stack["stack"]]
-
-
-def uptime_said(guest):
-    return float(guest.out("cat /proc/uptime").split()[0])
 
 
 def test_blocked_tasks_are_grouped_and_timed(guest):

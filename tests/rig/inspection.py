@@ -108,6 +108,10 @@ def pauses_of(guest):
     pauses += [end - start for start, end in zip(times_of("STOP"), times_of("RESUME"))]
 
 
+def uptime_said(guest):
+    return float(guest.out("cat /proc/uptime").split()[0])
+
+
 def stop_in_user_mode(guest, cpus):
     """With a spinning sh on the first CPU or the first two. The shell stays on the first."""
     def caught():

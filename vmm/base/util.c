@@ -82,3 +82,13 @@ bool output_wants_color(int descriptor)
 	return isatty(descriptor) && !(refusal && *refusal) &&
 	       !(terminal && !strcmp(terminal, "dumb"));
 }
+
+bool is_due(uint64_t *next, uint64_t period)
+{
+	uint64_t now = now_ns();
+
+	if (now < *next)
+		return false;
+	*next = now - *next < period ? *next + period : now + period;
+	return true;
+}

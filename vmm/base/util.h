@@ -46,6 +46,8 @@ static inline void free_pointer_at(void *variable)
 uint64_t clock_ns(clockid_t clock);
 /* The host's monotonic clock. */
 uint64_t now_ns(void);
+/* Says whether a periodic job is due, and if so sets its next time. */
+bool is_due(uint64_t *next, uint64_t period);
 void sleep_ns(uint64_t duration);
 
 struct pollfd;

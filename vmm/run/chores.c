@@ -9,16 +9,6 @@
 #define FLUSH_PERIOD_NS (100 * NS_PER_MS)
 #define METRICS_PERIOD_NS (15 * NS_PER_SECOND) /* without --interval */
 
-bool is_due(uint64_t *next, uint64_t period)
-{
-	uint64_t now = now_ns();
-
-	if (now < *next)
-		return false;
-	*next = now - *next < period ? *next + period : now + period;
-	return true;
-}
-
 static void show_progress(const struct chores *chores, const char *activity)
 {
 	char line[128];

@@ -18,9 +18,6 @@ struct chores {
 	uint64_t progress_at;
 };
 
-/* Says whether a periodic job is due, and if so sets its next time. */
-bool is_due(uint64_t *next, uint64_t period);
-
 /* Once the tracers are armed. */
 void chores_start(struct chores *chores);
 void chores_do(struct chores *chores, bool idle);

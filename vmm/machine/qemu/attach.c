@@ -124,9 +124,9 @@ static void tell_of_absence(struct attached *attached)
 static void look_around(struct attached *attached)
 {
 	struct qemu *qemu = &attached->qemu;
-	bool is_due = now_ns() >= attached->next_look || qemu->lifecycle.hearing == HEARING_AGAIN;
+	bool may_look = now_ns() >= attached->next_look || qemu->lifecycle.hearing == HEARING_AGAIN;
 
-	if (!is_due || attached->exited)
+	if (!may_look || attached->exited)
 		return;
 	attached->next_look = now_ns() + LOOK_INTERVAL;
 	if (!qemu->monitor.relay)

@@ -59,10 +59,8 @@ static void allow_for_idleness(struct runtime *runtime)
 {
 	struct service *service = &runtime->service;
 
-	if (now_ns() < service->idle_look_at)
-		return;
-	service->idle_look_at = now_ns() + IDLE_LOOK_NS;
-	if (is_serving(runtime) || !runqueues_are_idle(runtime->kernel))
+	if (!is_due(&service->idle_look_at, IDLE_LOOK_NS) || is_serving(runtime) ||
+	    !runqueues_are_idle(runtime->kernel))
 		return;
 	if (!service->idle_ns)
 		log_line("waiting for the idle guest's next timer tick: any work there brings one");
