@@ -1,7 +1,9 @@
 """How long a task has been blocked, where the scheduler has forgotten when it last ran."""
 
+import re
+
 import rig
-from rig.inspection import lines_of, uptime_said
+from rig.inspection import lines_of, start_sleeper, text_of, uptime_said
 
 # Since Linux 6.12 a task can stay queued after it blocks, and a busy guest then moves some.
 UNTIL_ONE_IS_MOVED = """
@@ -31,3 +33,17 @@ def test_a_task_that_was_moved_after_it_blocked_is_timed(kernel):
         (stack,) = rig.of_type(stacks, "stack", tid=int(tid))
         seconds = stack["blocked_ns"] / 10**9
         assert first - float(after) - 0.02 <= seconds <= last - float(before) + 0.02
+
+
+@rig.on_kernels("arm64-trixie")
+def test_a_time_that_the_kernel_has_erased_is_not_guessed(kernel):
+    with rig.PlainGuest(kernel) as guest:
+        erased = start_sleeper(guest)
+        guest.out("echo n >/proc/sysrq-trigger")
+        timed = start_sleeper(guest)
+        stacks = lines_of(guest, "--stacks")
+        text = text_of(guest, "--stacks")
+    assert rig.of_type(stacks, "stack", tid=erased)[0]["blocked_ns"] is None
+    assert rig.of_type(stacks, "stack", tid=timed)[0]["blocked_ns"] > 0
+    heading = r"^2 tasks in state S, for \d.*s \(1 for an unknown time\)"
+    assert re.search(rf"{heading}\n  sleep {erased}, {timed}\n", text, re.M)

@@ -98,14 +98,15 @@ int64_t runqueue_time_since(const struct runqueue *queue, uint64_t now, const st
 	return MAX((int64_t)(queue->task_clock + (now - queue->clock) - task->ran_at), 0);
 }
 
-/* The scheduler clears `ran_at` when it moves a task, which it may do just after that blocks. */
-static int64_t time_since_last_turn(const struct kernel *kernel, gva_t task, uint64_t now)
+/*
+ * A task may stay queued for a moment after it blocks. If the scheduler moves it then, it clears
+ * `ran_at` and notes when the task joined its new queue. SysRq-N clears `ran_at` and notes nothing.
+ */
+static int64_t time_since_move(const struct kernel *kernel, gva_t task, uint64_t now)
 {
-	uint64_t began = member_read(kernel, task, "task_struct", "sched_info.last_arrival");
-	uint64_t lasted = member_read(kernel, task, "task_struct", "se.sum_exec_runtime") -
-			  member_read(kernel, task, "task_struct", "se.prev_sum_exec_runtime");
+	uint64_t moved = member_read(kernel, task, "task_struct", "sched_info.last_queued");
 
-	return began ? MAX((int64_t)(now - began - lasted), 0) : -1;
+	return moved ? MAX((int64_t)(now - moved), 0) : -1;
 }
 
 int64_t runqueues_time_off_cpu(const struct kernel *kernel, const struct runqueues *queues,
@@ -114,6 +115,6 @@ int64_t runqueues_time_off_cpu(const struct kernel *kernel, const struct runqueu
 	if (task->state == 'R' || task->cpu >= queues->cpus.count)
 		return -1;
 	if (!task->ran_at)
-		return time_since_last_turn(kernel, task->address, queues->now);
+		return time_since_move(kernel, task->address, queues->now);
 	return runqueue_time_since(&queues->cpus.items[task->cpu], queues->now, task);
 }

@@ -50,12 +50,13 @@ static int add_member(struct stack_groups *groups, size_t index)
 	int64_t blocked = members[index]->blocked_ns;
 
 	if ((!index || compare_stacks(groups->stacks, members[index - 1], members[index])) &&
-	    vector_push(&groups->list, (struct stack_group){ index, 0, -1, -1 }))
+	    vector_push(&groups->list, (struct stack_group){ index, 0, -1, -1, 0 }))
 		return -1;
 
 	struct stack_group *group = &groups->list.items[groups->list.count - 1];
 
 	group->count++;
+	group->untimed += blocked < 0;
 	group->longest_ns = MAX(group->longest_ns, blocked);
 	if (blocked >= 0 && (group->shortest_ns < 0 || blocked < group->shortest_ns))
 		group->shortest_ns = blocked;
@@ -177,6 +178,8 @@ static void emit_blocked(struct buffer *out, const struct stack_group *group, ch
 		buffer_puts(out, " to ");
 	}
 	emit_span(out, group->longest_ns);
+	if (group->untimed)
+		buffer_printf(out, " (%zu for an unknown time)", group->untimed);
 }
 
 static void emit_holder(struct buffer *out, const struct lock_holder *holder)

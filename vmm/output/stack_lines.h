@@ -8,6 +8,7 @@
 struct stack_group {
 	size_t first, count; /* of the `members` */
 	int64_t shortest_ns, longest_ns; /* that one has been blocked; -1 if none is known */
+	size_t untimed; /* the members for which that is not known */
 };
 
 struct stack_groups {
