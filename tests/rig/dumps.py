@@ -52,12 +52,12 @@ def kexec_tools():
     return files
 
 
-def load_crash_kernel(guest):
+def load_crash_kernel(guest, append=""):
     """The guest has been booted with CRASH_KERNEL."""
     kernel = guest.kernel
     guest.put("/tmp/vmlinuz", kernel.vmlinuz.read_bytes())
     guest.put("/tmp/initrd", kernel.initrd.read_bytes())
-    line = kernel.command_line("nr_cpus=1 reset_devices", False)
+    line = kernel.command_line(f"nr_cpus=1 reset_devices {append}", False)
     if kernel.arch == "x86_64":
         guest.out(f"workload kexec on-panic /tmp/vmlinuz /tmp/initrd 'console=ttyS0 {line}'")
         return

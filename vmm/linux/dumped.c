@@ -6,6 +6,8 @@
 #include "vmm/linux/dumped_cpus.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/root_search.h"
+#include "vmm/linux/structs.h"
+#include "vmm/linux/symbols.h"
 
 #define MOST_ROOTS 64
 
@@ -54,6 +56,17 @@ static bool is_own_root(const struct kernel *kernel, const struct root_found *ro
 	return !space_own_tables(&kernel->space, &own) && own.root.value == root->tables.root.value;
 }
 
+/* The physical addresses that hold its crash kernel; none, unless one is loaded. */
+static struct range crash_area(const struct kernel *kernel)
+{
+	gva_t resource = core_symbol(kernel, "crashk_res");
+	uint64_t first = kernel_number(kernel, resource, 8);
+
+	if (!resource || !kernel_number(kernel, core_symbol(kernel, "kexec_crash_image"), 8))
+		return (struct range){ 0 };
+	return (struct range){ first, kernel_number(kernel, resource + 8, 8) + 1 - first };
+}
+
 static enum fit fit_of(const struct kernel *kernel, bool hinted)
 {
 	struct dumped_votes votes;
@@ -65,7 +78,11 @@ static enum fit fit_of(const struct kernel *kernel, bool hinted)
 		return FIT_UNUSED;
 	if (!votes.certain)
 		return votes.likely ? FIT_CODE : FIT_UNUSED;
-	return votes.likely + votes.foreign && kernel_has_ended(kernel) ? FIT_ENDED : FIT_CERTAIN;
+
+	/* Without KASLR, the vCPU of its crash kernel may seem to be its own. */
+	bool may_have_successor = votes.likely + votes.foreign || crash_area(kernel).size;
+
+	return may_have_successor && kernel_has_ended(kernel) ? FIT_ENDED : FIT_CERTAIN;
 }
 
 static struct candidate candidate_open(struct machine *machine, const struct root_found *root,
@@ -92,10 +109,21 @@ static void note_failure(struct choice *choice, gpa_t image)
 	choice->failed_image = image;
 }
 
+/* The many vCPUs that a crash has parked must not outvote the one that runs. */
+static bool has_taken_over(const struct candidate *next, const struct candidate *last)
+{
+	return next->fit != FIT_NO_KERNEL && last->fit == FIT_ENDED &&
+	       range_has(crash_area(last->kernel), next->image.value);
+}
+
 static void consider(struct choice *choice, struct candidate candidate)
 {
 	if (!candidate.kernel)
 		note_failure(choice, candidate.image);
+	if (has_taken_over(&candidate, &choice->best))
+		choice->best.fit = FIT_NO_KERNEL;
+	else if (has_taken_over(&choice->best, &candidate))
+		candidate.fit = FIT_NO_KERNEL;
 	if (candidate.fit <= choice->best.fit) {
 		choice->has_rival |=
 			candidate.fit != FIT_NO_KERNEL && candidate.fit == choice->best.fit;

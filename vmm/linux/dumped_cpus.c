@@ -7,6 +7,8 @@
 #include "vmm/linux/task_fields.h"
 #include "vmm/linux/tasks.h"
 
+#define ARM64_CLUSTER_SIZE 16 /* vCPUs, in KVM and in QEMU's virt machine */
+
 /* What the kernel says of one of its CPUs. */
 struct cpu {
 	gva_t task; /* 0 if it has never run */
@@ -36,10 +38,23 @@ static void cpus_free(struct cpus *cpus)
 
 #define AUTO_CPUS __attribute__((cleanup(cpus_free))) struct cpus
 
+/* CPU 0 is the one that booted the kernel: any RISC-V hart, or the CPU on which the last crashed.
+ */
+static uint64_t vcpu_of(const struct kernel *kernel, size_t cpu)
+{
+	gva_t harts = core_symbol(kernel, "__cpuid_to_hartid_map");
+
+	if (harts)
+		return kernel_number(kernel, harts + 8 * cpu, 8);
+
+	uint64_t affinity = kernel_number(kernel, core_symbol(kernel, "__cpu_logical_map"), 8);
+	uint64_t first = (affinity >> 8) * ARM64_CLUSTER_SIZE + (affinity & 0xff);
+
+	return cpu ? cpu - (cpu <= first) : first;
+}
+
 static int cpus_read(struct cpus *cpus, const struct kernel *kernel)
 {
-	/* Whichever RISC-V hart wins the race to boot becomes CPU 0. */
-	gva_t harts = core_symbol(kernel, "__cpuid_to_hartid_map");
 	int count = cpus_possible(kernel);
 
 	*cpus = (struct cpus){ kernel, .dump = kernel_machine(kernel)->dump };
@@ -54,7 +69,7 @@ static int cpus_read(struct cpus *cpus, const struct kernel *kernel)
 			.tid = field_read(kernel, task, kernel->task->tid),
 			.stack = field_read(kernel, task, kernel->task->stack),
 			.interrupt_stack = cpu_interrupt_stack(kernel, i),
-			.vcpu = harts ? kernel_number(kernel, harts + 8 * i, 8) : i,
+			.vcpu = vcpu_of(kernel, i),
 		};
 	}
 	return 0;
@@ -66,11 +81,19 @@ static bool is_on_stack(const struct kernel *kernel, gva_t stack, gva_t sp)
 	       kernel_untag(kernel, sp) - kernel_untag(kernel, stack) <= kernel->task->stack_size;
 }
 
-static struct cpu *cpu_by_stack(const struct cpus *cpus, gva_t sp)
+static bool is_on_cpu_stack(const struct kernel *kernel, const struct cpu *cpu, gva_t sp)
 {
+	return is_on_stack(kernel, cpu->stack, sp) || is_on_stack(kernel, cpu->interrupt_stack, sp);
+}
+
+/* Without KASLR, a vCPU that an earlier kernel has parked may seem to be on another CPU's stack. */
+static struct cpu *cpu_by_stack(const struct cpus *cpus, unsigned int vcpu)
+{
+	gva_t sp = cpus->dump->registers[vcpu].sp;
+
 	for (struct cpu *cpu = cpus->items; cpu < cpus->items + cpus->count; cpu++) {
-		if (is_on_stack(cpus->kernel, cpu->stack, sp) ||
-		    is_on_stack(cpus->kernel, cpu->interrupt_stack, sp))
+		if ((cpus->dump->has_tids || cpu->vcpu == vcpu) &&
+		    is_on_cpu_stack(cpus->kernel, cpu, sp))
 			return cpu;
 	}
 	return NULL;
@@ -120,7 +143,7 @@ static struct match match_find(const struct cpus *cpus, unsigned int vcpu)
 	if (registers->user)
 		return match_in_user_mode(cpus, vcpu);
 
-	struct cpu *cpu = cpu_by_stack(cpus, registers->sp);
+	struct cpu *cpu = cpu_by_stack(cpus, vcpu);
 	bool is_ours = cpus->dump->has_tids ||
 		       (!kernel_translate(cpus->kernel, registers->pc, &code) && code.executable);
 
@@ -153,6 +176,40 @@ int dumped_cpus_vote(const struct kernel *kernel, struct dumped_votes *out)
 	return 0;
 }
 
+static gva_t stack_owner(const struct kernel *kernel, gva_t sp)
+{
+	struct tasks tasks = { 0 };
+	struct task_walk *walk = task_walk_open_brief(kernel, &tasks);
+	enum progress progress = walk ? PROGRESS_MORE : PROGRESS_FAILED;
+	gva_t owner = 0;
+
+	while (progress == PROGRESS_MORE)
+		progress = task_walk_step(walk);
+	for (size_t i = 0; progress == PROGRESS_DONE && i < tasks.list.count; i++) {
+		if (is_on_stack(kernel, tasks.list.items[i].stack, sp))
+			owner = tasks.list.items[i].address;
+	}
+	task_walk_close(walk);
+	free(tasks.list.items);
+	return owner;
+}
+
+/* An arm64 CPU notes its next task a little before it leaves the stack of the last. */
+static gva_t running_task(const struct kernel *kernel, const struct cpu *cpu, gva_t base, gva_t sp)
+{
+	uint64_t queue;
+
+	if (!address_is_kernel(sp) || is_on_cpu_stack(kernel, cpu, sp) ||
+	    !per_cpu_find(kernel, "runqueues", "", &queue))
+		return cpu->task;
+
+	gva_t idle = member_read(kernel, base + queue, "rq", "idle");
+
+	if (is_on_stack(kernel, field_read(kernel, idle, kernel->task->stack), sp))
+		return idle;
+	return stack_owner(kernel, sp) ?: cpu->task;
+}
+
 static void complete(const struct cpus *cpus, struct cpu *cpu, struct vcpu_registers *registers)
 {
 	const struct kernel *kernel = cpus->kernel;
@@ -165,8 +222,10 @@ static void complete(const struct cpus *cpus, struct cpu *cpu, struct vcpu_regis
 		registers->task_swapped = cpu ? cpu->task : 0;
 	} else if (cpu) {
 		kernel_arch(kernel)->paging->activate(&kernel->space.tables, registers);
-		registers->task_swapped = per_cpu_base(kernel, cpu - cpus->items);
-		registers->task = id == ARCH_ARM64 ? cpu->task : registers->task_swapped;
+		registers->task = registers->task_swapped = per_cpu_base(kernel, cpu - cpus->items);
+		if (id == ARCH_ARM64)
+			registers->task =
+				running_task(kernel, cpu, registers->task_swapped, registers->sp);
 	}
 	if (cpu)
 		cpu->has_registers = true;

@@ -8,6 +8,7 @@
 #include "vmm/linux/live_list.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/runqueues.h"
+#include "vmm/linux/symbols.h"
 #include "vmm/linux/task_fields.h"
 #include "vmm/linux/vcpu.h"
 
@@ -21,6 +22,7 @@ struct vcpu {
 	gva_t task; /* 0 if none */
 	bool offline;
 	bool nested;
+	bool elsewhere; /* than in this kernel: one of those, or parked by the last */
 };
 
 enum survey_phase {
@@ -69,9 +71,7 @@ static int unwind_on_vcpu(struct stack_survey *survey, const struct vcpu *vcpu, 
 	stack->offline = vcpu->offline;
 	stack->nested = vcpu->nested;
 	stack->user = vcpu->registers.user && !vcpu->nested;
-	stack->depth = vcpu->offline || vcpu->nested ?
-			       0 :
-			       unwind_vcpu(survey->kernel, &vcpu->registers, frames);
+	stack->depth = vcpu->elsewhere ? 0 : unwind_vcpu(survey->kernel, &vcpu->registers, frames);
 	survey->out->frames.count += stack->depth;
 	return 0;
 }
@@ -154,6 +154,16 @@ static int read_while_paused(struct stack_survey *survey)
 	return 0;
 }
 
+/* Left in the kernel that crashed. Without KASLR, its addresses mean something in this one too. */
+static bool is_parked(const struct kernel *kernel, const struct vcpu_registers *registers)
+{
+	/* All ones, except in a crash kernel. */
+	uint64_t vmcore = kernel_number(kernel, core_symbol(kernel, "elfcorehdr_addr"), 8);
+
+	return vmcore && vmcore != UINT64_MAX && !registers->user &&
+	       !vcpu_maps_image(kernel, registers);
+}
+
 static int vcpus_read(struct stack_survey *survey)
 {
 	struct machine *machine = survey->kernel->space.machine;
@@ -166,8 +176,9 @@ static int vcpus_read(struct stack_survey *survey)
 			return -1;
 		vcpu->offline = answer != VCPU_ASKED;
 		vcpu->nested = vcpu_is_nested(survey->kernel, &vcpu->registers);
-		if (vcpu->offline || vcpu->nested ||
-		    task_of_vcpu(survey->kernel, &vcpu->registers, &vcpu->task))
+		vcpu->elsewhere = vcpu->offline || vcpu->nested ||
+				  is_parked(survey->kernel, &vcpu->registers);
+		if (vcpu->elsewhere || task_of_vcpu(survey->kernel, &vcpu->registers, &vcpu->task))
 			vcpu->task = 0;
 	}
 	return 0;
