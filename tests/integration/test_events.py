@@ -8,13 +8,13 @@ import pytest
 
 import rig
 from rig import formats
+from rig.cpus import CPU1_OFF, CPU1_ON
 from rig.programs import put_program
 from rig.tracing import EXACT, addresses_of, traced
 
 pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "x86_64-bullseye", "arm64-bullseye"])
 
 TRACEFS = "/sys/kernel/tracing"
-CPU1 = "/sys/devices/system/cpu/cpu1/online"
 LOAD_EXT4 = "modprobe brd && modprobe ext4 && { modprobe -q crc32c_generic; true; }"
 USE_EXT4 = ("mke2fs /dev/ram0 4096 >/dev/null && mount -t ext4 /dev/ram0 /mnt && "
             "echo 1 >/mnt/file && rm /mnt/file && umount /mnt")
@@ -191,7 +191,7 @@ def test_the_guests_own_perf_and_bpf_neither_hide_events_nor_miss_any(guest):
 
 def test_a_cpu_is_heard_from_its_first_event_to_its_last(guest):
     with guest.attach("--trace", "cpuhp:cpuhp_enter") as vmm:
-        theirs = guests_own(guest, "cpuhp:cpuhp_enter", f"echo 0 >{CPU1}; echo 1 >{CPU1}")
+        theirs = guests_own(guest, "cpuhp:cpuhp_enter", f"{CPU1_OFF}; {CPU1_ON}")
         events = vmm.finish()
     ours = [(each["cpu"], each["args"]["idx"]) for each in rig.of_type(events, "entry")]
     assert sorted(ours) == sorted((cpu, int(re.search(r"step: +(\d+)", text)[1]))

@@ -5,11 +5,12 @@ import os
 import pytest
 
 import rig
+from rig.cpus import CPU1_OFF, CPU1_ON
 from rig.tracing import traced
 
 pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "arm64-trixie+clang"])
 
-HOTPLUG = "for on in 0 1; do echo $on >/sys/devices/system/cpu/cpu1/online || exit; done"
+HOTPLUG = f"{CPU1_OFF} && {CPU1_ON}"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def test_hackbench_and_hotplug_with_every_function_traced(guest, returns):
     with traced(guest.vmm, "ksys_write", "ksys_readahead", by=["fn"],
                 when='comm == "known"') as known:
         (report,) = guest.workload("hackbench --count 5 --comm known")
-        guest.out(f"({HOTPLUG})")
+        guest.out(HOTPLUG)
         guest.workload("calls --count 100 --comm known")
     summary = client.call("tracer.detach", id=everything["id"])
     guest.assert_clean_log()
@@ -57,7 +58,7 @@ def test_every_function_reads_memory_and_takes_its_stack(guest):
           traced(guest.vmm, "*", when='comm == "known"',
                  by=["stack", "current->real_parent->comm"]) as stacks):
         guest.workload("calls --count 5 --comm known")
-        guest.out(f"({HOTPLUG})")
+        guest.out(HOTPLUG)
     assert rejected.summary["filtered"] > 1000 and not rejected.summary["delivered"]
     assert any("readahead" in str(row["key"]["stack"]) for row in stacks.of("count"))
     guest.assert_clean_log()

@@ -8,12 +8,12 @@ import pytest
 
 import rig
 from rig import formats
+from rig.cpus import CPU1_OFF, CPU1_ON
 from rig.programs import put_program
 from rig.tracing import EXACT
 
 pytestmark = rig.on_kernels(*rig.kernels.ONE_PER_CPU, long=rig.ALL)
 
-CPU1 = "/sys/devices/system/cpu/cpu1/online"
 OWN_CALLS_OF_PERF = {"begin_new_exec", "perf_event_mmap", "do_exit"}
 
 
@@ -60,13 +60,13 @@ def test_samples_fall_three_to_one_and_start_at_the_interrupted_code(guest, tmp_
 
 
 def test_samples_come_at_their_rate_and_follow_a_cpu_that_comes_and_goes(guest):
-    guest.out(f"echo 0 >{CPU1}")
+    guest.out(CPU1_OFF)
     with guest.attach("--trace", "profile:ms:10", "--stack", "--show", "uid",
                       "--trace", "profile:hz:50", "--if", "cpu == 1", "--count", *EXACT) as vmm:
         assert timers(guest) == (2, True)
         for _ in range(2):
-            guest.out(f"echo 1 >{CPU1} && taskset 2 two_paths 0.3 && echo 0 >{CPU1}")
-        guest.out(f"echo 1 >{CPU1}")
+            guest.out(f"{CPU1_ON} && taskset 2 two_paths 0.3 && {CPU1_OFF}")
+        guest.out(CPU1_ON)
         assert timers(guest) == (4, True)
         events = vmm.finish()
     samples = rig.of_type(events, "entry", fn="profile:ms:10", cpu=1, comm="two_paths")
@@ -81,7 +81,7 @@ def test_samples_come_at_their_rate_and_follow_a_cpu_that_comes_and_goes(guest):
 def test_the_timers_of_a_killed_vmm_do_no_harm_and_are_cleaned_up(guest):
     with guest.attach("--trace", "profile:hz:99", "--by", "uid,stack") as vmm:
         assert vmm.stop(signal.SIGKILL) == -signal.SIGKILL
-    guest.out(f"echo 0 >{CPU1} && echo 1 >{CPU1} && two_paths 0.1")
+    guest.out(f"{CPU1_OFF} && {CPU1_ON} && two_paths 0.1")
     assert timers(guest) == (2, True)
     assert rig.run("--qmp", guest.qmp, "--cleanup").status == 0
     assert timers(guest) == (0, False)

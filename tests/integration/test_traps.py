@@ -7,6 +7,7 @@ import pytest
 
 import rig
 from rig import schema
+from rig.cpus import CPU1_OFF, CPU1_ON
 from rig.programs import put_program
 from rig.tracefs import TRACEFS, kprobe_events
 from rig.tracing import EXACT, traced
@@ -17,7 +18,6 @@ watching = rig.on_kernels(*(name for name in rig.ONE_PER_CPU if name in WATCHING
 
 PROBE = "ksys_readahead"
 WATCH = "watch:panic_timeout:4"
-CPU1 = "/sys/devices/system/cpu/cpu1/online"
 FIRST_ARGUMENT = {"arm64": "regs->regs[0]", "riscv64": "regs->a0", "x86_64": "regs->di"}
 
 
@@ -144,12 +144,12 @@ def test_what_is_unsafe_is_refused(guest):
 def test_a_watchpoint_tells_who_wrote_what_beside_the_guests_perf(guest):
     put_program(guest, "count_writes")
     address = address_of_timeout(guest)
-    guest.out(f"echo 0 >{CPU1}")
+    guest.out(CPU1_OFF)
     theirs = int(guest.out(f"count_writes {address} 1 20"))
     with guest.attach("--trace", WATCH, "--trace", WATCH, "--if", "value == 7", "--count",
                       *EXACT) as vmm:
         guest.out(f"count_writes {address} 1 20")
-        guest.out(f"echo 1 >{CPU1} && taskset 2 count_writes {address} 0 7")
+        guest.out(f"{CPU1_ON} && taskset 2 count_writes {address} 0 7")
         guest.out("cat /proc/sys/kernel/panic")
         events = vmm.finish()
     schema.check_lines(events)
@@ -175,7 +175,7 @@ def test_watchpoints_see_reads_on_request_and_are_cleaned_up(guest):
         guest.out("cat /proc/sys/kernel/panic")
         rig.wait_until(lambda: rig.of_type(vmm.events(), "entry", comm="cat"), "the read")
         assert vmm.stop(signal.SIGKILL) == -signal.SIGKILL
-    guest.out(f"echo 0 >{CPU1} && echo 1 >{CPU1} && count_writes {address} 0 3")
+    guest.out(f"{CPU1_OFF} && {CPU1_ON} && count_writes {address} 0 3")
     take_all = [f"taskset {cpus} count_writes {address} 4 1" for cpus in (1, 2)]
     assert all(guest.sh(command).status for command in take_all) and hotplug_states(guest) == 1
     assert rig.run("--qmp", guest.qmp, "--cleanup").status == 0
