@@ -14,7 +14,7 @@ import pytest
 import rig
 from rig import dumps, inspection
 from rig.debugger import Debugger
-from rig.dumps import dump, listings
+from rig.dumps import assert_dump_is_like_guest, dump, listings
 from rig.inspection import WIDEST_CPU, panic
 from rig.libvirt import LibvirtGuest
 
@@ -43,14 +43,6 @@ def vcpus_in(events):
 
 def log_in(events):
     return [record["message"] for record in rig.of_type(events, "log")]
-
-
-def assert_dump_is_like_guest(guest, path, **options):
-    """The guest is stopped. Returns the listings."""
-    live = listings("--qmp", guest.qmp)
-    assert listings("--dump", dump(guest, path, **options)) == live
-    path.unlink()
-    return live
 
 
 def assert_refused(path, words, **options):
@@ -364,10 +356,7 @@ def crashed(kernel, tmp_path_factory):
             sleeper=sleeper, modules=[row[0] for row in inspection.modules_said(guest)],
             asleep=inspection.frames_in(guest.out(f"cat /proc/{sleeper}/stack"))[1:],
             spinner=int(guest.out("taskset 1 sh -c 'while :; do :; done' & sleep 1; echo $!")))
-        start = panic(guest, 2)
-        ready = guest.process.out.expect("test guest ready", start).start()
-        said.console = guest.process.out.text(start, ready)
-        guest.wait_for_shell(ready)
+        said.console = dumps.crash(guest, 2)
         said.vmcore = dumps.save_vmcore(guest, disk)
         guest.monitor.call("stop")
         said.successor = listings("--qmp", guest.qmp)

@@ -16,18 +16,19 @@ MID_SWITCH = {"arm64": "cpu_switch_to", "x86_64": "__switch_to"}
 
 def assert_shows_the_crash_kernel(guest, path):
     """The guest is stopped."""
-    live = dumps.listings("--qmp", guest.qmp)
-    try:
-        events = dumps.listings("--dump", dumps.dump(guest, path))
-    finally:
-        path.unlink(missing_ok=True)
+    events = dumps.assert_dump_is_like_guest(guest, path)
     assert any(re.match("Kernel command line: .*nr_cpus=1", record["message"])
                for record in rig.of_type(events, "log"))
-    assert events == live
     for vcpu in 0, 1:
         (parked,) = rig.of_type(events, "stack", vcpu=vcpu)
         assert "tid" not in parked and not parked["stack"]
     return events
+
+
+def assert_triage_shows_the_running_vcpu(guest):
+    """Without KASLR, the first vCPU is parked on what is now CPU 0's stack."""
+    (cpu,) = rig.of_type(inspection.lines_of(guest, "--triage"), "cpu")
+    assert "do_idle" in cpu["stack"]
 
 
 @rig.on_kernels("arm64-trixie", "x86_64-trixie")
@@ -40,8 +41,8 @@ def test_the_crash_kernel_is_shown_whatever_its_vcpu_does(kernel, append, tmp_pa
     with rig.PlainGuest(kernel, append=f"{dumps.CRASH_KERNEL} {append}", memory="768M", cpus=3,
                         qemu=qemu) as guest:
         dumps.load_crash_kernel(guest, append)
-        start = inspection.panic(guest, 2)
-        guest.wait_for_shell(guest.process.out.expect("test guest ready", start).start())
+        dumps.crash(guest, 2)
+        assert_triage_shows_the_running_vcpu(guest)
         switch = MID_SWITCH[kernel.arch]
         # The first switch is from the idle task, the second from another.
         places = [int(guest.out(f"grep ' {name}$' /proc/kallsyms").split()[0], 16)

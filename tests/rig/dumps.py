@@ -6,6 +6,7 @@ import struct
 
 from guest_images import archive, cache
 
+from .inspection import panic
 from .process import RigError
 from .vmm import parse_jsonl, run
 
@@ -26,6 +27,16 @@ def dump(guest, path, **options):
                        {"paging": False, "protocol": f"file:{path}", **options})
     path.chmod(0o600)
     return path
+
+
+def assert_dump_is_like_guest(guest, path, **options):
+    """The guest is stopped. Returns the listings."""
+    live = listings("--qmp", guest.qmp)
+    try:
+        assert listings("--dump", dump(guest, path, **options)) == live
+    finally:
+        path.unlink(missing_ok=True)
+    return live
 
 
 def segments(path):
@@ -65,6 +76,14 @@ def load_crash_kernel(guest, append=""):
         guest.put(f"/tmp/{file.name}", file.read_bytes())
     guest.out("/tmp/ld-linux-aarch64.so.1 --library-path /tmp /tmp/kexec -c -p /tmp/vmlinuz"
               f" --initrd /tmp/initrd --append 'console=ttyAMA0 {line}'")
+
+
+def crash(guest, cpu):
+    """Waits for the crash kernel's shell, and returns what the console has said until then."""
+    start = panic(guest, cpu)
+    ready = guest.process.out.expect("test guest ready", start).start()
+    guest.wait_for_shell(ready)
+    return guest.process.out.text(start, ready)
 
 
 def save_vmcore(guest, first_disk):

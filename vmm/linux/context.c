@@ -157,6 +157,14 @@ bool kernel_has_ended(const struct kernel *kernel)
 		(int64_t)kernel_number(kernel, core_symbol(kernel, "system_state"), 4) > running);
 }
 
+bool kernel_follows_a_crash(const struct kernel *kernel)
+{
+	/* All ones otherwise. */
+	uint64_t vmcore = kernel_number(kernel, core_symbol(kernel, "elfcorehdr_addr"), 8);
+
+	return vmcore && vmcore != UINT64_MAX;
+}
+
 gva_t per_cpu_base(const struct kernel *kernel, unsigned int cpu)
 {
 	return kernel_number(kernel, core_symbol(kernel, "__per_cpu_offset") + 8ULL * cpu, 8);
@@ -179,6 +187,12 @@ gva_t cpu_interrupt_stack(const struct kernel *kernel, unsigned int cpu)
 	if (kernel_arch(kernel)->id == ARCH_X86_64)
 		return align_up(stack, kernel_page_size(kernel)) - interrupt_stack_size(kernel);
 	return stack;
+}
+
+bool stack_holds(const struct kernel *kernel, gva_t stack, gva_t sp)
+{
+	return stack &&
+	       kernel_untag(kernel, sp) - kernel_untag(kernel, stack) <= kernel->task->stack_size;
 }
 
 void context_masks_read(const struct kernel *kernel, struct context_masks *out)

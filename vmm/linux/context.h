@@ -32,11 +32,20 @@ bool cpu_is_offline(const struct kernel *kernel, uint64_t cpu);
 /* Has it crashed, or begun to shut down? */
 bool kernel_has_ended(const struct kernel *kernel);
 
+/*
+ * Has kdump started it? Then the other vCPUs are parked in the kernel that crashed, at addresses
+ * which without KASLR mean something in this one too.
+ */
+bool kernel_follows_a_crash(const struct kernel *kernel);
+
 /* What to add to the result of per_cpu_find() for that CPU. */
 gva_t per_cpu_base(const struct kernel *kernel, unsigned int cpu);
 
 /* The lowest address of that CPU's interrupt stack, or 0 if it has none (yet). */
 gva_t cpu_interrupt_stack(const struct kernel *kernel, unsigned int cpu);
+
+/* `stack` is the lowest address of a task's or an interrupt stack, or 0. */
+bool stack_holds(const struct kernel *kernel, gva_t stack, gva_t sp);
 
 enum context {
 	CONTEXT_TASK,

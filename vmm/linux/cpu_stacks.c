@@ -4,6 +4,7 @@
  */
 #include "vmm/linux/cpu_stacks.h"
 
+#include "vmm/linux/context.h"
 #include "vmm/linux/parts.h"
 #include "vmm/linux/task_fields.h"
 
@@ -16,9 +17,13 @@ struct look {
 	size_t depth;
 };
 
-static bool is_on_stack(const struct kernel *kernel, gva_t stack, gva_t sp)
+static bool is_parked(const struct kernel *kernel, unsigned int vcpu, gva_t pc)
 {
-	return stack && sp - stack <= kernel->task->stack_size;
+	struct kernel_mapping code;
+
+	return kernel_follows_a_crash(kernel) &&
+	       (kernel_translate(kernel, pc, &code) ||
+		!machine_maps(kernel_machine(kernel), vcpu, pc, code.address));
 }
 
 /* The guest may number its CPUs in its own way, but each has stacks of its own. */
@@ -30,8 +35,8 @@ static bool find_task(const struct kernel *kernel, const struct vitals *vitals, 
 		gva_t task = task_of_cpu(kernel, cpu) ?: vitals->cpus.items[cpu].queue.current;
 
 		if (!task_read(kernel, task, out) &&
-		    (is_on_stack(kernel, out->stack, sp) ||
-		     is_on_stack(kernel, cpu_interrupt_stack(kernel, cpu), sp)))
+		    (stack_holds(kernel, out->stack, sp) ||
+		     stack_holds(kernel, cpu_interrupt_stack(kernel, cpu), sp)))
 			return true;
 	}
 	return false;
@@ -47,6 +52,7 @@ static int take_look(const struct kernel *kernel, const struct vitals *vitals, u
 		return -1;
 	out->pc = registers.pc;
 	if (address_is_kernel(registers.pc) && address_is_kernel(registers.sp) &&
+	    !is_parked(kernel, vcpu, registers.pc) &&
 	    find_task(kernel, vitals, vcpu, registers.sp, &out->task))
 		out->depth = unwind_vcpu(kernel, &registers, out->frames);
 	return 0;

@@ -38,8 +38,7 @@ static void cpus_free(struct cpus *cpus)
 
 #define AUTO_CPUS __attribute__((cleanup(cpus_free))) struct cpus
 
-/* CPU 0 is the one that booted the kernel: any RISC-V hart, or the CPU on which the last crashed.
- */
+/* CPU 0 has booted the kernel: any RISC-V hart, or the CPU on which the last kernel crashed. */
 static uint64_t vcpu_of(const struct kernel *kernel, size_t cpu)
 {
 	gva_t harts = core_symbol(kernel, "__cpuid_to_hartid_map");
@@ -75,15 +74,9 @@ static int cpus_read(struct cpus *cpus, const struct kernel *kernel)
 	return 0;
 }
 
-static bool is_on_stack(const struct kernel *kernel, gva_t stack, gva_t sp)
-{
-	return stack &&
-	       kernel_untag(kernel, sp) - kernel_untag(kernel, stack) <= kernel->task->stack_size;
-}
-
 static bool is_on_cpu_stack(const struct kernel *kernel, const struct cpu *cpu, gva_t sp)
 {
-	return is_on_stack(kernel, cpu->stack, sp) || is_on_stack(kernel, cpu->interrupt_stack, sp);
+	return stack_holds(kernel, cpu->stack, sp) || stack_holds(kernel, cpu->interrupt_stack, sp);
 }
 
 /* Without KASLR, a vCPU that an earlier kernel has parked may seem to be on another CPU's stack. */
@@ -186,7 +179,7 @@ static gva_t stack_owner(const struct kernel *kernel, gva_t sp)
 	while (progress == PROGRESS_MORE)
 		progress = task_walk_step(walk);
 	for (size_t i = 0; progress == PROGRESS_DONE && i < tasks.list.count; i++) {
-		if (is_on_stack(kernel, tasks.list.items[i].stack, sp))
+		if (stack_holds(kernel, tasks.list.items[i].stack, sp))
 			owner = tasks.list.items[i].address;
 	}
 	task_walk_close(walk);
@@ -205,7 +198,7 @@ static gva_t running_task(const struct kernel *kernel, const struct cpu *cpu, gv
 
 	gva_t idle = member_read(kernel, base + queue, "rq", "idle");
 
-	if (is_on_stack(kernel, field_read(kernel, idle, kernel->task->stack), sp))
+	if (stack_holds(kernel, field_read(kernel, idle, kernel->task->stack), sp))
 		return idle;
 	return stack_owner(kernel, sp) ?: cpu->task;
 }

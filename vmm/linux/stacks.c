@@ -4,6 +4,7 @@
  */
 #include "vmm/linux/stacks.h"
 
+#include "vmm/linux/context.h"
 #include "vmm/linux/identity.h"
 #include "vmm/linux/live_list.h"
 #include "vmm/linux/parts.h"
@@ -154,13 +155,9 @@ static int read_while_paused(struct stack_survey *survey)
 	return 0;
 }
 
-/* Left in the kernel that crashed. Without KASLR, its addresses mean something in this one too. */
 static bool is_parked(const struct kernel *kernel, const struct vcpu_registers *registers)
 {
-	/* All ones, except in a crash kernel. */
-	uint64_t vmcore = kernel_number(kernel, core_symbol(kernel, "elfcorehdr_addr"), 8);
-
-	return vmcore && vmcore != UINT64_MAX && !registers->user &&
+	return kernel_follows_a_crash(kernel) && !registers->user &&
 	       !vcpu_maps_image(kernel, registers);
 }
 

@@ -140,6 +140,11 @@ int machine_peek(struct machine *machine, unsigned int cpu, struct vcpu_register
 	return machine->ops->peek(machine, cpu, out);
 }
 
+bool machine_maps(struct machine *machine, unsigned int cpu, gva_t address, gpa_t to)
+{
+	return machine->ops->maps(machine, cpu, address, to);
+}
+
 int machine_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell)
 {
 	return machine->ops->doorbell_open(machine, doorbell);

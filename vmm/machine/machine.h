@@ -206,6 +206,7 @@ struct machine_ops {
 	int (*registers)(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 	int (*glance)(struct machine *machine, unsigned int count, struct vcpu_registers *out);
 	int (*peek)(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
+	bool (*maps)(struct machine *machine, unsigned int cpu, gva_t address, gpa_t to);
 	int (*doorbell_open)(struct machine *machine, const struct machine_doorbell *doorbell);
 	void (*doorbell_expect)(struct machine *machine, bool expected);
 	void (*doorbell_close)(struct machine *machine);
@@ -280,6 +281,9 @@ int machine_glance(struct machine *machine, unsigned int count, struct vcpu_regi
  * ERROR_UNSUPPORTED on a machine that cannot tell. Mind `loses_inits`.
  */
 int machine_peek(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
+
+/* For a machine that can be peeked at: do the vCPU's present page tables take `address` there? */
+bool machine_maps(struct machine *machine, unsigned int cpu, gva_t address, gpa_t to);
 
 /* Returns the EXO_DOORBELL_* way that the guest must ring, or -1. The structure is copied. */
 int machine_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell);

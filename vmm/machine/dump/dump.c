@@ -151,7 +151,6 @@ struct machine *dump_open(const char *path)
 						.resume = dump_stand_still,
 						.hold = dump_hold,
 						.registers = dump_registers,
-						.peek = dump_registers,
 						.status = dump_status,
 						.destroy = dump_destroy };
 	struct dump *dump = allocate(1, sizeof(*dump));

@@ -96,6 +96,17 @@ int glance_where(struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *o
 	return 0;
 }
 
+gpa_t glance_translate(const struct vcpus *vcpus, unsigned int cpu, gva_t address)
+{
+	char command[64];
+
+	snprintf(command, sizeof(command), "gva2gpa 0x%" PRIx64, address);
+
+	AUTO_REPLY *answer = ask(vcpus, cpu, command);
+
+	return GPA(reply_hex_after(answer, "gpa: "));
+}
+
 /* System management mode is firmware too, but a running kernel comes back from it. */
 bool glance_is_booting(struct vcpus *vcpus, const struct vcpu_registers *first)
 {
@@ -178,15 +189,10 @@ static bool infer_tables(const struct vcpus *vcpus, unsigned int cpu,
 {
 	struct root_search search = { .machine = vcpus->machine, .page = GPA(1ULL << 63) };
 	struct vcpu_registers guess = known ? *known : *registers;
-	char command[64];
 
 	if (!address_is_kernel(registers->pc))
 		return false;
-	snprintf(command, sizeof(command), "gva2gpa 0x%" PRIx64, registers->pc);
-
-	AUTO_REPLY *answer = ask(vcpus, cpu, command);
-
-	search.code = GPA(reply_hex_after(answer, "gpa: "));
+	search.code = glance_translate(vcpus, cpu, registers->pc);
 	guess.pc = registers->pc;
 	guess.link = registers->link;
 	if (!search.code.value ||

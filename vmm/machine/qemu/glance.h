@@ -6,6 +6,9 @@
 /* Of the first `count` vCPUs. On arm64, fails with ERROR_BUSY if none is seen in the kernel. */
 int glance_take(struct vcpus *vcpus, unsigned int count, struct vcpu_registers *out);
 
+/* As the vCPU would at this moment. 0 if it cannot. */
+gpa_t glance_translate(const struct vcpus *vcpus, unsigned int cpu, gva_t address);
+
 /* As machine_peek(). */
 int glance_where(struct vcpus *vcpus, unsigned int cpu, struct vcpu_registers *out);
 

@@ -138,6 +138,11 @@ int qemu_peek(struct machine *machine, unsigned int cpu, struct vcpu_registers *
 	return glance_where(&qemu_of(machine)->vcpus, cpu, out);
 }
 
+bool qemu_maps(struct machine *machine, unsigned int cpu, gva_t address, gpa_t to)
+{
+	return glance_translate(&qemu_of(machine)->vcpus, cpu, address).value == to.value;
+}
+
 int qemu_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell)
 {
 	struct qemu *qemu = qemu_of(machine);

@@ -50,6 +50,7 @@ int qemu_hold(struct machine *machine, bool held);
 int qemu_run_in_turns(struct machine *machine);
 int qemu_registers(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
 int qemu_peek(struct machine *machine, unsigned int cpu, struct vcpu_registers *out);
+bool qemu_maps(struct machine *machine, unsigned int cpu, gva_t address, gpa_t to);
 int qemu_doorbell_open(struct machine *machine, const struct machine_doorbell *doorbell);
 void qemu_doorbell_expect(struct machine *machine, bool expected);
 void qemu_doorbell_close(struct machine *machine);
@@ -57,5 +58,6 @@ void qemu_doorbell_close(struct machine *machine);
 #define QEMU_COMMON_OPS                                                                         \
 	.map = qemu_map, .read = qemu_read, .write = qemu_write, .write_text = qemu_write_text, \
 	.pause = qemu_pause, .resume = qemu_resume, .run_in_turns = qemu_run_in_turns,          \
-	.registers = qemu_registers, .peek = qemu_peek, .doorbell_open = qemu_doorbell_open,    \
-	.doorbell_expect = qemu_doorbell_expect, .doorbell_close = qemu_doorbell_close
+	.registers = qemu_registers, .peek = qemu_peek, .maps = qemu_maps,                      \
+	.doorbell_open = qemu_doorbell_open, .doorbell_expect = qemu_doorbell_expect,           \
+	.doorbell_close = qemu_doorbell_close
