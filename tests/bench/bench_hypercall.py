@@ -1,5 +1,6 @@
 """Wall time of a hit that waits for the host under QEMU, with shared and with private RAM."""
 
+import contextlib
 import os
 
 import rig
@@ -14,8 +15,9 @@ GDB_CALLS = 200
 FIRST_ARGUMENT = {"arm64": "$x0", "riscv64": "$a0", "x86_64": "$rdi"}
 
 
-def gdb_cost(arch):
-    """Of a dprintf, by the host's clock: the guest's stands still while gdb has it."""
+@contextlib.contextmanager
+def under_gdb(arch):
+    """Yields what measures a dprintf, by the host's clock: the guest's stops while gdb has it."""
     with rig.PlainGuest(kernel(arch), cpus=1) as guest:
         address = guest.out(f"grep -m 1 ' {FUNCTION}$' /proc/kallsyms").split()[0]
         stub = guest.folder / "gdb"
@@ -26,11 +28,15 @@ def gdb_cost(arch):
         with rig.Process("gdb-multiarch", "-nx", "-batch",
                          *(word for command in commands for word in ("-ex", command))) as gdb:
             gdb.out.expect("armed")
-            few, many = (seconds(lambda: guest.workload(f"calls --count {count}"))[0]
-                         for count in (1, 1 + GDB_CALLS))
+            yield lambda: gdb_hit(guest)
             gdb.stop()
-            if gdb.stdout.count("hit -1000") < GDB_CALLS:
+            if gdb.stdout.count("hit -1000") < TURNS * GDB_CALLS:
                 raise Failure(gdb.report())
+
+
+def gdb_hit(guest):
+    few, many = (seconds(lambda: guest.workload(f"calls --count {count}"))[0]
+                 for count in (1, 1 + GDB_CALLS))
     return (many - few) / GDB_CALLS * 1e6
 
 
@@ -53,15 +59,21 @@ def compare(sides, calls, where):
               share="3")
 
 
+def against_gdb(arch, side):
+    with under_gdb(arch) as dprintf:
+        ours, theirs = map(Median, zip(*(
+            (hit(*side, CALLS, "readahead", FUNCTION, expect={"delivered": ROUNDS * CALLS}),
+             dprintf()) for _ in range(TURNS))))
+    return Row("A hypercall, shared RAM", ours, "µs", "gdb `dprintf`", theirs, share="1/1000")
+
+
 def rows(arch):
     with (launched(arch, cpus=1) as (shared, sharing),
           rig.PlainGuest(kernel(arch), cpus=1) as plain, attached(plain) as tracing):
         settle(plain)
         sides = (plain, tracing), (shared, sharing)
-        plain_hit, *others = compare(sides, CALLS, "")
-        yield from (plain_hit, *others)
+        yield against_gdb(arch, sides[1])
+        yield from compare(sides, CALLS, "")
         for process in plain.process, tracing.vmm, sharing.vmm:
             process.confine({min(os.sched_getaffinity(0))})
         yield from compare(sides, CALLS // 10, ", one core")
-    yield Row("A hypercall, shared RAM", plain_hit.theirs, "µs", "gdb `dprintf`", gdb_cost(arch),
-              share="1/1000")
