@@ -14,12 +14,12 @@ pytestmark = pytest.mark.long
 MID_SWITCH = {"arm64": "cpu_switch_to", "x86_64": "__switch_to"}
 
 
-def assert_shows_the_crash_kernel(guest, path):
+def assert_shows_the_crash_kernel(guest, path, last=2):
     """The guest is stopped."""
     events = dumps.assert_dump_is_like_guest(guest, path)
     assert any(re.match("Kernel command line: .*nr_cpus=1", record["message"])
                for record in rig.of_type(events, "log"))
-    for vcpu in 0, 1:
+    for vcpu in range(last):
         (parked,) = rig.of_type(events, "stack", vcpu=vcpu)
         assert "tid" not in parked and not parked["stack"]
     return events
@@ -55,3 +55,14 @@ def test_the_crash_kernel_is_shown_whatever_its_vcpu_does(kernel, append, tmp_pa
         inspection.stop_in_user_mode(guest, 1)
         events = assert_shows_the_crash_kernel(guest, path)
     assert [stack["cpu"] for stack in rig.of_type(events, "stack", vcpu=2, comm="sh")] == [0]
+
+
+@rig.on_kernels("arm64-trixie")
+def test_the_crash_kernel_is_found_in_the_second_cluster_of_vcpus(kernel, tmp_path):
+    with rig.PlainGuest(kernel, append=dumps.CRASH_KERNEL, memory="768M", cpus=18,
+                        machine="virt,gic-version=3") as guest:
+        dumps.load_crash_kernel(guest)
+        dumps.crash(guest, 17)
+        inspection.stop_in_user_mode(guest, 1)
+        events = assert_shows_the_crash_kernel(guest, tmp_path / "dump", last=17)
+    assert [stack["cpu"] for stack in rig.of_type(events, "stack", vcpu=17, comm="sh")] == [0]
