@@ -42,5 +42,7 @@ def rows(arch):
         with rig.debian_guest(cpus=1) as guest, attached(guest) as tracing:
             settle(guest)
             for question in questions.STRING, questions.FIELD:
-                yield compared(guest, tracing, question, "bpftrace",
+                row = compared(guest, tracing, question, "bpftrace",
                                lambda: question.of_bpftrace(guest))
+                row.what += ", Debian system"
+                yield row

@@ -9,6 +9,7 @@ SHORTFALLS = {
     ("questions", "`--show` of a field two pointers deep"): {"x86_64": 0.46},
     ("bpftrace", "`--show` of a field two pointers deep"): {"x86_64": 1.5},
     ("bpftrace", "Rejected by a field of an argument"): {"x86_64": 1.95},
+    ("calls", "`--show` of a field two pointers deep, Debian system"): {"x86_64": 1.15},
     ("hypercall", "One that reads a string, private RAM"): {
         "arm64": 15, "riscv64": 6, "x86_64": 15},
     ("idle", "Host core used by an idle tracer, 64 possible CPUs"): {
