@@ -9,6 +9,7 @@ import pytest
 import rig
 from rig import formats
 from rig.cpus import CPU1_OFF, CPU1_ON
+from rig.inspection import start_sleeper
 from rig.programs import put_program
 from rig.tracing import EXACT, addresses_of, traced
 
@@ -165,8 +166,12 @@ def test_expressions_see_the_fields(guest):
               traced(vmm, "raw_syscalls:sys_enter", when="args->args[0] == -1001",
                      show=["args->args[1]"]) as calls,
               traced(vmm, "ksys_sync", graph=["tracepoint:sched:*"], when="duration > 0") as tree):
-            sleeper = int(guest.out("/bin/true; /bin/false; sync; /bin/sleep 0.1 & echo $!; wait"))
+            guest.out("/bin/true; /bin/false; sync")
+            # A short sleep can be over before it leaves the CPU, if the host holds the vCPU up.
+            sleeper = start_sleeper(guest)
+            guest.out(f"kill {sleeper}; wait")
             worker, = guest.workload("calls --count 3 --cpu 1")
+    assert switches.summary["complete"], switches.summary
     found, = execs.of("entry")
     assert found["show"] == {"args.old_pid": found["pid"], "pid": found["pid"],
                              "filename[1]": ord("b"), "current->pid": found["pid"]}
