@@ -62,7 +62,7 @@ def test_the_crash_kernel_is_found_in_the_second_cluster_of_vcpus(kernel, tmp_pa
     with rig.PlainGuest(kernel, append=dumps.CRASH_KERNEL, memory="768M", cpus=18,
                         machine="virt,gic-version=3") as guest:
         dumps.load_crash_kernel(guest)
-        dumps.crash(guest, 17)
+        assert "CPU: 17 " in dumps.crash(guest, 17)
         inspection.stop_in_user_mode(guest, 1)
         events = assert_shows_the_crash_kernel(guest, tmp_path / "dump", last=17)
     assert [stack["cpu"] for stack in rig.of_type(events, "stack", vcpu=17, comm="sh")] == [0]

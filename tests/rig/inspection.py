@@ -129,4 +129,4 @@ def stop_in_user_mode(guest, cpus):
 
 
 def panic(guest, cpu=0):
-    return guest.send(f"dmesg -n 7; taskset {1 << cpu} sh -c 'echo c >/proc/sysrq-trigger'")
+    return guest.send(f"dmesg -n 7; taskset {1 << cpu:x} sh -c 'echo c >/proc/sysrq-trigger'")
