@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import rig
-from rig import inspection
+from rig import dumps, inspection
 from rig.debugger import Debugger
 from rig.inspection import WIDEST_CPU, inspect, panic
 from rig.programs import put_program
@@ -198,12 +198,9 @@ def test_other_kernels_in_memory_fool_nothing(kernel):
 @rig.on_kernels("x86_64-bookworm")
 def test_a_crash_kernel_is_preferred_to_the_crashed_one(kernel):
     """The first vCPU stays parked in the old kernel, which is still whole."""
-    with rig.RestoredGuest(kernel, append="crashkernel=256M") as guest:
-        guest.put("/tmp/vmlinuz", kernel.vmlinuz.read_bytes())
-        guest.put("/tmp/initrd", kernel.initrd.read_bytes())
-        guest.out("workload kexec on-panic /tmp/vmlinuz /tmp/initrd"
-                  " 'console=ttyS0 quiet nr_cpus=1 reset_devices'")
-        guest.wait_for_shell(guest.process.out.expect("test guest ready", panic(guest, 1)).start())
+    with rig.RestoredGuest(kernel, append=dumps.CRASH_KERNEL) as guest:
+        dumps.load_crash_kernel(guest)
+        dumps.crash(guest, 1)
         assert_is_this_boot(guest)
         assert guest.out("cat /sys/devices/system/cpu/online").strip() == "0"
         [running] = rig.of_type(inspect(guest, "--stacks"), "stack", vcpu=1)
