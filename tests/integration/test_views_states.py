@@ -144,7 +144,7 @@ def test_an_oom_kill_and_a_panic_are_found(shared_guest):
         ("oom", said)]
     assert rig.of_type(lines, "finding", kind="oom") and lines[0]["state"] == "running"
 
-    start = shared_guest.send("dmesg -n 7; taskset 2 sh -c 'echo c >/proc/sysrq-trigger'")
+    start = inspection.panic(shared_guest, 1)
     shared_guest.process.out.expect("end Kernel panic", start)
     text = text_of(shared_guest, "--triage")
     assert text.startswith("Guest   panicked") and max(map(len, text.splitlines())) <= 100
