@@ -1,13 +1,14 @@
 """Tracing a plain QEMU's guest, and leaving it as it was, however vmm ends."""
 
 import random
+import re
 import signal
 import time
 
 import pytest
 
 import rig
-from rig.tracing import EXACT, code_of, traced
+from rig.tracing import EXACT, addresses_of, code_of, traced
 
 any_kernel = rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
 
@@ -15,6 +16,8 @@ PROBE = "ksys_readahead"
 WATCHED = (PROBE, "ksys_write", "do_init_module", "machine_restart")
 DETOURED = ("update_process_times", "arch_ftrace_update_code")
 TRACEFS = "/sys/kernel/tracing"
+# `yield` and `pause`, as QEMU's log spells their bytes.
+SPIN_HINT = {"arm64": "d503203f", "riscv64": "0100000f", "x86_64": "f3 90"}
 
 
 def code(guest):
@@ -162,6 +165,23 @@ def test_a_stopped_vmm_owns_up_and_goes_on(guest):
         (summary,) = rig.of_type(vmm.events(), "summary")
     assert [notice["kind"] for notice in with_notice] == ["resumed"]
     assert (summary["hits"], summary["complete"]) == (100, False)
+
+
+@rig.each_cpu
+def test_a_vcpu_that_waits_for_us_says_that_it_spins(guest, tmp_path):
+    """QEMU logs a block of code when it first runs. Ours lies outside the kernel's text."""
+    log = tmp_path / "blocks"
+    start, end = addresses_of(guest, ("_stext", "_etext"))
+    guest.monitor.human(f"logfile {log}")
+    guest.monitor.human("log in_asm")
+    with guest.attach("--trace", PROBE, "--via", "hypercall") as vmm:
+        vmm.send_signal(signal.SIGSTOP)
+        guest.workload("calls --count 1 --cpu 1")
+        vmm.send_signal(signal.SIGCONT)
+        assert vmm.stop() == 0
+    guest.monitor.human("log none")
+    hints = re.findall(rf"^0x(f\w{{15}}): +{SPIN_HINT[guest.kernel.arch]} ", log.read_text(), re.M)
+    assert [hint for hint in hints if not start <= int(hint, 16) < end]
 
 
 @rig.each_cpu
