@@ -185,6 +185,18 @@ def test_a_vcpu_that_waits_for_us_says_that_it_spins(guest, tmp_path):
 
 
 @rig.each_cpu
+def test_a_hypercall_reads_private_ram_in_batches(guest):
+    """The string takes a walk of three levels or more. The first hits only show the way."""
+    with guest.attach("--trace", "do_sys_openat2", "--via", "hypercall", "--show", "filename",
+                      *EXACT, env={"LD_PRELOAD": rig.BUILD / "programs/batch_log.so"}) as vmm:
+        guest.workload("bench --call open --count 200 --comm timed")
+        assert vmm.stop() == 0
+        entries = rig.of_type(vmm.events(), "entry", comm="timed")
+    assert [entry["show"]["filename"] for entry in entries] == ["var/lib/service/state.db"] * 200
+    assert sum(int(pieces) > 3 for pieces in re.findall(r"batch of (\d+)", vmm.stderr)) > 150
+
+
+@rig.each_cpu
 @pytest.mark.parametrize("rounds", [3, pytest.param(100, marks=pytest.mark.long)])
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
 @pytest.mark.usually_on("x86_64")
