@@ -168,19 +168,20 @@ def test_a_stopped_vmm_owns_up_and_goes_on(guest):
 
 
 @rig.each_cpu
-def test_a_vcpu_that_waits_for_us_says_that_it_spins(guest, tmp_path):
-    """QEMU logs a block of code when it first runs. Ours lies outside the kernel's text."""
+def test_a_vcpu_that_waits_for_us_says_that_it_spins(kernel, tmp_path):
+    """QEMU logs a block of code only when it first runs. Ours lies outside the kernel's text."""
     log = tmp_path / "blocks"
-    start, end = addresses_of(guest, ("_stext", "_etext"))
-    guest.monitor.human(f"logfile {log}")
-    guest.monitor.human("log in_asm")
-    with guest.attach("--trace", PROBE, "--via", "hypercall") as vmm:
-        vmm.send_signal(signal.SIGSTOP)
-        guest.workload("calls --count 1 --cpu 1")
-        vmm.send_signal(signal.SIGCONT)
-        assert vmm.stop() == 0
-    guest.monitor.human("log none")
-    hints = re.findall(rf"^0x(f\w{{15}}): +{SPIN_HINT[guest.kernel.arch]} ", log.read_text(), re.M)
+    with rig.RestoredGuest(kernel) as guest:
+        start, end = addresses_of(guest, ("_stext", "_etext"))
+        guest.monitor.human(f"logfile {log}")
+        guest.monitor.human("log in_asm")
+        with guest.attach("--trace", PROBE, "--via", "hypercall") as vmm:
+            vmm.send_signal(signal.SIGSTOP)
+            guest.workload("calls --count 1 --cpu 1")
+            vmm.send_signal(signal.SIGCONT)
+            assert vmm.stop() == 0
+        guest.monitor.human("log none")
+    hints = re.findall(rf"^0x(f\w{{15}}): +{SPIN_HINT[kernel.arch]} ", log.read_text(), re.M)
     assert [hint for hint in hints if not start <= int(hint, 16) < end]
 
 
