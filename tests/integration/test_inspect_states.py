@@ -64,7 +64,8 @@ def test_a_running_vcpu_has_a_whole_stack_around_exceptions(kernel):
         client = vmm.client()
         load = guest.start_workload("calls --endless")
         from_user = [stack for stack in stacks() if stack and stack[0] in entry_code]
-        assert from_user and all(len(stack) == 1 for stack in from_user)
+        assert from_user and all(len(stack) == 1 for stack in from_user), \
+            [stack for stack in from_user if len(stack) > 1]
         load.stop()
         guest.out("dd if=/dev/zero of=/dev/null bs=64M & sleep 1")
         in_kernel = [stack for stack in stacks() if stack]
