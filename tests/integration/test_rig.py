@@ -99,6 +99,12 @@ def test_an_orphan_is_found_and_ended():
     rig.wait_until(lambda: not parent.family(), "the orphan's end")
 
 
+def test_a_process_is_found_in_the_middle_of_an_exec():
+    again = 'exec sh -c "$0" "$0"'
+    with rig.Process("sh", "-c", again, again) as process:
+        assert [process.family() for _ in range(100)] == [[process.pid]] * 100
+
+
 @pytest.mark.long
 @rig.each_cpu
 def test_qemu_10_runs_from_the_cache(kernel):

@@ -20,6 +20,7 @@ DEADLINE = float(os.environ.get("EXOTRACE_DEADLINE", 240))
 
 # Every descendant inherits this variable, which finds it even after it has changed its session.
 MARK = "EXOTRACE_TEST_PROCESS"
+LARGEST_ENVIRONMENT = os.sysconf("SC_ARG_MAX")
 
 running = []  # processes not closed yet
 recent = []  # processes closed during the current test, for its report
@@ -42,6 +43,21 @@ def wait_until(condition, what, timeout=DEADLINE):
 def short_folder():
     """A new folder with a path short enough for Unix sockets, which tmp_path is not."""
     return Path(tempfile.mkdtemp(prefix="exotrace-"))
+
+
+def environment_of(pid):
+    """Its variables. /proc shows none during an exec, whose end is therefore awaited."""
+    def look():
+        # A second read could come after an exec, and find nothing more.
+        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            if text := file.read(LARGEST_ENVIRONMENT):
+                return text.split(b"\0")
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        memory, code, start, end = (int(fields[number - 3]) for number in (23, 26, 50, 51))
+        # An exec sets the address of the code last.
+        return [b""] if not memory or code and start == end else None
+
+    return wait_until(look, f"process {pid} to finish its exec")
 
 
 class Stream:
@@ -155,7 +171,7 @@ class Process:
         found = []
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if mark in Path("/proc", pid, "environ").read_bytes():
+                if mark in environment_of(pid):
                     found.append(int(pid))
         return found
 
