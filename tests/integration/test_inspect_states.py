@@ -3,6 +3,7 @@
 import re
 import struct
 import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,8 @@ from rig.debugger import Debugger
 from rig.inspection import WIDEST_CPU, inspect, panic
 from rig.programs import put_program
 from rig.tracing import addresses_of
+
+ENTRY_CODE = {"handle_exception", "ret_from_exception"}  # of riscv64
 
 
 @rig.on_kernels(*rig.ONE_PER_CPU, long=[*rig.ALL, "arm64-trixie+16k", "arm64-trixie+clang"])
@@ -59,19 +62,47 @@ def test_a_running_vcpu_has_a_whole_stack_around_exceptions(kernel):
         return [rig.of_type(client.call("guest.stacks"), "stack", cpu=0)[0]["stack"]
                 for _ in range(60)]
 
-    entry_code = {"handle_exception", "ret_from_exception"}
     with rig.RestoredGuest(kernel, cpus=1) as guest, guest.attach(socket=True) as vmm:
         client = vmm.client()
         load = guest.start_workload("calls --endless")
-        from_user = [stack for stack in stacks() if stack and stack[0] in entry_code]
-        assert from_user and all(len(stack) == 1 for stack in from_user), \
-            [stack for stack in from_user if len(stack) > 1]
+        entering = [stack for stack in stacks() if stack and stack[0] in ENTRY_CODE]
+        assert entering and all(stack[-1] in ENTRY_CODE for stack in entering), entering
         load.stop()
         guest.out("dd if=/dev/zero of=/dev/null bs=64M & sleep 1")
         in_kernel = [stack for stack in stacks() if stack]
         assert any("read_zero" in stack for stack in in_kernel)
-        assert all(stack[-1] in entry_code or "kthread" in stack for stack in in_kernel)
+        assert all(stack[-1] in ENTRY_CODE or "kthread" in stack for stack in in_kernel)
         assert sum(len(stack) == 1 for stack in in_kernel) < len(in_kernel) / 2
+
+
+@rig.on_kernels("riscv64-trixie", long=["riscv64-trixie-backports"])
+def test_the_entry_code_has_no_callers_all_the_way_through_a_system_call(kernel):
+    """QEMU delivers no interrupt while it steps, so nothing else comes through that code."""
+    def registers():
+        return guest.monitor.human("info registers")
+
+    def stops_at_readahead():
+        """Cause 8 is a system call, whose number is in a7. This one fails without sleeping."""
+        guest.monitor.call("cont")
+        time.sleep(0.01)
+        guest.monitor.call("stop")
+        return re.search(rf"(?s)\bpc +{enter:x}\b.*\bscause +0+8\b.*/a7 +0+d5\b", registers())
+
+    with rig.RestoredGuest(kernel, cpus=1) as guest, guest.attach(socket=True) as vmm:
+        client = vmm.client()
+        enter, read = addresses_of(guest, ("handle_exception", "vfs_read"))
+        guest.start_workload("calls --endless")
+        debugger = Debugger(guest)
+        rig.wait_until(stops_at_readahead, "a stop at the start of a system call")
+        # A program may keep anything in ra, also what looks like a caller in the kernel.
+        debugger.set_register(1, read + 16)
+        stacks = []
+        while not re.search(inspection.USER_MODE["riscv64"], registers()):
+            stacks.append(rig.of_type(client.call("guest.stacks"), "stack", vcpu=0)[0]["stack"])
+            debugger.step()
+        outermost = [stack for stack in stacks if stack[0] in ENTRY_CODE]
+        assert len(outermost) > 80 and {stack[0] for stack in outermost} == ENTRY_CODE
+        assert [stack for stack in outermost if len(stack) > 1] == []
 
 
 @rig.on_kernels("riscv64-trixie", long=["riscv64-trixie-backports"])

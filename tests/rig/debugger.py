@@ -41,11 +41,12 @@ class Debugger:
                 text += reply[1:]
         return int(found[1])
 
-    def clear_register(self, number):
+    def set_register(self, number, value):
         """Of 64 bits, in every vCPU. QEMU lets only a client that has read its description."""
+        digits = value.to_bytes(8, "little").hex()
         self._send("qXfer:features:read:target.xml:0,400",
                    *(packet for vcpu in range(self._vcpus)
-                     for packet in (f"Hg{vcpu + 1:x}", f"P{number:x}={0:016}")))
+                     for packet in (f"Hg{vcpu + 1:x}", f"P{number:x}={digits}")))
 
     def _send(self, *packets):
         with self._connected() as ask:

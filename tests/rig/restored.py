@@ -91,7 +91,7 @@ def saved_boot(kernel, options):
 def restart_riscv_timers(guest):
     """QEMU 7.2 does not restore them. A deadline in the past makes the kernel set the next."""
     debugger = Debugger(guest)
-    debugger.clear_register(debugger.number_of("riscv-csr.xml", "sstatus") - SSTATUS + STIMECMP)
+    debugger.set_register(debugger.number_of("riscv-csr.xml", "sstatus") - SSTATUS + STIMECMP, 0)
     guest.monitor.human("gdbserver none")
 
 
