@@ -136,8 +136,9 @@ def test_an_attached_guest_gets_ram_and_a_vcpu(guest):
 
 def test_a_device_that_was_there_at_a_look_can_go(guest):
     guest.monitor.call("device_add", {"driver": "virtio-rng-pci", "id": "dice", "addr": "10"})
-    guest.out("until [ -e /sys/bus/pci/devices/*:10.0/enable ]; "
-              "do sleep 0.05; done; echo 1 >$(echo /sys/bus/pci/devices/*:10.0/enable)")
+    # It is in sysfs before its BARs have addresses, and in /proc only after.
+    guest.out("until [ -e /proc/bus/pci/00/10.0 ]; do sleep 0.05; done; "
+              "echo 1 >/sys/bus/pci/devices/0000:00:10.0/enable")
     assert "virtio-pci-common" in guest.monitor.human("info mtree").split("memory-region:")[0]
     assert rig.run("--qmp", guest.qmp, "--ps").status == 0
     unplug(guest.monitor, "dice")
