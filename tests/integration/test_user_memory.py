@@ -27,8 +27,8 @@ def guest(kernel):
 
 
 def opens(guest, state, count, name=NAME):
-    """How many have succeeded."""
-    return int(guest.out(f"cold_names open {state} {name} {count}"))
+    """How many have succeeded. A new page can be swapped out only by the CPU that wrote it."""
+    return int(guest.out(f"taskset 1 cold_names open {state} {name} {count}"))
 
 
 def terms(tracer):

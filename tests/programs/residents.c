@@ -127,6 +127,13 @@ static void contain(void)
 /* Its arguments lie in a page that it has no other use for. */
 static void swap_out(void)
 {
+	cpu_set_t cpus = { 0 };
+
+	/* A new page waits in a list of its CPU's, from which no other CPU pages it out. */
+	CPU_SET(sched_getcpu(), &cpus);
+	if (sched_setaffinity(0, sizeof(cpus), &cpus))
+		err(1, "sched_setaffinity");
+
 	char *page = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 			  -1, 0);
 	char *end = stpcpy(page, "gone to swap") + 1;
