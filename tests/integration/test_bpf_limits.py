@@ -1,6 +1,7 @@
 """What a BPF tool is refused, what it is told of its losses, and how it lives beside tracers."""
 
 import json
+import os
 import re
 import signal
 import time
@@ -64,6 +65,21 @@ def test_each_kind_of_probe_counts_beside_tracers(guest, suite):
                     "@opened": {"/init": 1}}
     assert len(returns.of("return", err="EBADF")) == 20
     assert [entry["show"]["filename"] for entry in opens.of("entry")] == ["/init"]
+
+
+@pytest.mark.long
+@rig.on_kernels("arm64-trixie")
+@pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+def test_bpftrace_prints_its_maps_after_a_ctrl_c_that_finds_it_busy(guest, suite, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    script = f'kprobe:{PROBE} {{ @ = count(); cat("{tmp_path}/pipe") }} END {{ @end = 1 }}'
+    with Bpftrace(guest, script, suite=suite) as tool:
+        guest.workload("calls --count 1 --cpu 0")
+        # It is now in cat(), which ends when we close the pipe.
+        with open(tmp_path / "pipe", "w"):
+            os.killpg(tool.pid, signal.SIGINT)
+        assert tool.wait() == 0
+    assert bpf_tool.maps_in(tool.stdout) == {"@": 1, "@end": 1}
 
 
 @one_kernel

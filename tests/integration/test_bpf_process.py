@@ -1,5 +1,6 @@
 """A BPF tool as a process: its status, its signals, and how it and the run end each other."""
 
+import errno
 import os
 import re
 import shutil
@@ -130,6 +131,27 @@ def test_it_gets_one_signal(shared_guest, sends, expected):
         send(vmm.pid, number)
     assert (vmm.wait(), signals_got(vmm, shared_guest)) == (42, [expected])
     assert ("SIGTERM: interrupting" in vmm.stderr) == (sends[0][1] == signal.SIGTERM)
+
+
+@pytest.mark.parametrize("send, number", [(os.kill, signal.SIGINT), (os.killpg, signal.SIGINT),
+                                          (os.kill, signal.SIGTERM)],
+                         ids=["alone", "group", "terminated"])
+def test_a_signal_between_two_waits_breaks_off_one_later_wait(shared_guest, send, number):
+    vmm = direct(shared_guest, "/usr/bin/python3", "-Suc", """if True:
+        import ctypes, os, signal
+        libc, event = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(16)
+        epoll = libc.epoll_create1(0)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        before = {libc.epoll_wait(epoll, event, 1, 100) for _ in range(7)}
+        print("ready", os.getpid(), os.getppid())
+        signal.sigwait([signal.SIGINT])
+        while not libc.epoll_wait(epoll, event, 1, 100):
+            pass
+        print(before, ctypes.get_errno(), {libc.epoll_wait(epoll, event, 1, 100) for _ in range(7)})
+        """)
+    ready(vmm)
+    send(vmm.pid, number)
+    assert (vmm.wait(), vmm.stdout.splitlines()[1:]) == (0, [f"{{0}} {errno.EINTR} {{0}}"])
 
 
 def test_it_has_the_terminal(shared_guest):

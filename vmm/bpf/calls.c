@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <sys/syscall.h>
 
+#define REMINDER_NS (500 * NS_PER_MS)
+
 static int64_t map_memory(struct estate *estate, const struct caller *caller)
 {
 	int descriptor = (int)caller_argument(caller, 4);
@@ -23,6 +25,21 @@ static int64_t begin_wait(struct estate *estate)
 {
 	objects_level(&estate->objects);
 	return CALL_GOES_ON;
+}
+
+/*
+ * bpftrace 0.17 notices a signal only if that breaks off its epoll_wait(), and so misses one that
+ * comes between two. A tool that still waits a while later therefore has one wait broken off, as
+ * Ctrl-Z and `fg` would do.
+ */
+static int64_t begin_epoll_wait(struct estate *estate, const struct caller *caller)
+{
+	bool may_sleep = (int)caller_argument(caller, 3);
+
+	if (!may_sleep || !estate->signalled_at || now_ns() - estate->signalled_at < REMINDER_NS)
+		return begin_wait(estate);
+	estate->signalled_at = 0;
+	return -EINTR;
 }
 
 int64_t calls_serve(struct estate *estate, struct caller *caller)
@@ -51,11 +68,14 @@ int64_t calls_serve(struct estate *estate, struct caller *caller)
 	case SYS_epoll_ctl:
 		return CALL_GOES_ON;
 #ifdef SYS_poll
-	case SYS_poll:
 	case SYS_epoll_wait:
 #endif
-	case SYS_ppoll:
 	case SYS_epoll_pwait:
+		return begin_epoll_wait(estate, caller);
+#ifdef SYS_poll
+	case SYS_poll:
+#endif
+	case SYS_ppoll:
 	case SYS_epoll_pwait2:
 		return begin_wait(estate);
 	default:

@@ -18,6 +18,7 @@ struct estate {
 	struct placements placements;
 	VECTOR(struct waiter) waiters;
 	struct buffer refusals; /* that the user is yet to be told, each with a NUL */
+	uint64_t signalled_at; /* when the tool was asked to end; 0 once it has been reminded */
 };
 
 /* Has the user told why, and returns -EOPNOTSUPP. */

@@ -217,6 +217,15 @@ enum standin_state standin_step(struct standin *standin)
 	return standin->state;
 }
 
+void standin_note_signal(struct standin *standin)
+{
+	struct estate *estate = &standin->estate;
+
+	pthread_mutex_lock(&estate->runner.lock);
+	estate->signalled_at = estate->signalled_at ?: now_ns();
+	pthread_mutex_unlock(&estate->runner.lock);
+}
+
 void standin_retire(struct standin *standin)
 {
 	struct estate *estate = &standin->estate;

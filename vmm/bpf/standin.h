@@ -36,6 +36,9 @@ int standin_descriptor(const struct standin *standin);
 /* Call it after each step of the engine, also while that stops and after it has stopped. */
 enum standin_state standin_step(struct standin *standin);
 
+/* The tool has got a signal that asks it to end. */
+void standin_note_signal(struct standin *standin);
+
 /* The guest's kernel is going or has gone. Programs run no more, and maps can still be read. */
 void standin_retire(struct standin *standin);
 

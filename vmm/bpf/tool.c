@@ -238,6 +238,8 @@ static void hear_launcher(struct tool *tool)
 	for (size_t i = 0; i < MESSAGES_PER_STEP && result > 0; i++) {
 		result = link_receive(tool->link, &message, &descriptor);
 		tool->is_asked |= result > 0 && message.kind == LINK_ASK;
+		if (result > 0 && message.kind == LINK_SIGNAL && tool->standin)
+			standin_note_signal(tool->standin);
 		if (descriptor >= 0 && message.kind == LINK_LISTENER && tool->has_files &&
 		    !tool->standin)
 			open_standin(tool, descriptor);

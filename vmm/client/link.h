@@ -27,7 +27,7 @@ enum link_kind {
 	/* Only between the launcher and its parent: */
 	LINK_READY, /* for the other's next move; a text says what has failed */
 	LINK_CONNECT, /* with the link */
-	LINK_SIGNAL,
+	LINK_SIGNAL, /* also from the launcher to vmm: the tool has been asked to end */
 	LINK_ENDED,
 };
 

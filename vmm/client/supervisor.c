@@ -108,11 +108,17 @@ static void kill_tool(struct supervisor *supervisor, const char *why)
 	enclosure_signal(&supervisor->enclosure, SIGKILL, 0, true);
 }
 
+static void note_interruption(struct supervisor *supervisor)
+{
+	supervisor->interrupted_at = now_ns();
+	say(supervisor->link, LINK_SIGNAL);
+}
+
 /* As a terminal would: a script's children need it too. */
 static void signal_tool(struct supervisor *supervisor, int signal)
 {
 	if (asks_to_end(signal)) {
-		supervisor->interrupted_at = now_ns();
+		note_interruption(supervisor);
 		enclosure_signal(&supervisor->enclosure, signal, supervisor->tool, false);
 	}
 	kill(supervisor->tool, signal);
@@ -177,8 +183,8 @@ static void take_own_signal(struct supervisor *supervisor, int signal)
 		conclude(supervisor, SIGNAL_STATUS + signal);
 	if (supervisor->tool && getpgid(supervisor->tool) != getpgrp())
 		kill(supervisor->tool, signal);
-	if (asks_to_end(signal))
-		supervisor->interrupted_at = now_ns();
+	if (supervisor->tool && asks_to_end(signal))
+		note_interruption(supervisor);
 }
 
 static void take_signals(struct supervisor *supervisor)
