@@ -19,6 +19,9 @@ def available(guest):
 
 def leave_available(guest, kib):
     """What a file in tmpfs holds cannot be reclaimed, so the OOM killer would take the shell."""
+    # Each CPU's list of free pages holds some MiB that are not counted, and gives them back
+    # within seconds. This keeps the lists at their shortest.
+    guest.out("echo 1000000 >/proc/sys/vm/percpu_pagelist_high_fraction")
     guest.out("mkdir -p /fill; grep -q /fill /proc/mounts || mount -t tmpfs -o size=1G none /fill")
     while (excess := available(guest) - kib) > 128:
         guest.out(f"dd if=/dev/zero bs=4k count={excess * 3 // 16} status=none >>/fill/file")
