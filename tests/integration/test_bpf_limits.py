@@ -70,13 +70,15 @@ def test_each_kind_of_probe_counts_beside_tracers(guest, suite):
 @pytest.mark.long
 @rig.on_kernels("arm64-trixie")
 @pytest.mark.parametrize("suite", ["trixie", "bookworm"])
-def test_bpftrace_prints_its_maps_after_a_ctrl_c_that_finds_it_busy(guest, suite, tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    script = f'kprobe:{PROBE} {{ @ = count(); cat("{tmp_path}/pipe") }} END {{ @end = 1 }}'
+def test_bpftrace_prints_its_maps_after_a_ctrl_c_that_finds_it_busy(guest, suite):
+    # The older bpftrace takes no string of over 64 bytes, which rules out tmp_path.
+    pipe = guest.folder / f"pipe-{suite}"
+    os.mkfifo(pipe)
+    script = f'kprobe:{PROBE} {{ @ = count(); cat("{pipe}") }} END {{ @end = 1 }}'
     with Bpftrace(guest, script, suite=suite) as tool:
         guest.workload("calls --count 1 --cpu 0")
         # It is now in cat(), which ends when we close the pipe.
-        with open(tmp_path / "pipe", "w"):
+        with open(pipe, "w"):
             os.killpg(tool.pid, signal.SIGINT)
         assert tool.wait() == 0
     assert bpf_tool.maps_in(tool.stdout) == {"@": 1, "@end": 1}
