@@ -26,6 +26,14 @@ def cost(guest):
     return measuring.call_cost(guest, calls=192, rounds=50)
 
 
+def kernel_arguments(kernel, host):
+    """QEMU's x86-64 delivers an injected interrupt again, even with interrupts off, if -icount
+    stops the CPU for a timer before the guest's next exit. A handler that holds a lock then hangs.
+    Without paravirtual features, a handler exits to end its interrupt before it takes a lock.
+    """
+    return "nopv" if kernel.arch == "x86_64" and "--icount" in host else ""
+
+
 def assemble(arch, ring):
     with tempfile.NamedTemporaryFile() as code:
         subprocess.run(["clang-19", f"--target={arch.replace('arm64', 'aarch64')}-linux-gnu", "-c",
@@ -37,7 +45,8 @@ def assemble(arch, ring):
 def bare_exit(kernel, host):
     """The function becomes the doorbell's instruction alone, and nobody answers it."""
     with MachineGuest(kernel, through=rig.kvm_host(kernel.arch, *host), program="machine-driver",
-                      backend="kvm", cpus=1, memory=MEMORY) as guest:
+                      backend="kvm", cpus=1, memory=MEMORY,
+                      append=kernel_arguments(kernel, host)) as guest:
         guest.machine.call("find_kernel")
         function = guest.machine.call("symbol", "ksys_readahead")[1]
         guest.machine.call("resume")
@@ -68,7 +77,8 @@ def hit(kernel, host):
     with tempfile.TemporaryDirectory() as folder:
         handler = build_handler(kernel.arch, Path(folder))
         with rig.KvmGuest(kernel, "--cpus", "1", "--memory", str(MEMORY), "--handler", handler,
-                          socket=True, host_options=host) as guest:
+                          socket=True, host_options=host,
+                          append=kernel_arguments(kernel, host)) as guest:
             untraced = cost(guest)
             guest.vmmctl("trace", "--keep", "--trace", "ksys_readahead", "--handler", handler)
             return cost(guest) - untraced
