@@ -52,6 +52,28 @@ def test_a_panic_is_noticed_without_a_console(kernel, seconds):
         assert guest.console == ""
 
 
+def assert_ends_with_a_panic_before_the_gate(launch, kernel, seconds):
+    """Linux panics at too many words for init as soon as it has a console."""
+    words = " ".join(f"w{number}" for number in range(40))
+    with launch(kernel, "--trace", PROBE, append=f"panic={seconds} {words}") as guest:
+        assert guest.vmm.wait() == 3
+        assert "the guest panicked: Kernel panic - not syncing: Too many boot" in guest.vmm.stderr
+        assert "vmm: tracing" not in guest.vmm.stderr
+        assert "Too many boot" in Path(f"{guest.vmm.output}.report.jsonl").read_text()
+
+
+@rig.on_kernels("arm64-trixie", "x86_64-trixie", long=rig.ALL)
+@pytest.mark.parametrize("seconds", [0, -1], ids=["halt", "restart"])
+def test_a_panic_before_the_tracers_are_armed_ends_the_run(kernel, seconds):
+    assert_ends_with_a_panic_before_the_gate(rig.LaunchedGuest, kernel, seconds)
+
+
+@rig.on_kernels(long=["arm64-trixie", "riscv64-trixie", "x86_64-trixie"])
+@pytest.mark.parametrize("seconds", [0, -1], ids=["halt", "restart"])
+def test_so_does_one_on_our_vmm(kernel, seconds):
+    assert_ends_with_a_panic_before_the_gate(rig.KvmGuest, kernel, seconds)
+
+
 @pytest.mark.parametrize("level, words", [("warn", "WARNING: "), ("oops", "Internal error: Oops")])
 def test_a_kernel_report_fails_the_run_on_request(kernel, level, words):
     # RCU warns about that fan-out. Later, an initcall follows the null pointer to /sys/kernel.

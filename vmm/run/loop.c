@@ -291,6 +291,8 @@ static uint64_t begin(struct loop *loop)
 	struct engine *engine = loop->served.engine;
 	int progress = engine ? engine_begin(engine) : 0;
 
+	if (progress && is_launched(loop))
+		vigil_check_boot(&loop->vigil, loop->target.kernel, progress < 0);
 	progress = progress ?: kconfig_check(loop->target.kernel, loop->target.aids->needs);
 	if (progress < 0)
 		fail_without_kernel(loop);

@@ -11,6 +11,7 @@
 #define REPORT_MOST_NS (5 * NS_PER_SECOND)
 /* A restart wipes the log a little before the engine lets go of the kernel. */
 #define UNREADABLE_NS (5 * NS_PER_SECOND)
+#define BOOT_LOOK_NS (250 * NS_PER_MS)
 
 static const char *const trouble_names[] = {
 	[TROUBLE_MATCH] = "log",
@@ -182,4 +183,29 @@ void vigil_settle(struct vigil *vigil)
 {
 	if (look(vigil))
 		conclude(vigil);
+}
+
+/* So early, the log may yet be moved or be unreadable, so each look begins anew. */
+static bool has_panicked(const struct kernel *kernel)
+{
+	struct watch watch = { .threshold = TROUBLE_PANIC };
+
+	watch_poll(&watch, kernel);
+	return watch.found;
+}
+
+void vigil_check_boot(struct vigil *vigil, const struct kernel *kernel, bool is_last)
+{
+	if (!vigil->served->kernel && !is_last && !is_due(&vigil->boot_look_at, BOOT_LOOK_NS))
+		return;
+
+	AUTO_SAVED_ERROR present = error_save();
+
+	if (!vigil->served->kernel && has_panicked(kernel))
+		vigil_watch_kernel(vigil, kernel, false);
+	if (vigil->served->kernel && is_last)
+		vigil_settle(vigil);
+	else if (vigil->served->kernel)
+		vigil_check(vigil);
+	error_restore(&present);
 }

@@ -17,6 +17,7 @@ struct vigil {
 	struct watch_patterns ignore_log;
 	uint64_t read_at; /* the last time that the log could be */
 	bool unreadable_told;
+	uint64_t boot_look_at;
 	/* Of a report that is still being printed; else 0. */
 	uint64_t report_began_at;
 	uint64_t last_record_at;
@@ -34,6 +35,12 @@ void vigil_check(struct vigil *vigil);
 
 /* The same without that time. */
 void vigil_settle(struct vigil *vigil);
+
+/*
+ * For a launched kernel on its way to the gate, which it never reaches if it panics. Call it often,
+ * and with `is_last` once the guest has ended. It keeps the present error.
+ */
+void vigil_check_boot(struct vigil *vigil, const struct kernel *kernel, bool is_last);
 
 /* For a kernel that is going. These two leave the engine alone, so its sink may call them. */
 void vigil_take_last_look(struct vigil *vigil);
