@@ -34,7 +34,7 @@ def opened_as(kernel, disk):
     path = rig.process.short_folder() / "monitor"
     with rig.Vmm("--kernel", kernel.vmlinuz, "--disk", disk, "--console", "none",
                  qemu=["-qmp", f"unix:{path},server=on,wait=off"]) as vmm:
-        rig.wait_until(lambda: path.exists() or vmm.status is not None, "QEMU")
+        rig.wait_until(lambda: rig.listens(path) or vmm.status is not None, "QEMU")
         assert vmm.status is None, vmm.stderr
         monitor = rig.Monitor(path)
         nodes = monitor.call("query-named-block-nodes")

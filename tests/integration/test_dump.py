@@ -274,11 +274,13 @@ def test_other_things_than_dumps_are_named(tmp_path):
 @pytest.mark.parametrize("program, machine", [
     ("qemu-system-x86_64", "pc"), ("qemu-system-aarch64", "virt"), ("qemu-system-riscv64", "virt")])
 def test_a_dump_without_linux_is_explained(folder, program, machine):
+    qmp = rig.process.short_folder() / "qmp"
     with rig.Process(program, "-nodefaults", "-display", "none", "-M", machine, "-m", "32M", "-S",
                      "-cpu", "max" if "aarch64" in program else "rv64" if "riscv" in program else
-                     "qemu64", "-qmp", "unix:qmp,server=on,wait=off", cwd=folder):
-        rig.wait_until((folder / "qmp").exists, "QEMU's monitor")
-        dump(SimpleNamespace(monitor=rig.Monitor(folder / "qmp")), folder / "elf")
+                     "qemu64", "-qmp", f"unix:{qmp},server=on,wait=off", cwd=folder):
+        rig.wait_until(lambda: rig.listens(qmp), "QEMU's monitor")
+        dump(SimpleNamespace(monitor=rig.Monitor(qmp)), folder / "elf")
+    shutil.rmtree(qmp.parent)
     assert_refused(folder / "elf", "still in its firmware")
 
 

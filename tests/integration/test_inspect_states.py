@@ -254,10 +254,11 @@ def test_shallower_page_tables_are_walked(kernel, append, mode):
     ("qemu-system-riscv64", "virt", []),
     ("qemu-system-aarch64", "virt", ["-cpu", "cortex-a57", "-S"])])
 def test_a_guest_without_linux_is_explained(tmp_path, program, machine, options):
+    qmp = f"{program}.qmp"
     with rig.Process(program, "-nodefaults", "-display", "none", "-M", machine, *options,
-                     "-qmp", "unix:qmp,server=on,wait=off", cwd=tmp_path):
-        rig.wait_until((tmp_path / "qmp").exists, "QEMU's monitor")
-        vmm = rig.run("--qmp", "qmp", "--ps", cwd=tmp_path, timeout=30)
+                     "-qmp", f"unix:{qmp},server=on,wait=off", cwd=tmp_path):
+        rig.wait_until(lambda: rig.listens(tmp_path / qmp, qmp), "QEMU's monitor")
+        vmm = rig.run("--qmp", qmp, "--ps", cwd=tmp_path, timeout=30)
     assert (vmm.status, vmm.stdout) == (1, "")
     assert "firmware" in vmm.stderr and "Linux" in vmm.stderr
 

@@ -425,7 +425,7 @@ def test_wrong_sockets_are_explained(start, tmp_path):
     other = rig.Process("qemu-system-arm", "-M", "virt", "-S", "-nodefaults", "-display", "none",
                         "-qmp", f"unix:{guest.folder}/arm,server=on,wait=off",
                         "-monitor", f"unix:{human},server=on,wait=off")
-    rig.wait_until(human.exists, "the human monitor")
+    rig.wait_until(lambda: rig.listens(human) and rig.listens(guest.folder / "arm"), "the monitors")
     for path, message in [(guest.folder / "arm", "emulates arm;"), (human, "not -monitor"),
                           (tmp_path, "is not a socket"), (tmp_path / "none", "No such file")]:
         assert message in str(failure_of(Machine, qmp=path))

@@ -151,7 +151,8 @@ def test_launching(kernel):
 def test_only_the_first_vcpu_of_an_x86_guest_in_its_firmware_is_asked():
     script = ("qemu-system-x86_64 -nodefaults -display none -accel kvm -cpu host -smp 2 "
               f"{' '.join(STUB_LOG)} -trace handle_qmp_command "
-              "-qmp unix:/qmp,server=on,wait=off & until [ -S /qmp ]; do sleep 0.1; done; "
+              "-qmp unix:/qmp,server=on,wait=off & "
+              "until grep -q ' 00010000 .* /qmp$' /proc/net/unix; do sleep 0.1; done; "
               "vmm --qmp /qmp --ps; vmm --qmp /qmp --trace vfs_read; "
               "grep -e Hg -e 'info registers' /stub.log")
     program, *words = rig.kvm_host("x86_64")

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import socket
 
 import pytest
 
@@ -97,6 +98,18 @@ def test_an_orphan_is_found_and_ended():
         parent.popen.wait()
         assert rig.wait_until(parent.family, "the orphan") == [orphan]
     rig.wait_until(lambda: not parent.family(), "the orphan's end")
+
+
+def test_a_socket_is_awaited_until_it_listens():
+    path = rig.process.short_folder() / "a (socket)"
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(path))
+        assert path.exists() and not rig.listens(path)
+        server.listen()
+        rig.wait_until(lambda: rig.listens(path), "the socket")
+    assert not rig.listens(path)
+    path.unlink()
+    path.parent.rmdir()
 
 
 def test_a_process_is_found_in_the_middle_of_an_exec():

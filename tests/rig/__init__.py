@@ -6,7 +6,7 @@ from .emulators import qemu10
 from .guest import Guest, GuestLost, log_problems
 from .kernels import ALL, FLAVOURS, ONE_PER_CPU, Kernel, all_kernels, each_cpu, on_kernels
 from .kvm import KVM_HOST, KvmGuest, kvm_host
-from .process import BUILD, CHECKOUT, DEADLINE, Process, RigError, wait_until
+from .process import BUILD, CHECKOUT, DEADLINE, Process, RigError, listens, wait_until
 from .qemu import Monitor, PlainGuest
 from .restored import RestoredGuest, debian_guest
 from .vmm import VMM, VMMCTL, LaunchedGuest, Vmm, of_type, parse_jsonl, read_jsonl, run
@@ -15,6 +15,6 @@ __all__ = [
     "ALL", "BUILD", "CHECKOUT", "Client", "DEADLINE", "FLAVOURS", "Guest", "GuestLost", "KVM_HOST",
     "Kernel", "KvmGuest", "LaunchedGuest", "Monitor", "ONE_PER_CPU", "PlainGuest", "Process",
     "RestoredGuest", "RigError", "RpcError", "VMM", "VMMCTL", "Vmm", "all_kernels", "bpf",
-    "debian_guest", "each_cpu", "kvm_host", "log_problems", "of_type", "on_kernels", "parse_jsonl",
-    "qemu10", "read_jsonl", "run", "wait_until",
+    "debian_guest", "each_cpu", "kvm_host", "listens", "log_problems", "of_type", "on_kernels",
+    "parse_jsonl", "qemu10", "read_jsonl", "run", "wait_until",
 ]

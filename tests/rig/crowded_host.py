@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 
-from . import Kernel, Monitor, Process, Vmm, run, wait_until
+from . import Kernel, Monitor, Process, Vmm, listens, run, wait_until
 from .libvirt import Libvirtd
 from .process import short_folder
 
@@ -36,8 +36,8 @@ def start_qemus(folder):
     subprocess.run([QEMU, *BARE, "-name", "daemon", "-daemonize", "-pidfile", "pid", "-qmp",
                     "unix:daemon,server=on,wait=off"], cwd=folder, check=True,
                    env={**os.environ, "PWD": str(folder)})
-    for socket in "absolute", "it's a, socket", "100.qmp":
-        wait_until((folder / socket).exists, socket)
+    wait_until(lambda: listens(folder / "absolute") and listens(folder / "100.qmp") and
+               listens(folder / "it's a, socket", "it's a, socket"), "the QMP sockets")
     return {"daemon": int((folder / "pid").read_text()),
             **{name: process.pid for name, process in started.items()}}
 

@@ -7,7 +7,7 @@ import subprocess
 from xml.sax.saxutils import escape
 
 from .guest import Guest
-from .process import DEADLINE, Process, RigError, short_folder, wait_until
+from .process import DEADLINE, Process, RigError, listens, short_folder, wait_until
 from .qemu import MACHINES
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--pdeathsig=KILL"]
@@ -48,11 +48,11 @@ class Libvirtd(Process):
         env = dict.fromkeys(homes, self.folder)
         self.lockd = Process(*user, "/usr/sbin/virtlockd", env=env) if leases else None
         if leases:
-            wait_until((self.folder / "libvirt/virtlockd-sock").exists, "virtlockd's socket")
+            wait_until(lambda: listens(self.folder / "libvirt/virtlockd-sock"), "virtlockd")
         super().__init__(*user, shutil.which("env"), f"PATH={self.folder}/bin",
                          "/usr/sbin/libvirtd", env=env)
         wait_until(lambda: self.status is not None or
-                   (self.folder / "libvirt/libvirt-sock").exists(), "libvirtd's socket")
+                   listens(self.folder / "libvirt/libvirt-sock"), "libvirtd's socket")
 
     def virsh(self, *arguments):
         done = subprocess.run(["virsh", "-q", "-c", self.uri, *map(str, arguments)], text=True,

@@ -40,6 +40,15 @@ def wait_until(condition, what, timeout=DEADLINE):
     return value
 
 
+def listens(path, bound_as=None):
+    """A socket's file appears before it takes connections. This looks without making one.
+
+    `bound_as` is the name that its server gave it, if that is relative.
+    """
+    row = rb" 00010000 \w+ \w+ +\d+ %s$" % re.escape(os.fsencode(bound_as or path))
+    return path.exists() and bool(re.search(row, Path("/proc/net/unix").read_bytes(), re.M))
+
+
 def short_folder():
     """A new folder with a path short enough for Unix sockets, which tmp_path is not."""
     return Path(tempfile.mkdtemp(prefix="exotrace-"))
