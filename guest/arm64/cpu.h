@@ -39,6 +39,9 @@ static inline void cpu_unmask_interrupts(uint64_t mask)
 	__asm__ volatile("msr daif, %0" : : "r"(mask) : "memory");
 }
 
+/* Roughly how many times longer a poll takes with cpu_relax(). */
+#define CPU_RELAX_COST 1
+
 static inline void cpu_relax(void)
 {
 	__asm__ volatile("yield" : : : "memory");

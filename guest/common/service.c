@@ -5,7 +5,7 @@
 #include "guest/common/guest.h"
 
 /* Enough to outlast the host's work between two requests: a sleep there costs two ticks. */
-#define POLLS_BEFORE_SLEEP 500000
+#define POLLS_BEFORE_SLEEP (500000 / CPU_RELAX_COST)
 #define SLEEPS_BEFORE_LEAVING 100
 
 static struct exo_anchor *anchor(void)
@@ -43,6 +43,8 @@ static void serve(const void *work)
 			break;
 		} else if (idle >= POLLS_BEFORE_SLEEP) {
 			exo_call(1, 0, 0, 0, exo_resident.msleep);
+		} else {
+			cpu_relax();
 		}
 	}
 	RELEASE(at->serving, 0);

@@ -41,6 +41,9 @@ static inline void cpu_unmask_interrupts(uint64_t mask)
 	__asm__ volatile("csrs sstatus, %0" : : "r"(mask) : "memory");
 }
 
+/* Roughly how many times longer a poll takes with cpu_relax(). */
+#define CPU_RELAX_COST 8
+
 /* `pause`, which is a fence without effect on a CPU that lacks it. */
 static inline void cpu_relax(void)
 {

@@ -66,6 +66,9 @@ static inline void cpu_unmask_interrupts(uint64_t flags)
 	__asm__ volatile("pushq %0; popfq" : : "r"(flags) : "memory", "cc");
 }
 
+/* Roughly how many times longer a poll takes with cpu_relax(). */
+#define CPU_RELAX_COST 32
+
 static inline void cpu_relax(void)
 {
 	__asm__ volatile("pause" : : : "memory");
