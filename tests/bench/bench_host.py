@@ -13,12 +13,12 @@ TURNS = 5
 
 def rows(arch):
     with tempfile.TemporaryDirectory() as folder:
-        results = [result for _ in range(TURNS) for ending in (".dat", ".raw", ".jsonl")
+        results = [result for _ in range(TURNS) for ending in (".dat", ".raw", ".none", ".jsonl")
                    for result in rig.parse_jsonl(subprocess.check_output(
                        [rig.BUILD / "bench/host_rate", folder, str(RECORDS), ending], text=True))]
 
-    def cost(kind, returns):
-        return Median(1e9 / result["records_per_second"] for result in results
+    def cost(kind, returns, parts=("user_ns", "system_ns")):
+        return Median(sum(result[part] for part in parts) for result in results
                       if (result["format"], result["returns"]) == (kind, returns))
 
     for kind, name, share in ("dat", "trace.dat", "3"), ("jsonl", "JSON lines", None):
@@ -28,3 +28,7 @@ def rows(arch):
         yield Row(f"Allocations for {RECORDS:,} records to {name}",
                   max(result["allocations"] for result in results if result["format"] == kind),
                   "calls", at_most=RECORDS // 1000)
+    yield Row("Entries and returns, with no output", cost("none", True), "ns", "a copy",
+              cost("raw", True))
+    yield Row("Entries and returns to trace.dat, the host kernel's part",
+              cost("dat", True, ["system_ns"]), "ns", "a copy", cost("raw", True))

@@ -2,7 +2,7 @@
  * How many records one core takes from two rings, through the engine, to a file of each format.
  * It goes by CPU time, which includes the host kernel's share, the closing of the file, and the
  * little that it takes to fill the rings. Prints one JSON line for each case. The ending .raw
- * gives the peer, which only copies the rings' bytes to a file.
+ * gives the peer, which only copies the rings' bytes to a file, and .none the engine alone.
  * usage: host_rate [FOLDER [RECORDS [ENDING]]]
  */
 #include <stdio.h>
@@ -16,9 +16,8 @@
 #define FILLS_PER_FLUSH 200
 #define TICKS_PER_CALL 300
 
-static const char *const endings[] = {
-	".dat", ".jsonl", ".txt", ".perfetto.json", ".folded", ".raw"
-};
+static const char *const endings[] = { ".dat",	  ".jsonl", ".txt", ".perfetto.json",
+				       ".folded", ".raw",   ".none" };
 
 /* The C library lets a program replace its allocator. This one only counts. */
 static size_t allocations;
@@ -155,7 +154,7 @@ static int measure(const char *folder, const char *ending, bool returns, uint64_
 	getrusage(RUSAGE_SELF, &before);
 
 	double records = (double)(strcmp(ending, ".raw") ? write_format : copy_rings)(
-		buffer_text(&path), returns, wanted);
+		strcmp(ending, ".none") ? buffer_text(&path) : NULL, returns, wanted);
 
 	getrusage(RUSAGE_SELF, &after);
 	unlink(buffer_text(&path));
