@@ -7,6 +7,7 @@ import pytest
 
 import rig
 from rig.programs import put_program
+from rig.tracefs import TRACEFS
 from rig.tracing import EXACT, traced
 
 pytestmark = rig.on_kernels(*rig.ONE_PER_CPU, long=rig.ALL)
@@ -137,8 +138,19 @@ def test_no_address_harms_the_guest_or_reaches_a_device(shared_guest, vmm):
     assert calls[7]["show"]["str(offset, 13)"] == "Linux"
 
 
-@pytest.mark.parametrize("function", ["vfs_read", "kmem_cache_free", "tp:sys_enter"])
+@pytest.fixture
+def second_syscall_probe(shared_guest):
+    """A kernel may take a lone one out of its loop at any time, and so a frame off the stacks."""
+    switch = f"{TRACEFS}/events/raw_syscalls/sys_enter/enable"
+    shared_guest.out(f"echo 1 >{switch}")
+    yield
+    shared_guest.out(f"echo 0 >{switch}")
+
+
+@pytest.mark.parametrize("function", ["vfs_read", "kmem_cache_free", "tp:sys_enter",
+                                      "tp:sched_process_exec"])
 @pytest.mark.parametrize("ret", [False, True])
+@pytest.mark.usefixtures("second_syscall_probe")
 def test_stacks_are_those_that_the_host_unwinds(shared_guest, vmm, function, ret):
     def stacks(**more):
         path, calls, lost = outcome(shared_guest, vmm, "pointers files", function, when=MINE,
