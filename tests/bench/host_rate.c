@@ -164,10 +164,10 @@ static int measure(const char *folder, const char *ending, bool returns, uint64_
 	double user = seconds_between(before.ru_utime, after.ru_utime);
 	double system = seconds_between(before.ru_stime, after.ru_stime);
 
-	printf("{\"format\":\"%s\",\"returns\":%s,\"records_per_second\":%.0f,"
+	printf("{\"format\":\"%s\",\"returns\":%s,"
 	       "\"user_ns\":%.1f,\"system_ns\":%.1f,\"allocations\":%zu}\n",
-	       ending + 1, returns ? "true" : "false", records / (user + system),
-	       user * 1e9 / records, system * 1e9 / records, allocations);
+	       ending + 1, returns ? "true" : "false", user * 1e9 / records, system * 1e9 / records,
+	       allocations);
 	return 0;
 }
 
