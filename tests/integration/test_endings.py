@@ -56,7 +56,7 @@ def assert_ends_with_a_panic_before_the_gate(launch, kernel, seconds):
     """Linux panics at too many words for init as soon as it has a console."""
     words = " ".join(f"w{number}" for number in range(40))
     with launch(kernel, "--trace", PROBE, append=f"panic={seconds} {words}") as guest:
-        assert guest.vmm.wait() == 3
+        assert ending(guest.vmm) == ("panic", 3)
         assert "the guest panicked: Kernel panic - not syncing: Too many boot" in guest.vmm.stderr
         assert "vmm: tracing" not in guest.vmm.stderr
         assert "Too many boot" in Path(f"{guest.vmm.output}.report.jsonl").read_text()
@@ -72,6 +72,23 @@ def test_a_panic_before_the_tracers_are_armed_ends_the_run(kernel, seconds):
 @pytest.mark.parametrize("seconds", [0, -1], ids=["halt", "restart"])
 def test_so_does_one_on_our_vmm(kernel, seconds):
     assert_ends_with_a_panic_before_the_gate(rig.KvmGuest, kernel, seconds)
+
+
+@pytest.mark.parametrize("flags, append, reason, status", [
+    ([], " ".join(f"w{number}" for number in range(40)), "panic", 3),
+    (["--timeout", "0.1s"], "quiet", "timeout", 4)], ids=["panic", "timeout"])
+def test_no_earlier_trace_stays_beside_an_early_report(kernel, tmp_path, flags, append, reason,
+                                                       status):
+    paths = [tmp_path / f"old.{kind}" for kind in ("jsonl", "txt", "dat", "perfetto.json")]
+    for path in paths:
+        path.write_text("an earlier run")
+    vmm = rig.run("--kernel", kernel.vmlinuz, "--trace", PROBE, "--append", append, *flags,
+                  *(word for path in paths for word in ("-o", path)))
+    assert vmm.status == status
+    assert not [path for path in paths if b"an earlier run" in path.read_bytes()]
+    start, *_, end = lines = rig.read_jsonl(paths[0])
+    schema.check_lines(lines)
+    assert (start["type"], start["tracers"], end["reason"]) == ("start", [], reason)
 
 
 @pytest.mark.parametrize("level, words", [("warn", "WARNING: "), ("oops", "Internal error: Oops")])

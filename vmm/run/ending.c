@@ -50,9 +50,14 @@ int ending_failure(const struct ending *ending)
 	return ending->status < STATUS_SIGNAL ? ending->status : STATUS_DONE;
 }
 
+bool ending_needs_report(const struct ending *ending)
+{
+	return ending->status >= STATUS_PANIC && ending->status <= STATUS_FAIL_ON;
+}
+
 void ending_report(struct ending *ending, struct outputs *outputs, struct kernel *kernel)
 {
-	if (ending->reported || ending->status < STATUS_PANIC || ending->status > STATUS_FAIL_ON)
+	if (ending->reported || !ending_needs_report(ending))
 		return;
 	ending->reported = true;
 	if (outputs_report(outputs, kernel, ending->reason))

@@ -34,5 +34,8 @@ const char *ending_explain(const struct ending *ending);
  */
 int ending_failure(const struct ending *ending);
 
-/* Writes the report that goes with a panic, a timeout or --fail-on, once. `kernel` may be NULL. */
+/* A panic, a timeout and --fail-on do. */
+bool ending_needs_report(const struct ending *ending);
+
+/* Writes that report, once. `kernel` may be NULL. */
 void ending_report(struct ending *ending, struct outputs *outputs, struct kernel *kernel);

@@ -487,7 +487,7 @@ static uint64_t trace(struct loop *loop)
 /* Only a report needs the whole kernel again. */
 static void report_watched(struct loop *loop)
 {
-	bool wanted = loop->ending.status >= STATUS_PANIC && loop->ending.status <= STATUS_FAIL_ON;
+	bool wanted = ending_needs_report(&loop->ending);
 	struct kernel_aids aids = *loop->target.aids;
 
 	aids.log_suffices = false;
@@ -519,6 +519,9 @@ static void begin_stopping(struct loop *loop)
 	if (loop->armed_at && (ending->status == STATUS_DONE || ending->status == STATUS_TIMEOUT))
 		vigil_settle(&loop->vigil);
 	top_leave_screen(&loop->top);
+	/* However early this boot has ended, an earlier run's trace must not pass for its own. */
+	if (ending_needs_report(ending) && is_launched(loop) && !options_inspect(loop->options))
+		feed_start(&loop->feed);
 	if (loop->phase == PHASE_WATCHING)
 		report_watched(loop);
 	/* A launched guest's stacks are best taken before we make it do anything else. */
